@@ -1,0 +1,88 @@
+"""What the engine asks of a backend. Every method but the id helpers may block: the engine calls it off its loop."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from gridflow.model import Request, Status, Task
+from gridflow.schedulers.base import Inquiry, Queue
+from gridflow.store.batch import Batch
+
+Report = Callable[[int, Status], None]
+"""Tells the engine, from any thread and without waiting for a poll, of the statement at a position in its batch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    job: str
+    executor: str
+    """The name of the public class for the path that the job took."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    statuses: Mapping[str, Status]
+    """By element id. An element that is absent is no longer known to the scheduler."""
+    age: float = 0.0
+    """How long before the call the question was put: a job submitted since then is absent without having ended."""
+
+
+class Backend(ABC):
+    name: str
+    """The `cluster_queue_manager` whose jobs this backend watches."""
+    executor: str
+    accounting_name: str = "accounting"
+
+    uses_wrapper: ClassVar[bool] = False
+    """True: statements report through the shared folder, and only their own record proves success.
+
+    False: the backend sees each statement's exit itself. Its final statuses stand, and by the time that it gives
+    one, the statement's output is in `batch.log(position)` plus `.out` and `.err`.
+    """
+    gather_time: ClassVar[float] = 0.03
+    """How long to wait for more tasks that could join an array."""
+
+    def prepare(self, request: Request) -> Request:
+        """Check a request in the caller's thread, and complete it. Raises `ConfigError`."""
+        return request
+
+    @abstractmethod
+    def submit(self, batch: Batch, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
+        """Submit `batch.elements` elements that ask for `batch.resources`. Raises a `BackendError`."""
+
+    @abstractmethod
+    def element_id(self, batch: Batch, job: str, position: int) -> str:
+        """The id of one element. Anything after a `;` says where to ask for it, and is not shown to users."""
+
+    @abstractmethod
+    def poll(self, jobs: Mapping[str, Batch]) -> Listing:
+        """One question for all these jobs, which another driver may have submitted. Raises `Unanswered`."""
+
+    @abstractmethod
+    def cancel(self, ids: Sequence[str]) -> None:
+        """Stop whole jobs or single elements; those that have ended are no error. Raises `Unanswered`."""
+
+    @abstractmethod
+    def find(self, batch: Batch) -> str | None:
+        """The id of a batch whose submission may or may not have arrived. Raises `Unanswered`."""
+
+    def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status]:
+        """How the elements of jobs that are no longer listed ended. Raises `Unanswered`."""
+        return {}
+
+    def explain(self, batch: Batch, element: int, status: Status) -> Status:
+        """Sharpen an ending with what only this backend can read."""
+        return status
+
+    def release(self, batch: Batch, job: str) -> None:  # noqa: B027
+        """Remove what the backend keeps of a job, once the journal holds how all of its statements ended."""
+
+    def queues(self) -> Sequence[Queue]:
+        """The queues as `prepare` last saw them. Does not block."""
+        return ()
+
+    def limits_address_space(self, request: Request) -> bool:
+        return request.settings.memory_ulimit

@@ -1,0 +1,135 @@
+"""The future that `submit` returns, and the error that reports failures."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from textwrap import indent
+from typing import Protocol
+
+from gridflow.errors import JobError
+from gridflow.model import TAIL_BYTES, Result, State, read_log
+
+_FAILURES_IN_FULL = 20
+_STATEMENT_CHARACTERS = 2000
+
+
+class Watcher(Protocol):
+    """The engine, as a job sees it. Any thread may call these."""
+
+    def cancel(self, jobs: Sequence[Job]) -> None: ...
+
+    def collect(self, jobs: Sequence[Job]) -> None: ...
+
+
+class Job(Future[Result]):
+    """A submitted statement. `result()` gives its `Result`, or raises `JobError`."""
+
+    def __init__(self, watcher: Watcher | None = None) -> None:
+        super().__init__()
+        self._watcher = watcher
+        self._id: str | None = None
+        self._job_state = State.PENDING
+        self._outcome: Result | None = None
+        self._log: str | None = None
+        self._uncollected: str | None = None
+        """The journal's name for a result that no caller has seen yet."""
+
+    @property
+    def id(self) -> str | None:
+        """The scheduler's id; `None` until the scheduler has accepted the job."""
+        return self._id
+
+    @property
+    def state(self) -> State:
+        return State.CANCELLED if self.cancelled() else self._job_state
+
+    def running(self) -> bool:
+        return self.state is State.RUNNING
+
+    def cancel(self) -> bool:
+        """Stop the job, even if it is running. False if it has already ended."""
+        if not self._mark_cancelled():
+            return self.cancelled()
+        if self._watcher:
+            self._watcher.cancel([self])
+        return True
+
+    def result(self, timeout: float | None = None) -> Result:
+        self._hand_over(timeout)
+        return super().result(0)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._hand_over(timeout)
+        return super().exception(0)
+
+    def __repr__(self) -> str:
+        return f"<Job {self._id or 'not yet submitted'}: {self.state}>"
+
+    def _hand_over(self, timeout: float | None) -> None:
+        self._wait(timeout)
+        if self._watcher and self._uncollected:
+            self._watcher.collect([self])
+
+    def _wait(self, timeout: float | None = None) -> None:
+        if sleep := _greenlet_sleep():
+            deadline = float("inf") if timeout is None else time.monotonic() + timeout
+            while not self.done() and time.monotonic() < deadline:
+                sleep(0.05)
+        else:
+            with self._condition:
+                self._condition.wait_for(self.done, timeout)
+
+    def _mark_cancelled(self) -> bool:
+        """True only for the call that cancelled the job."""
+        if not super().cancel():
+            return False
+        with self._condition:
+            # Without this second step, concurrent.futures.wait never learns of the cancellation.
+            is_first = self._state == "CANCELLED"
+            if is_first:
+                self.set_running_or_notify_cancel()
+        return is_first
+
+
+def _greenlet_sleep() -> Callable[[float], None] | None:
+    """Without monkey-patching, a greenlet that waits on a lock would stop all the others."""
+    gevent = sys.modules.get("gevent")
+    return gevent.sleep if gevent and isinstance(gevent.getcurrent(), gevent.Greenlet) else None
+
+
+def job_error(results: Sequence[Result]) -> JobError:
+    """One error for all the failures among `results`."""
+    failures = [result for result in results if result.state is not State.COMPLETED]
+    parts = [describe_failure(failure) for failure in failures[:_FAILURES_IN_FULL]]
+    if len(results) > 1:
+        parts.insert(0, f"{len(failures)} of {len(results)} statements failed")
+    if rest := failures[_FAILURES_IN_FULL:]:
+        parts.append("\n".join(f"{_headline(failure)}: {_shorten(failure.statement, 200)}" for failure in rest))
+    return JobError("\n\n".join(parts), results)
+
+
+def describe_failure(result: Result) -> str:
+    lines = [_headline(result), f"  statement: {_shorten(result.statement, _STATEMENT_CHARACTERS)}"]
+    if len(result.attempts) > 1:
+        lines.append("  attempts: " + ", ".join(f"{a.job_id} ({a.state})" for a in result.attempts))
+    if tail := read_log(result.stderr_path, TAIL_BYTES).rstrip():
+        lines += ["  end of stderr:", indent("\n".join(tail.splitlines()[-20:]), "    ")]
+    if result.stderr_path:
+        lines.append(f"  log: {result.stderr_path}")
+    return "\n".join(lines)
+
+
+def _headline(result: Result) -> str:
+    if result.job_id is None:
+        return result.cause
+    # These are Slurm's words for the states, which users of other tools search their logs for.
+    status = "NODE_FAIL" if result.state is State.NODE_FAILURE else result.state.upper()
+    notes = [result.cause, "" if result.exit_status is None else f"exit status {result.exit_status}"]
+    return f"Job {result.job_id} failed with status: {status} ({'; '.join(filter(None, notes)) or result.state})"
+
+
+def _shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]} ..."

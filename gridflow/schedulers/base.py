@@ -1,0 +1,239 @@
+"""What a scheduler module provides. It builds commands and reads replies; it is handed the means to run them."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+from gridflow.errors import BackendError, Busy, Garbled, Refused, TooLarge, Unanswered
+from gridflow.model import Status
+from gridflow.resources import Resources
+from gridflow.settings import Settings
+
+Option = tuple[str, ...]
+"""A flag with its values: one directive in a script, or a few arguments of a command."""
+
+_IDS_PER_COMMAND = 500
+# Ids are reused, so accounting can hold an older job of the same id. The margin allows for clocks that disagree.
+_CLOCK_MARGIN = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def words(self) -> str:
+        """Everything that the command said, for an error message."""
+        said = " ".join(f"{self.stderr} {self.stdout}".split())
+        return said[:2000] or f"exit status {self.status}"
+
+
+class Ask(Protocol):
+    def __call__(self, argv: Sequence[str], stdin: str | None = None) -> Reply:
+        """Run a client command. Raises `Unanswered` if it hangs or cannot be started."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    """A job to submit. Its script changes to the working directory, and sets the environment, by itself."""
+
+    name: str
+    token: str
+    """Twelve letters and digits by which `find` recognises the job. The path of the script holds it too."""
+    resources: Resources
+    settings: Settings
+    directory: str
+    script: str
+    """The path of a bash script without directives."""
+    log_prefix: str
+    """What the scheduler itself says of an element goes to this path plus its own index (nothing, if no array)."""
+    count: int = 1
+    """The number of array elements; 1 is a plain job."""
+
+
+@dataclass(frozen=True, slots=True)
+class Inquiry:
+    """A job that accounting is asked about, with what is known of it."""
+
+    job: str
+    submitted: float | None = None
+    resources: Resources = field(default_factory=Resources)
+
+    def predates(self, record_submitted: float | None) -> bool:
+        """Whether a record with that submission time belongs to an older job of the same id."""
+        if self.submitted is None or record_submitted is None:
+            return False
+        return record_submitted < self.submitted - _CLOCK_MARGIN
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """What one kind of node in a queue can offer a job. `None` is unknown or unlimited."""
+
+    name: str
+    is_default: bool = False
+    walltime: int | None = None
+    memory: int | None = None
+    threads: int | None = None
+    gpus: int | None = None
+    gpu_models: tuple[str, ...] | None = None
+
+
+class Scheduler(ABC):
+    """Statuses are keyed by element id, and a query without a sound answer raises `Unanswered`."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    executor: ClassVar[str]
+    submit_command: ClassVar[str]
+    accounting_command: ClassVar[str]
+    version_command: ClassVar[tuple[str, ...]]
+    directive: ClassVar[str]
+
+    index_variable: ClassVar[str]
+    first_index: ClassVar[int]
+    job_id_expression: ClassVar[str]
+    """Bash that gives, inside a job, the id that `submit` returned."""
+    job_variables: ClassVar[re.Pattern[str]]
+    """The names of the variables that describe a running job, which a job submitted from it must not inherit."""
+    client_variables: ClassVar[re.Pattern[str] | None] = None
+    """The names of the variables that would change what the client commands do or print."""
+    client_settings: ClassVar[Mapping[str, str]] = {}
+    """Variables to set for the client commands."""
+
+    unanswered: ClassVar[re.Pattern[str]]
+    busy: ClassVar[re.Pattern[str]]
+    too_large: ClassVar[re.Pattern[str]]
+
+    drmaa_signature: ClassVar[re.Pattern[str]]
+    """Matches what a DRMAA library for this scheduler calls its system or itself."""
+    drmaa_reports_endings: ClassVar[bool] = False
+    """Whether that library is told of endings, rather than asking about each job and guessing."""
+
+    @abstractmethod
+    def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
+        """The one rendering of a request, with `resources.extra` last."""
+
+    @abstractmethod
+    def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
+        """The options that give a script that stands alone its shell, working directory and logs."""
+
+    @abstractmethod
+    def element_id(self, job: str, position: int) -> str:
+        """The id of an array's element, counting positions from 0."""
+
+    @abstractmethod
+    def submit(self, ask: Ask, spec: JobSpec) -> str:
+        """Submit once, and return the job's id; otherwise raise `self.submission_error(reply)`."""
+
+    @abstractmethod
+    def statuses(self, ask: Ask, jobs: Sequence[str]) -> dict[str, Status]:
+        """All the user's jobs that the scheduler still lists.
+
+        Processes that ask with equal commands share one answer, so a command should not name `jobs`.
+        """
+
+    @abstractmethod
+    def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
+        """How the elements of these jobs ended, for those that have a record."""
+
+    @abstractmethod
+    def cancel(self, ask: Ask, ids: Sequence[str]) -> None:
+        """Cancel whole jobs or single elements. One that has already ended is no error."""
+
+    @abstractmethod
+    def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
+        """The id of the queued job that was submitted with this token."""
+
+    @abstractmethod
+    def native_options(self, spec: JobSpec) -> list[Option] | None:
+        """The request and the token in the DRMAA library's dialect; `None` if that cannot express them.
+
+        The name, the directory, the logs and the array are given to the library by other means.
+        """
+
+    def job_name(self, name: str) -> str:
+        """The nearest name that every scheduler accepts."""
+        plain = re.sub(r"[^A-Za-z0-9_.+-]", "_", name)[:100]
+        return plain if plain[:1].isalpha() else f"j{plain}"
+
+    def drmaa_job_id(self, library_id: str, is_array: bool) -> str:
+        """The job's id as `submit` would give it, from the library's id for the job or for its first element."""
+        return library_id
+
+    def drmaa_id(self, element: str) -> str:
+        """The library's spelling of a job's or an element's id."""
+        return element
+
+    def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
+        """Fill in what the request needs and the site can be asked for; raise `ConfigError` if it cannot tell."""
+        return settings
+
+    def queues(self, ask: Ask) -> list[Queue]:
+        return []
+
+    def limits_address_space(self, settings: Settings) -> bool:
+        """Whether the memory request caps virtual memory, so that allocations fail instead of the job being killed."""
+        return False
+
+    def explain(self, status: Status, scheduler_log: str) -> Status:
+        """Sharpen an ending with what the scheduler wrote into the job's own log."""
+        return status
+
+    def submission_error(self, reply: Reply) -> BackendError:
+        if reply.status == 0:
+            return Garbled(f"Could not parse job ID from the reply of {self.submit_command}: {reply.words}")
+        message = f"{self.title} job submission failed: {reply.words}"
+        if reply.status < 0 or self.unanswered.search(reply.words):
+            return Unanswered(message)
+        if self.too_large.search(reply.words):
+            return TooLarge(message)
+        return Busy(message) if self.busy.search(reply.words) else Refused(message)
+
+    def directives(self, options: Iterable[Option]) -> list[str]:
+        """Options as the lines of a script's header."""
+        lines = [f"{self.directive} {shlex.join(option)}" for option in options]
+        if any("\n" in line or "\r" in line for line in lines):
+            raise Refused("a directive cannot hold a line break")
+        return lines
+
+
+def flatten(options: Iterable[Option]) -> list[str]:
+    return [argument for option in options for argument in option]
+
+
+def group_arguments(arguments: Sequence[str]) -> list[Option]:
+    """Free arguments as options: each flag with the values that follow it."""
+    options: list[Option] = []
+    for argument in arguments:
+        if options and not re.match(r"-\D", argument):
+            options[-1] += (argument,)
+        else:
+            options.append((argument,))
+    return options
+
+
+def in_chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Runs of ids that fit on one command line."""
+    return (ids[start : start + _IDS_PER_COMMAND] for start in range(0, len(ids), _IDS_PER_COMMAND))
+
+
+def is_plain_path(path: str) -> bool:
+    """Whether no scheduler would split the path or expand a part of it."""
+    return re.fullmatch(r"[\w./+@=-]+", path) is not None
+
+
+def expand_indices(ranges: str) -> Iterator[int]:
+    """The indices of a text such as `1,4-8:2%3`."""
+    for part in ranges.partition("%")[0].split(","):
+        if not (match := re.fullmatch(r"(\d+)(?:-(\d+)(?::(\d+))?)?", part)):
+            raise Unanswered(f"cannot read the array indices {ranges!r}")
+        first, last, step = match.groups()
+        yield from range(int(first), int(last or first) + 1, int(step or 1))

@@ -1,0 +1,1 @@
+"""The state folder: what drivers and jobs write to the shared disk."""

@@ -1,0 +1,108 @@
+"""One submission, and the files that it has in the state folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from dataclasses import dataclass
+
+from gridflow.resources import Resources
+
+_WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Who took a statement. The fields are `None` while the claim is still being written."""
+
+    job: str | None = None
+    element: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """A plain job, an array with one element for each statement, or a pack, whose elements share the statements."""
+
+    home: str
+    """The folder of the driver that submitted it."""
+    token: str
+    backend: str
+    name: str
+    resources: Resources
+    """What each element asks for."""
+    size: int
+    """The number of statements."""
+    elements: int
+    packed: bool = False
+
+    @property
+    def inbox(self) -> str:
+        return f"{self.home}/inbox"
+
+    @property
+    def work(self) -> str:
+        """Holds the script and the claims. Nothing of the batch can start once this folder is gone."""
+        return f"{self.home}/work/{self.token}"
+
+    @property
+    def logs(self) -> str:
+        return f"{self.home}/logs/{self.token}"
+
+    @property
+    def scheduler_log_prefix(self) -> str:
+        return f"{self.logs}/scheduler"
+
+    def log(self, position: int) -> str:
+        """The path of a statement's logs, less `.out` or `.err`."""
+        return f"{self.logs}/{position}"
+
+    def ref(self, position: int) -> str:
+        """The name of one attempt at one statement, in the journal and in the inbox."""
+        return f"{self.token}.{position}"
+
+    def claim_path(self, position: int) -> str:
+        return f"{self.work}/{position}"
+
+    def create(self) -> None:
+        os.mkdir(self.work)
+        os.mkdir(self.logs)
+
+    def withdraw(self, position: int) -> Claim | None:
+        """Make sure that a statement never starts from this batch, or return the claim of the job that started it.
+
+        A job takes the same file with an exclusive create, which is atomic on NFS, before it runs the statement.
+        """
+        try:
+            with open(self.claim_path(position), "x") as claim:
+                claim.write(f"{_WITHDRAWN}\n")
+        except FileExistsError:
+            return self.claim(position)
+        except FileNotFoundError:
+            pass
+        return None
+
+    def claim(self, position: int) -> Claim | None:
+        try:
+            with open(self.claim_path(position)) as claim:
+                line = claim.readline()
+        except FileNotFoundError:
+            return None
+        match line.split():
+            case [word] if word == _WITHDRAWN:
+                return None
+            case [job, element, *_] if element.isdigit() and line.endswith("\n"):
+                return Claim(job, int(element))
+        return Claim()
+
+    def ask_to_stop(self, position: int) -> None:
+        """Ask the pack's allocation that runs this statement to end it, and to go on with the others."""
+        with contextlib.suppress(FileNotFoundError), open(f"{self.claim_path(position)}.stop", "w"):
+            pass
+
+    def remove_work(self) -> None:
+        # The rename comes first: were a claim removed from the live folder, a late job could take it again.
+        removed = f"{self.work}.removed"
+        with contextlib.suppress(OSError):
+            os.rename(self.work, removed)
+        shutil.rmtree(removed, ignore_errors=True)
