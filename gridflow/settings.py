@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
@@ -13,7 +14,13 @@ from gridflow.resources import parse_memory, parse_seconds, parse_walltime
 
 T = TypeVar("T")
 
-QUEUE_MANAGERS = ("slurm", "sge", "torque", "pbspro", "pbs", "lsf", "kubernetes", "local")
+# Read from the folder, so that a new scheduler is one new file.
+SCHEDULERS = tuple(
+    name.removesuffix(".py")
+    for name in sorted(os.listdir(os.path.join(os.path.dirname(__file__), "schedulers")))
+    if re.fullmatch(r"[a-z]+\.py", name) and name != "base.py"
+)
+QUEUE_MANAGERS = (*SCHEDULERS, "pbs", "kubernetes", "local")
 _DAY = 86400.0
 
 

@@ -96,6 +96,8 @@ class Scheduler(ABC):
     accounting_command: ClassVar[str]
     version_command: ClassVar[tuple[str, ...]]
     directive: ClassVar[str]
+    detection_rank: ClassVar[int] = 1
+    """Lower is tried first: a scheduler that ships imitations of another's commands goes before it."""
 
     index_variable: ClassVar[str]
     first_index: ClassVar[int]
@@ -158,6 +160,10 @@ class Scheduler(ABC):
 
         The name, the directory, the logs and the array are given to the library by other means.
         """
+
+    def recognises(self, ask: Ask) -> bool:
+        """Whether the submit command that was found is this scheduler's. Must not need the server to answer."""
+        return True
 
     def job_name(self, name: str) -> str:
         """The nearest name that every scheduler accepts."""

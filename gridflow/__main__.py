@@ -1,0 +1,3 @@
+from gridflow.cli import main
+
+main(prog_name="gridflow")

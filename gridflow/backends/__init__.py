@@ -1,0 +1,1 @@
+"""Backends do the input and output: they submit, poll, cancel and find jobs."""

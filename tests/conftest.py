@@ -1,0 +1,106 @@
+"""Every test runs in an empty folder with an empty home, and reaches only the schedulers that it asks for."""
+
+import fcntl
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests import testbed
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_OUTSIDE = ("GRIDFLOW_", "OXO_FLOW_", "SLURM_", "SBATCH_", "SGE_", "PBS_", "LSF_", "LSB_", "DRMAA_", "KUBE", "XDG_CONFIG")
+
+SITES = {
+    "local": ("local", "never", "LocalExecutor"),
+    "slurm": ("slurm", "never", "SlurmExecutor"),
+    "sge": ("sge", "never", "SGEExecutor"),
+    "sge-drmaa": ("sge", "require", "GridExecutor"),
+    "slurm-drmaa": ("slurm", "auto", "GridExecutor"),
+    "torque": ("torque", "never", "TorqueExecutor"),
+    "pbspro": ("pbspro", "never", "PBSProExecutor"),
+    "lsf": ("lsf", "never", "LSFExecutor"),
+    "kubernetes": ("kubernetes", "never", "KubernetesExecutor"),
+}
+
+
+class Site(str):
+    """The name of a way to run jobs, with its `scheduler` and the `executor` that its results name."""
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
+        monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    # An empty file, since Slurm's clients look for a controller in the DNS when theirs is missing.
+    (home / "no-cluster").touch()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    for name in ("SLURM_CONF", "SGE_ROOT", "KUBECONFIG"):
+        monkeypatch.setenv(name, str(home / "no-cluster"))
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER", "local")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def take_turns(request):
+    """Tests share the testbed, but one that is marked `alone` waits for the others and keeps new ones out."""
+    if testbed.FOLDER is None:
+        yield
+        return
+    with open(testbed.FOLDER / "turnstile", "w") as turnstile, open(testbed.FOLDER / "in-use", "w") as in_use:
+        fcntl.flock(turnstile, fcntl.LOCK_EX)
+        fcntl.flock(in_use, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(turnstile, fcntl.LOCK_UN)
+        yield
+        # A forked worker may still hold the open file.
+        fcntl.flock(in_use, fcntl.LOCK_UN)
+
+
+@pytest.fixture
+def use_testbed(monkeypatch):
+    """`use_testbed("tools")` sets the variables for that part of the testbed, or skips the test."""
+
+    def use(part):
+        for name, value in testbed.variables(part).items():
+            monkeypatch.setenv(name, value)
+
+    return use
+
+
+@pytest.fixture
+def site(request, monkeypatch, use_testbed):
+    """Jobs go where `@pytest.mark.parametrize("site", [...], indirect=True)` says, from subprocesses too."""
+    site = Site(request.param)
+    site.scheduler, drmaa, site.executor = SITES[site]
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER", site.scheduler)
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_DRMAA", drmaa)
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_FALLBACK", "error")
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_POLL_INTERVAL", "1s")
+    if site == "slurm-drmaa":
+        monkeypatch.setenv("DRMAA_LIBRARY_PATH", os.environ.get("SLURM_DRMAA_LIBRARY") or pytest.skip("no library"))
+    if site.scheduler in ("slurm", "sge", "local"):
+        if site != "local":
+            use_testbed(site.scheduler)
+        yield site
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        if site == "kubernetes":
+            from tests import kubenode
+
+            use_testbed("k8s")
+            service = kubenode.running(Path(folder))
+        else:
+            from tests import standins
+
+            service = standins.running(str(site), Path(folder))
+        with service as variables:
+            for name, value in variables.items():
+                monkeypatch.setenv(name, value)
+            yield site

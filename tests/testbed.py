@@ -1,0 +1,46 @@
+"""The real schedulers and services that scripts/testbed has started, if `TESTBED_DIR` names its folder."""
+
+import os
+import shlex
+import time
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(os.environ["TESTBED_DIR"]) if os.environ.get("TESTBED_DIR") else None
+
+_SIGNS = {
+    "slurm": "slurm/slurmd.pid",
+    "sge": "sge/qmaster/qmaster.pid",
+    "k8s": "k8s/kubeconfig",
+    "sshd": "sshd/ssh_config",
+    "tools": "tools/busybox.sif",
+}
+_PREFIXES = {"slurm": "SLURM_", "sge": ("SGE_", "DRMAA_"), "k8s": "KUBECONFIG", "sshd": (), "tools": "APPTAINER_"}
+
+
+def missing(reason):
+    """Skip the test, unless the run is one that promises the whole testbed."""
+    if os.environ.get("TESTBED_REQUIRED"):
+        pytest.fail(f"{reason}, though TESTBED_REQUIRED is set")
+    pytest.skip(reason)
+
+
+def variables(part):
+    """The variables that point the clients at one part of the testbed."""
+    if FOLDER is None or not (FOLDER / _SIGNS[part]).exists():
+        missing(f"the testbed's {part} is not running")
+    words = shlex.split((FOLDER / "env").read_text(), comments=True)
+    found = dict(word.split("=", 1) for word in words if word.startswith(_PREFIXES[part]))
+    if part == "tools":
+        found["PATH"] = f"{os.environ['PATH']}:{FOLDER}/conda/tools/bin"
+    return found
+
+
+def until(condition, seconds=120):
+    """Wait for a condition and return its value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
