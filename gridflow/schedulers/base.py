@@ -65,6 +65,8 @@ class Inquiry:
     job: str
     submitted: float | None = None
     resources: Resources = field(default_factory=Resources)
+    elements: tuple[str, ...] = ()
+    """The ids of the elements that need explaining; empty for the job itself."""
 
     def predates(self, record_submitted: float | None) -> bool:
         """Whether a record with that submission time belongs to an older job of the same id."""
@@ -109,6 +111,10 @@ class Scheduler(ABC):
     """The names of the variables that would change what the client commands do or print."""
     client_settings: ClassVar[Mapping[str, str]] = {}
     """Variables to set for the client commands."""
+    reserved_options: ClassVar[re.Pattern[str] | None] = None
+    """Matches the whole of an extra option that would change how many jobs are made, or how they are submitted."""
+    placing_options: ClassVar[re.Pattern[str] | None] = None
+    """Matches the start of an extra option that may move the job or replace a part of its request. `None`: any may."""
 
     unanswered: ClassVar[re.Pattern[str]]
     busy: ClassVar[re.Pattern[str]]
@@ -170,6 +176,10 @@ class Scheduler(ABC):
         plain = re.sub(r"[^A-Za-z0-9_.+-]", "_", name)[:100]
         return plain if plain[:1].isalpha() else f"j{plain}"
 
+    def log_path(self, prefix: str, index: int) -> str:
+        """Where the scheduler's own log of an array's element is, by the scheduler's index."""
+        return f"{prefix}{index}"
+
     def drmaa_job_id(self, library_id: str, is_array: bool) -> str:
         """The job's id as `submit` would give it, from the library's id for the job or for its first element."""
         return library_id
@@ -184,6 +194,10 @@ class Scheduler(ABC):
 
     def queues(self, ask: Ask) -> list[Queue]:
         return []
+
+    def default_queue(self, variables: Mapping[str, str]) -> str | None:
+        """The queue that the user's environment gives a job that names none."""
+        return None
 
     def limits_address_space(self, settings: Settings) -> bool:
         """Whether the memory request caps virtual memory, so that allocations fail instead of the job being killed."""
@@ -224,6 +238,11 @@ def group_arguments(arguments: Sequence[str]) -> list[Option]:
         else:
             options.append((argument,))
     return options
+
+
+def has_option(arguments: Sequence[str], pattern: str | re.Pattern[str]) -> bool:
+    """Whether one of the options, with its values after spaces, starts as the pattern says."""
+    return any(re.match(pattern, " ".join(option)) for option in group_arguments(arguments))
 
 
 def in_chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:

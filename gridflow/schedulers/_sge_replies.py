@@ -1,0 +1,155 @@
+"""Reads what Grid Engine's qstat and qacct print, in the dialects of Son of Grid Engine and of Univa."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from xml.etree import ElementTree
+
+from gridflow.errors import Unanswered
+from gridflow.model import State, Status, Usage
+from gridflow.resources import MIB, Resources
+from gridflow.schedulers.base import Queue, expand_indices
+
+_RESCHEDULED = (24, 25)
+_OVER_A_LIMIT = 37
+_DIED_OF_A_SIGNAL = 100
+_KILLED = 137
+# The other codes of sge_status(5) blame the job: its shell, its logs, its directory or its own exit status.
+_HOST_FAILURES = (*range(1, 12), *range(18, 23), 36)
+# Usage is sampled, so the last figure before a kill can be a little under the limit.
+_NEAR_THE_LIMIT = 0.95
+_UNIVA_DATES = ("%m/%d/%Y %H:%M:%S.%f", "%m/%d/%Y %H:%M:%S", "%Y-%m-%d %H:%M:%S.%f")
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+
+
+def read_listing(text: str) -> dict[str, Status]:
+    """From `qstat -xml`."""
+    statuses = {}
+    for entry in _document(text).iter("job_list"):
+        job, letters, tasks = (entry.findtext(tag, "").strip() for tag in ("JB_job_number", "state", "tasks"))
+        if "E" in letters:
+            status = Status(State.PENDING, letters, stuck=True)
+        elif "q" in letters or entry.get("state") == "pending":
+            status = Status(State.PENDING, f"held ({letters})" if "h" in letters else "")
+        else:
+            status = Status(State.RUNNING, "" if letters in ("r", "t") else letters)
+        elements = [f"{job}.{index}" for index in expand_indices(tasks)] if tasks else [job]
+        statuses.update(dict.fromkeys(elements, status))
+    return statuses
+
+
+def read_queues(text: str) -> list[Queue]:
+    """From `qstat -f -F -xml`."""
+    queues = []
+    for entry in _document(text).iter("Queue-List"):
+        # A consumable shows what is free now, not what there is, so only fixed limits count.
+        fixed = {
+            item.get("name"): item.text or "" for item in entry.iter("resource") if item.get("type", "")[1:] != "c"
+        }
+        slots = entry.findtext("slots_total", "")
+        queues.append(
+            Queue(
+                entry.findtext("name", "").partition("@")[0],
+                walltime=_clock(fixed.get("h_rt", "")),
+                threads=int(slots) if slots.isdigit() and int(slots) else None,
+            )
+        )
+    return list(dict.fromkeys(queues))
+
+
+def read_records(text: str) -> Iterator[dict[str, str]]:
+    """The blocks of `qacct -j`, `qstat -j` and `qconf`, each by key."""
+    for block in re.split(r"^={10,}\s*$", text, flags=re.M):
+        if record := dict(re.findall(r"^(error reason|\w+)(?: +\d+:|:)?[ \t]+(.*?)\s*$", block, re.M)):
+            yield record
+
+
+def element_of(record: Mapping[str, str]) -> str:
+    task = record.get("taskid", "")
+    return f"{record['jobnumber']}.{task}" if task.isdigit() and int(task) else record["jobnumber"]
+
+
+def read_ending(record: Mapping[str, str], resources: Resources) -> Status:
+    """How the job of an accounting record ended."""
+    failed = int(_number(record.get("failed", "")) or 0)
+    code = _number(record.get("exit_status", ""))
+    usage = _usage(record, None if code is None else int(code))
+    words = f"failed {' '.join(record.get('failed', '').split())}"
+    if failed in _RESCHEDULED:
+        return Status(State.PENDING, words)
+    if record.get("deleted_by", "NONE") != "NONE":
+        return Status(State.CANCELLED, f"deleted by {record['deleted_by']}", usage)
+    if failed in (_OVER_A_LIMIT, _DIED_OF_A_SIGNAL):
+        return killed(usage, resources, by_limit=failed == _OVER_A_LIMIT)
+    if failed:
+        return Status(State.NODE_FAILURE if failed in _HOST_FAILURES else State.FAILED, words, Usage())
+    return Status(State.COMPLETED if code == 0 else State.FAILED, f"exit status {usage.exit_status}", usage)
+
+
+def killed(usage: Usage, resources: Resources, by_limit: bool) -> Status:
+    """Grid Engine records a time limit, a memory limit and a qdel alike, so the figures must tell them apart."""
+    peak = max(usage.max_vmem or 0, usage.max_rss or 0)
+    if usage.exit_status != _KILLED and not by_limit:
+        return Status(State.FAILED, "killed by a signal", usage)
+    if resources.walltime and usage.wall_t is not None and usage.wall_t >= resources.walltime:
+        return Status(State.TIMEOUT, "killed at the h_rt limit", usage)
+    if resources.memory and peak >= resources.memory * MIB * (_NEAR_THE_LIMIT if by_limit else 1):
+        return Status(State.OUT_OF_MEMORY, "killed at the memory limit", usage)
+    if by_limit:
+        return Status(State.TIMEOUT, "killed at a limit (h_rt, h_cpu or h_vmem)", usage)
+    return Status(State.CANCELLED, "killed, by qdel or by SIGKILL", usage)
+
+
+def timestamp(text: str) -> float | None:
+    # strptime would read the month's name in the caller's locale.
+    if (ctime := re.fullmatch(r"\w{3} (\w{3}) +(\d+) (\d+):(\d+):(\d+) (\d{4})", text)) and ctime[1] in _MONTHS:
+        day, hour, minute, second, year = map(int, ctime.groups()[1:])
+        moment = datetime(year, _MONTHS.index(ctime[1]) // 3 + 1, day, hour, minute, second)
+        return moment.timestamp() if year > 1970 else None
+    for form in _UNIVA_DATES:
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(text, form).timestamp()
+    return None
+
+
+def _usage(record: Mapping[str, str], exit_status: int | None) -> Usage:
+    # ru_maxrss counts kilobytes, which Son of Grid Engine scales and labels as if they were bytes.
+    kilobytes = _size(record.get("ru_maxrss", ""))
+    return Usage(
+        exit_status,
+        record.get("hostname"),
+        timestamp(record.get("start_time", "")),
+        timestamp(record.get("end_time", "")),
+        _number(record.get("ru_wallclock", "")),
+        _number(record.get("cpu", "")),
+        round(kilobytes * 1024) or None,
+        round(_size(record.get("maxvmem", ""))) or None,
+    )
+
+
+def _document(text: str) -> ElementTree.Element:
+    start, end = text.find("<job_info"), text.rfind("</job_info>")
+    try:
+        return ElementTree.fromstring(text[start : end + len("</job_info>")] if 0 <= start < end else text)
+    except ElementTree.ParseError:
+        raise Unanswered(f"qstat query failed: its reply is no list of jobs: {text[:200]!r}") from None
+
+
+def _number(text: str) -> float | None:
+    match = re.match(r"\d+(\.\d+)?", text)
+    return float(match[0]) if match else None
+
+
+def _size(text: str) -> float:
+    match = re.match(r"(\d+(?:\.\d+)?)([KMGT]?)", text)
+    return float(match[1]) * float(1024 ** " KMGT".index(match[2] or " ")) if match else 0.0
+
+
+def _clock(text: str) -> int | None:
+    """From `[D:]HH:MM:SS`."""
+    if not (match := re.fullmatch(r"(?:(\d+):)?(\d+):(\d+):(\d+)", text.strip())):
+        return None
+    return sum(int(count or 0) * unit for count, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))

@@ -1,0 +1,151 @@
+"""Reads what squeue, sacct and sinfo print."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime
+
+from gridflow.errors import Unanswered
+from gridflow.model import State, Status, Usage
+from gridflow.schedulers.base import Inquiry, Queue, expand_indices
+
+# The reason comes last, since it is free text. Only --Format has the exit code.
+QUEUE_FORMAT = "JobArrayID:|,State:|,exit_code:|,Requeue:|,Partition:|,Reason:"
+ACCOUNT_FORMAT = "JobID,State,ExitCode,Submit,Start,End,ElapsedRaw,TotalCPU,MaxRSS,MaxVMSize,NodeList"
+NODE_FORMAT = "%P|%l|%m|%c|%G"
+
+_ENDINGS = {
+    "COMPLETED": State.COMPLETED,
+    "FAILED": State.FAILED,
+    "CANCELLED": State.CANCELLED,
+    "TIMEOUT": State.TIMEOUT,
+    "DEADLINE": State.TIMEOUT,
+    "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
+    "NODE_FAIL": State.NODE_FAILURE,
+    "BOOT_FAIL": State.NODE_FAILURE,
+    "PREEMPTED": State.NODE_FAILURE,
+}
+_WAITING = re.compile(r"PENDING|CONFIGURING|REQUEUE\w*|RESV_DEL_HOLD|SPECIAL_EXIT|POWER_UP_NODE|PREEMPTED")
+# PartitionNodeLimit, PartitionConfig and InvalidAccount are left out: nodes that are down, or an accounting
+# database that is, give them too.
+_NEVER_STARTS = re.compile(
+    r"PartitionTimeLimit|BadConstraints|MaxMemPerLimit|DependencyNeverSatisfied|(QOS|Account)NotAllowed"
+    r"|(QOS|Assoc)Max\w*Per(Job|Node)(Limit)?|QOSMin\w+|JobHoldMaxRequeue|launch.failed.requeued.held"
+)
+_JOB = re.compile(r"(\d+)(?:_(?:(\d+)|\[(.*)\]))?(\.\w+)?")
+_BYTES_PER_UNIT = {unit: 1024**power for power, unit in enumerate(("", "K", "M", "G", "T", "P"))}
+
+
+def read_queue(text: str) -> dict[str, Status]:
+    statuses = {}
+    for job, word, code, requeue, partitions, reason in _rows(text, 6, "squeue"):
+        if word in _ENDINGS and not (word == "PREEMPTED" and requeue == "1"):
+            status = _ending(word, code, Usage())
+        elif _WAITING.fullmatch(word):
+            # A job that may use several partitions shows the reason of only one.
+            stuck = word == "PENDING" and "," not in partitions and bool(_NEVER_STARTS.fullmatch(reason))
+            why = "" if reason == "None" else reason
+            status = Status(State.PENDING, why if word == "PENDING" else word, stuck=stuck)
+        else:
+            status = Status(State.RUNNING, "" if word == "RUNNING" else word)
+        statuses.update(dict.fromkeys(_elements(job), status))
+    return statuses
+
+
+def read_accounting(text: str, inquiries: Mapping[str, Inquiry]) -> dict[str, Status]:
+    """The records of the jobs in `inquiries`, which is keyed by job number."""
+    never_started: dict[str, Status] = {}
+    statuses: dict[str, Status] = {}
+    for job, state, code, submitted, start, end, elapsed, cpu, rss, vmem, node in _rows(text, 11, "sacct"):
+        element, _, step = job.partition(".")
+        inquiry = inquiries.get(element.partition("_")[0])
+        if inquiry is None or inquiry.predates(_timestamp(submitted)):
+            continue
+        if step:
+            if status := statuses.get(element):
+                peak = max(_bytes(rss) or 0, status.usage.max_rss or 0) or None
+                space = max(_bytes(vmem) or 0, status.usage.max_vmem or 0) or None
+                statuses[element] = replace(status, usage=replace(status.usage, max_rss=peak, max_vmem=space))
+            continue
+        usage = Usage(end_time=_timestamp(end))
+        if node and not node.startswith("None"):
+            usage = Usage(None, node, _timestamp(start), _timestamp(end), _seconds(elapsed), _seconds(cpu))
+        word = state.partition(" ")[0]
+        live = Status(State.PENDING if _WAITING.fullmatch(word) else State.RUNNING, state)
+        # A range can still cover elements that started, and those have records of their own.
+        table = never_started if "[" in element else statuses
+        table.update(dict.fromkeys(_elements(element), _ending(state, code, usage) if word in _ENDINGS else live))
+    return never_started | statuses
+
+
+def read_partitions(text: str) -> list[Queue]:
+    queues = []
+    for fields in (line.strip().split("|") for line in text.splitlines()):
+        if len(fields) != 5:
+            continue
+        name, limit, memory, cores, resources = fields
+        gpus = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(?:no_consume:)?(\d+)(?=[(,]|$)", resources)
+        seconds = _seconds(limit)
+        queues.append(
+            Queue(
+                name.removesuffix("*"),
+                is_default=name.endswith("*"),
+                walltime=None if seconds is None else math.ceil(seconds),
+                # A node whose memory was never configured shows 1.
+                memory=int(memory) if memory.isdigit() and int(memory) > 1 else None,
+                threads=int(cores) if cores.isdigit() and int(cores) else None,
+                gpus=sum(int(count) for _, count in gpus),
+                gpu_models=tuple(model for model, _ in gpus if model),
+            )
+        )
+    return queues
+
+
+def _rows(text: str, width: int, command: str) -> Iterator[list[str]]:
+    """The lines that are about jobs. Others are a site's banner, but a job's line that is cut short is no answer."""
+    for line in text.splitlines():
+        fields = [field.strip() for field in line.split("|", width - 1)]
+        if len(fields) > 1 and _JOB.fullmatch(fields[0]):
+            if len(fields) < width:
+                raise Unanswered(f"cannot read this line from {command}: {line[:200]}")
+            yield fields
+
+
+def _elements(job: str) -> list[str]:
+    number, bracket, ranges = job.partition("_[")
+    return [f"{number}_{index}" for index in expand_indices(ranges.removesuffix("]"))] if bracket else [job]
+
+
+def _ending(state: str, code: str, usage: Usage) -> Status:
+    ending = _ENDINGS[state.partition(" ")[0]]
+    exit_status, signal = 0, 0
+    if pair := re.fullmatch(r"(\d+):(\d+)", code):
+        exit_status, signal = map(int, pair.groups())
+    elif code.isdigit():
+        # Older versions of squeue print the status as wait() gave it.
+        exit_status, signal = int(code) >> 8 & 0xFF, int(code) & 0x7F
+    # The "signals" above 64, and 53, are Slurm's own error numbers.
+    is_signal = 0 < signal <= 64 and signal != 53
+    if ending is State.FAILED and signal:
+        state += f" (signal {signal})" if is_signal else " (the node could not start the job or open its log)"
+    known = 128 + signal if is_signal else exit_status or (0 if ending is State.COMPLETED else None)
+    return Status(ending, state, replace(usage, exit_status=known))
+
+
+def _timestamp(text: str) -> float | None:
+    return datetime.fromisoformat(text).timestamp() if re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:]{8}", text) else None
+
+
+def _seconds(text: str) -> float | None:
+    """From `[[D-]HH:]MM:SS[.mmm]`, or a count of seconds."""
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(?:(?:(\d+):)?(\d+):)?(\d+(?:\.\d+)?)", text)):
+        return None
+    return sum(float(count or 0) * unit for count, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+
+
+def _bytes(text: str) -> int | None:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
+    return round(float(match[1]) * _BYTES_PER_UNIT[match[2]]) if match else None

@@ -1,0 +1,282 @@
+"""Slurm. A job on another cluster has the id `123;cluster`, and its elements `123_4;cluster`."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from gridflow.errors import Unanswered
+from gridflow.model import State, Status
+from gridflow.resources import Resources, format_clock, format_memory, parse_memory
+from gridflow.schedulers import _slurm_replies as replies
+from gridflow.schedulers.base import (
+    Ask,
+    Inquiry,
+    JobSpec,
+    Option,
+    Queue,
+    Scheduler,
+    flatten,
+    group_arguments,
+    has_option,
+    in_chunks,
+    is_plain_path,
+)
+from gridflow.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_ERROR = re.compile(r"^(\w+: )?(error|fatal)\b|^slurm_\w+ error|accounting storage is disabled", re.I | re.M)
+_ALREADY_ENDED = re.compile(r"Invalid job id|already complet|already finished", re.I)
+_OVER_MEMORY = re.compile(r"Exceeded (job|step) memory limit|exceeded (virtual )?memory limit|Detected \d+ oom.kill")
+_MEMORY_OPTION = r"--mem(-per-[cg]pu)?([= ]|$)"
+_SHORT_FLAGS = {
+    "-A": "--account",
+    "-C": "--constraint",
+    "-c": "--cpus-per-task",
+    "-d": "--dependency",
+    "-L": "--licenses",
+    "-M": "--clusters",
+    "-N": "--nodes",
+    "-n": "--ntasks",
+    "-p": "--partition",
+    "-q": "--qos",
+    "-w": "--nodelist",
+    "-x": "--exclude",
+}
+# What slurm-drmaa reads just as sbatch does. It has no quoting and cuts a value at "=". It takes "10:30" for ten
+# hours, so the time of an extra option is not here.
+_NATIVE = re.compile(
+    r"--(account|constraint|dependency|exclude|licenses|nodelist|partition|qos|reservation)=[^\s=]+"
+    r"|--(cpus-per-task|mem|mem-per-cpu|mincpus|nodes|ntasks|ntasks-per-node|tmp)=[1-9]\d{0,8}"
+    r"|--(contiguous|exclusive|no-kill|no-requeue|requeue)"
+)
+
+
+class Slurm(Scheduler):
+    name = "slurm"
+    title = "Slurm"
+    executor = "SlurmExecutor"
+    submit_command = "sbatch"
+    accounting_command = "sacct"
+    version_command = ("sbatch", "--version")
+    directive = "#SBATCH"
+    detection_rank = 0
+
+    index_variable = "SLURM_ARRAY_TASK_ID"
+    first_index = 0
+    job_id_expression = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
+    job_variables = re.compile(
+        r"SLURM_(?!(CONF|CONF_SERVER|CLUSTERS|JWT|ACCOUNT|PARTITION|QOS|MPI_TYPE|TIME_FORMAT|HOME|ROOT|DRMAA_\w+)$)\w+"
+        r"|SLURMD_\w+|SRUN_DEBUG"
+    )
+    client_variables = re.compile(
+        r"S(QUEUE|ACCT|CANCEL|INFO)_\w+|SLURM_TIME_FORMAT"
+        r"|SBATCH_(ARRAY_INX|WAIT|EXPORT|GET_USER_ENV|INPUT|OUTPUT|ERROR|OPEN_MODE|DEBUG|MEM_PER_\w+|CPUS_PER_GPU"
+        r"|GPUS\w*|GRES)"
+    )
+    # Otherwise a long list of array indices is cut short.
+    client_settings: ClassVar[Mapping[str, str]] = {"SLURM_BITSTR_LEN": "0"}
+    reserved_options = re.compile(r"(--array|--wrap)([= ].*)?|-a.*|--wait|-W|--test-only|--quiet|-Q")
+    placing_options = re.compile(r"--(partition|time|mem|cpus|gres|gpus|clusters?|reservation|qos)|-[ptcGMq]")
+
+    unanswered = re.compile(
+        r"timed out|Unable to contact|Zero Bytes were transmitted|Connection (refused|reset)|Communication .*failure"
+        r"|Transport endpoint|Unexpected (missing socket|message received)|backup controller in standby"
+        r"|Message (send|receive) failure|Header lengths are longer",
+        re.I,
+    )
+    # Slurm follows every broken limit with one general sentence about submit limits, so only the limit's name tells.
+    busy = re.compile(r"(Max|Grp)Submit\w*Limit|temporarily (unavailable|unable to accept|disabled)|queue full", re.I)
+    too_large = re.compile(r"Invalid job array specification")
+
+    drmaa_signature = re.compile(r"slurm", re.I)
+
+    def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
+        options: list[Option] = [(f"--job-name={self.job_name(name)}",)]
+        # sbatch refuses two ways of asking for the same thing, rather than taking the later one.
+        if not has_option(resources.extra, "--cpus-per-gpu"):
+            options.append((f"--cpus-per-task={resources.threads}",))
+        if resources.memory and not has_option(resources.extra, _MEMORY_OPTION):
+            if settings.memory_per_slot:
+                options.append((f"--mem-per-cpu={format_memory(math.ceil(resources.memory / resources.threads))}",))
+            else:
+                options.append((f"--mem={format_memory(resources.memory)}",))
+        if resources.walltime:
+            days, seconds = divmod(_whole_minutes(resources.walltime), 86400)
+            options.append((f"--time={f'{days}-' if days else ''}{format_clock(seconds)}",))
+        if resources.gpus:
+            kind = (settings.gpu_resource or "gpu", resources.gpu_model, str(resources.gpus))
+            options.append((f"--gres={':'.join(filter(None, kind))}",))
+            if resources.gpu_memory and settings.gpu_memory_constraint:
+                feature = settings.gpu_memory_constraint.replace("{gb}", str(resources.gpu_memory))
+                options.append((f"--constraint={feature}",))
+        if resources.queue:
+            options.append((f"--partition={resources.queue}",))
+        if resources.account:
+            options.append((f"--account={resources.account}",))
+        return options + group_arguments(resources.extra)
+
+    def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
+        return [(f"--chdir={directory}",), (f"--output={_log_path(stdout)}",), (f"--error={_log_path(stderr)}",)]
+
+    def element_id(self, job: str, position: int) -> str:
+        number, separator, cluster = job.partition(";")
+        return f"{number}_{position}{separator}{cluster}"
+
+    def submit(self, ask: Ask, spec: JobSpec) -> str:
+        argv = ["sbatch", "--parsable", f"--comment=gridflow:{spec.token}", f"--chdir={spec.directory}"]
+        argv.append(f"--output={_log_path(spec.log_prefix, '%a' if spec.count > 1 else '')}")
+        if spec.count > 1:
+            argv.append(f"--array=0-{spec.count - 1}")
+        reply = ask([*argv, *flatten(self.options(spec.name, spec.resources, spec.settings)), spec.script])
+        # A site's wrapper may drop --parsable, and may print lines of its own before and after the id.
+        ids = re.findall(r"^Submitted batch job (\d+)(?: on cluster (\S+))?\s*$", reply.stdout, re.M)
+        ids = ids or re.findall(r"^[ \t]*(\d+)(?:;([\w.-]+))?\s*$", reply.stdout, re.M)
+        if reply.status != 0 or len(set(ids)) != 1:
+            raise self.submission_error(reply)
+        return _on_cluster(*ids[0])
+
+    def statuses(self, ask: Ask, jobs: Sequence[str]) -> dict[str, Status]:
+        statuses = {}
+        for cluster in _by_cluster(jobs) or [""]:
+            argv = [*_squeue(cluster), "--noheader", "--array", f"--Format={replies.QUEUE_FORMAT}"]
+            listed = replies.read_queue(_answer(ask, argv))
+            statuses.update({_on_cluster(element, cluster): status for element, status in listed.items()})
+        return statuses
+
+    def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
+        by_job = {inquiry.job: inquiry for inquiry in inquiries}
+        statuses = {}
+        for cluster, numbers in _by_cluster(by_job).items():
+            for chunk in in_chunks(numbers):
+                argv = ["sacct", *_clusters(cluster), "--noheader", "--parsable2", f"--format={replies.ACCOUNT_FORMAT}"]
+                asked = {number: by_job[_on_cluster(number, cluster)] for number in chunk}
+                found = replies.read_accounting(_answer(ask, [*argv, f"--jobs={','.join(chunk)}"]), asked)
+                statuses.update({_on_cluster(element, cluster): status for element, status in found.items()})
+        return statuses
+
+    def cancel(self, ask: Ask, ids: Sequence[str]) -> None:
+        for cluster, numbers in _by_cluster(ids).items():
+            for chunk in in_chunks(numbers):
+                reply = ask(["scancel", *_clusters(cluster), *chunk])
+                errors = [line for line in reply.stderr.splitlines() if _ERROR.search(line)]
+                if any(not _ALREADY_ENDED.search(line) for line in errors) or (reply.status != 0 and not errors):
+                    raise Unanswered(f"scancel failed: {reply.words}")
+
+    def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
+        options = (_long_form(option).partition("=") for option in group_arguments(resources.extra))
+        clusters = [value for flag, _, value in options if flag in ("--clusters", "--cluster")]
+        cluster = ""
+        # The header stays, for its lines that name the cluster. The script's path serves if the user set a comment.
+        for line in _answer(ask, [*_squeue("".join(clusters[-1:])), "--format=%F|%k|%o"]).splitlines():
+            if line.startswith("CLUSTER: "):
+                cluster = line.split()[1]
+            elif (match := re.match(r"\s*(\d+)\|", line)) and token in line:
+                return _on_cluster(match[1], cluster)
+        return None
+
+    def native_options(self, spec: JobSpec) -> list[Option] | None:
+        if spec.resources.gpus or not is_plain_path(spec.script):
+            return None
+        rendered = self.options(spec.name, replace(spec.resources, walltime=None), spec.settings)
+        options = [_in_mib(_long_form(option)) for option in rendered[1:]]
+        flags = [option.partition("=")[0] for option in options]
+        # Given the same number twice, the library does not always keep the later one.
+        if not all(map(_NATIVE.fullmatch, options)) or len({"--mem", "--mem-per-cpu"}.intersection(flags)) > 1:
+            return None
+        if spec.resources.walltime:
+            options.append(f"--time={format_clock(_whole_minutes(spec.resources.walltime))}")
+        latest = {option.partition("=")[0]: option for option in options}
+        return [(f"--comment=gridflow:{spec.token}",), *((option,) for option in latest.values())]
+
+    def drmaa_job_id(self, library_id: str, is_array: bool) -> str:
+        element, _, cluster = library_id.partition(".")
+        return _on_cluster(element.partition("_")[0], cluster)
+
+    def drmaa_id(self, element: str) -> str:
+        return element.replace(";", ".")
+
+    def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
+        if resources.gpus and resources.gpu_memory and not settings.gpu_memory_constraint:
+            logger.warning(
+                "Slurm has no option for GPU memory, so %d GB is not asked for: set cluster_gpu_memory_constraint "
+                'to the name of the feature at your site, such as "gpu{gb}gb"',
+                resources.gpu_memory,
+            )
+        return settings
+
+    def queues(self, ask: Ask) -> list[Queue]:
+        argv = ["sinfo", "--all", "--exact", "--noheader", f"--format={replies.NODE_FORMAT}"]
+        return replies.read_partitions(_answer(ask, argv))
+
+    def default_queue(self, variables: Mapping[str, str]) -> str | None:
+        return variables.get("SBATCH_PARTITION")
+
+    def explain(self, status: Status, scheduler_log: str) -> Status:
+        # Where memory is enforced by polling, Slurm records the kill as FAILED or CANCELLED.
+        if status.state in (State.FAILED, State.CANCELLED, State.LOST) and _OVER_MEMORY.search(scheduler_log):
+            return replace(status, state=State.OUT_OF_MEMORY, detail="OUT_OF_MEMORY (exceeded job memory limit)")
+        if status.state is State.LOST and (kill := re.search(r"CANCELLED AT \S+( DUE TO [A-Z ]+)? \*", scheduler_log)):
+            causes = {None: State.CANCELLED, " DUE TO TIME LIMIT": State.TIMEOUT}
+            if kill[1] in causes:
+                return replace(status, state=causes[kill[1]], detail=causes[kill[1]].name)
+        return status
+
+
+def _answer(ask: Ask, argv: Sequence[str]) -> str:
+    reply = ask(argv)
+    if reply.status != 0 or _ERROR.search(f"{reply.stderr}\n{reply.stdout}"):
+        raise Unanswered(f"{argv[0]} query failed: {reply.words}")
+    return reply.stdout
+
+
+def _squeue(cluster: str) -> list[str]:
+    # Without --all, jobs in hidden partitions are left out.
+    return ["squeue", *_clusters(cluster), f"--user={os.getuid()}", "--all", "--states=all"]
+
+
+def _clusters(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _on_cluster(job: str, cluster: str) -> str:
+    return f"{job};{cluster}" if cluster else job
+
+
+def _by_cluster(ids: Iterable[str]) -> dict[str, list[str]]:
+    clusters: dict[str, list[str]] = {}
+    for job in ids:
+        number, _, cluster = job.partition(";")
+        clusters.setdefault(cluster, []).append(number)
+    return clusters
+
+
+def _whole_minutes(seconds: int) -> int:
+    return math.ceil(seconds / 60) * 60
+
+
+def _log_path(path: str, pattern: str = "") -> str:
+    # Slurm removes a backslash from a path, and then expands nothing in it.
+    return os.devnull if "\\" in path or "\n" in path else path.replace("%", "%%") + pattern
+
+
+def _long_form(option: Option) -> str:
+    """`-p short`, `-pshort` and `--partition short` as `--partition=short`."""
+    flag, *values = option
+    if flag[:2] in _SHORT_FLAGS:
+        flag, values = _SHORT_FLAGS[flag[:2]], [flag[2:], *values] if flag[2:] else values
+    return f"{flag}={' '.join(values)}" if values else flag
+
+
+def _in_mib(option: str) -> str:
+    match = re.fullmatch(r"(--mem|--mem-per-cpu)=([1-9]\d{0,8}[MGT])", option)
+    return f"{match[1]}={parse_memory(match[2])}" if match else option
+
+
+SCHEDULER = Slurm
