@@ -85,6 +85,9 @@ class _Container(Environment):
 
 @dataclass(frozen=True)
 class Apptainer(_Container):
+    version: str = ""
+    """Of an image file. Images are too large to read for a digest."""
+
     def missing_files(self) -> list[str]:
         return [] if _REMOTE.match(self.reference) else absent(self.reference)
 
@@ -111,6 +114,8 @@ class Apptainer(_Container):
         self, script: str, request: Request, binds: list[Bind], paths: Sequence[str], outputs: Sequence[str]
     ) -> str:
         lines = ['type -P apptainer >/dev/null || apptainer() { singularity "$@"; }']
+        if self.version:
+            lines.append(f"# image {self.version}")
         image = quote(self.reference)
         if _REMOTE.match(self.reference):
             pulled = quote(self._pulled(request.settings, request.directory))
@@ -149,7 +154,11 @@ class Docker(_Container):
 
 
 def apptainer_environment(value: str, base: str) -> Apptainer:
-    return Apptainer(value if _REMOTE.match(value) else absolute(value, base))
+    if _REMOTE.match(value):
+        return Apptainer(value)
+    if not os.path.isfile(path := absolute(value, base)):
+        return Apptainer(path)
+    return Apptainer(path, f"{os.path.getsize(path)} {int(os.path.getmtime(path))}")
 
 
 def docker_environment(value: str) -> Docker:
