@@ -26,7 +26,7 @@ _DAY = 86400.0
 
 def text(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
-        raise ConfigError("use text")
+        raise ConfigError("use text: put it in quotes")
     if re.search(r"[\x00-\x1f\x7f]", str(value)):
         raise ConfigError("use one line of text, without control characters")
     return str(value).strip()
@@ -37,6 +37,11 @@ def word(value: Any) -> str:
     if not re.fullmatch(r"[\w.+@-]+", name := text(value)):
         raise ConfigError("use only letters, digits and . + @ - _")
     return name
+
+
+def resource_name(value: Any) -> str:
+    """A word, or a Kubernetes resource such as `amd.com/gpu`."""
+    return "/".join(map(word, text(value).split("/", 1)))
 
 
 def queue_name(value: Any) -> str | None:
@@ -138,9 +143,10 @@ class Settings:
     memory_per_slot: bool | None = _setting(None, flag)
     memory_ulimit: bool = _setting(False, flag)
     parallel_environment: str | None = _setting(None, text)
-    gpu_resource: str | None = _setting(None, word)
+    gpu_resource: str | None = _setting(None, resource_name)
     gpu_memory_constraint: str | None = _setting(None, text)
     lsf_unit: str | None = _setting(None, one_of("kb", "mb", "gb", "tb"))
+    lsf_limit_per_slot: bool = _setting(False, flag)
     tmpdir: str | None = _setting(None, optional_folder)
 
     max_submitted: int = _setting(1000, positive)

@@ -50,7 +50,7 @@ def layers(params: Mapping[Any, Any]) -> tuple[Layer, Layer]:
     if values.get("tmpdir") == built_in.get("tmpdir"):
         values.pop("tmpdir", None)
     # A spawned worker that loads the files again does not parse the command line again.
-    if params and "__mp_main__" in sys.modules and _was_typed("--local", "--no-cluster"):
+    if params and _was_typed("--local", "--no-cluster"):
         values["without_cluster"] = True
     values.update(_chosen_settings(params))
     return Layer("cgat-core's defaults", defaults), Layer(SOURCE, values)

@@ -123,9 +123,10 @@ def _yaml_loader() -> Any:
             return node.value
         return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
 
+    def sequence(loader: Loader, node: Any) -> tuple[Any, ...]:
+        return tuple(loader.construct_sequence(node))
+
     Loader.add_constructor("tag:yaml.org,2002:int", number)
     Loader.add_constructor("tag:yaml.org,2002:float", number)
-    Loader.add_constructor(
-        "tag:yaml.org,2002:python/tuple", lambda loader, node: tuple(loader.construct_sequence(node))
-    )
+    Loader.add_constructor("tag:yaml.org,2002:python/tuple", sequence)
     return Loader

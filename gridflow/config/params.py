@@ -12,6 +12,7 @@ from types import MappingProxyType
 from typing import Any
 
 from gridflow.config.layers import PREFIX, Layer, make_layer, parse_settings
+from gridflow.config.notices import warn_once
 from gridflow.config.sources import BUILT_IN, Choice, Survey, current_directory, merge, survey
 from gridflow.config.variables import current_variables, interned
 from gridflow.errors import ConfigError
@@ -21,8 +22,7 @@ from gridflow.settings import PARSERS, Settings, is_unset
 CHANGED = "get_params()"
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
-# cgat-core puts a job's TMPDIR under the top-level tmpdir unless the cluster section names another.
-_WATCHED = (*PARSERS, "tmpdir")
+_WATCHED = (*PARSERS, "tmpdir", "work_dir")
 
 
 class Params(dict[Any, Any]):
@@ -34,15 +34,21 @@ class Params(dict[Any, Any]):
         return ""
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True)
 class Config:
     """The configuration at one moment."""
 
     params: Mapping[Any, Any]
+    """The shared dict itself."""
+    values: Mapping[Any, Any]
     sources: Mapping[Any, str]
-    settings: Settings
     directory: str
     variables: Variables
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        """Parsed late, so that `get_params` can still be called to put a bad value right."""
+        return _settings_of(self.values, self.sources)
 
     def settings_with(self, call: Mapping[str, Any]) -> Settings:
         return _replaced(self.settings, tuple(parse_settings(call, None).items())) if call else self.settings
@@ -81,10 +87,8 @@ class _State:
 
     def _load(self, now: Survey) -> None:
         changes = self.changes()
-        layers = [*now.layers(), Layer(CHANGED, changes)]
-        values, sources = merge(layers)
+        values, sources = merge([*now.layers(), Layer(CHANGED, changes)])
         values.update(changes)
-        settings = _settings_of(values, sources)
         # Other threads read the dict without the lock, so it is never empty in between.
         self.params.update(values)
         for key in self.params.keys() - values.keys() - {"cluster"}:
@@ -96,7 +100,7 @@ class _State:
             del section[key]
         self._loaded = {key: dict(value) if type(value) is dict else value for key, value in values.items()}
         self._changes = changes
-        self._config = Config(self.params, sources, settings, now.directory, now.variables)
+        self._config = Config(self.params, values, sources, now.directory, now.variables)
         self._seen = (now, list(map(self.params.get, _WATCHED)), dict(section))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -117,6 +121,7 @@ def _settings_of(values: Mapping[Any, Any], sources: Mapping[Any, str]) -> Setti
     parsed: dict[str, Any] = {}
     for key in PARSERS.keys() & values.keys():
         parsed.update(parse_settings({key: values[key]}, sources[key]))
+    # As in cgat-core, a job's TMPDIR goes under the top-level tmpdir unless the cluster section names another.
     if not parsed.get("tmpdir") and sources["tmpdir"] != BUILT_IN and not is_unset(values["tmpdir"]):
         parsed.update(parse_settings({"cluster_tmpdir": values["tmpdir"]}, sources["tmpdir"]))
     return interned(Settings(**parsed))
@@ -218,7 +223,8 @@ def setting_sources() -> dict[str, str]:
 
 
 def reset() -> None:
-    """Forget the files given to `get_parameters` and the changes to its dict."""
+    """Forget the files given to `get_parameters`, the changes to its dict, and which warnings were given."""
+    warn_once.cache_clear()
     with _state.lock:
         _state.start_afresh(Choice())
         _state.params.is_lenient = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
 from typing import Any, TypeVar
 
 from gridflow.config.layers import PREFIX, UNUSED_KEYS, nearest_setting
@@ -52,7 +53,9 @@ class Context(Mapping[str, Any]):
         self._values = {**config.params, **self.own}
         outfile = self._values.get("outfile")
         self._prefix = f"{outfile}_" if isinstance(outfile, str | os.PathLike) else None
-        self.options = {key: self._values[key] for key in self._values.keys() & OPTIONS}
+        # At the top of a script, its functions and imports are locals too: `def dryrun()` asks for no dry run.
+        found = ((key, self._values[key]) for key in OPTIONS if key in self._values)
+        self.options = {key: value for key, value in found if not callable(value) and not isinstance(value, ModuleType)}
         if self._prefix:
             specific = ((key, self._prefix + key) for key in OPTIONS)
             self.options.update((key, self._values[name]) for key, name in specific if name in self._values)

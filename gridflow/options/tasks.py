@@ -43,7 +43,7 @@ def make_tasks(
     commands = texts
     if environment and texts:
         environment.build(request.settings, directory)
-        commands = [environment.wrap(statement, request, inputs + outputs) for statement in texts]
+        commands = [environment.wrap(statement, request, inputs, outputs) for statement in texts]
     label = request.name or label
     return [Task(*pair, request, label, inputs, outputs) for pair in zip(texts, commands, strict=True)]
 
