@@ -65,7 +65,8 @@ def parse_memory(text: str | int | float, *, fractions: bool = True) -> int | No
 
 def parse_walltime(text: str | timedelta) -> int:
     """Whole seconds, rounded up, from `90s`, `30m`, `24h`, `2d`, `1h30m`, `H:MM:SS` or `D-HH:MM:SS`."""
-    seconds = math.ceil(parse_seconds(text))
+    # A zero without a unit is not told to add one, since that would be refused too.
+    seconds = 0 if re.fullmatch(r"0[0:.]*", str(text).strip()) else math.ceil(parse_seconds(text))
     if seconds <= 0:
         raise ConfigError(f'"{text}" is no time at all: use a limit such as "30m", or leave it out')
     return seconds

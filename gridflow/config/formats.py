@@ -80,7 +80,8 @@ def _read_yaml(text: str, path: str) -> dict[Any, Any]:
     import yaml
 
     try:
-        loader = _yaml_loader()(text)
+        # PyYAML refuses a tab at the end of a line, where no editor shows it.
+        loader = _yaml_loader()("\n".join(line.rstrip("\t") for line in text.split("\n")))
         root = loader.get_single_node()
         _warn_of_repeats(root, path)
         content = root and loader.construct_document(root)
