@@ -1,0 +1,170 @@
+"""A batch as Kubernetes objects: an indexed Job, and a Secret that holds its statements."""
+
+from __future__ import annotations
+
+import base64
+import math
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from importlib.resources import files
+
+from gridflow.backends.kubernetes.cluster import Json
+from gridflow.backends.kubernetes.names import CONTAINER, FOLDER_LABEL, folder_label, job_name
+from gridflow.backends.kubernetes.volumes import OWN_FOLDER, volumes_of
+from gridflow.errors import ConfigError, Refused, TooLarge
+from gridflow.model import Request, Task
+from gridflow.resources import MIB, Resources
+from gridflow.script import thread_variables
+from gridflow.store.batch import Batch
+
+SECRET_BYTES = MIB
+START_ALLOWANCE = 3600
+"""The pod's own deadline also counts pulling the image, so it only backs up the timer in pod.sh."""
+
+_FILES, _SCRATCH, _REPORT = (f"{OWN_FOLDER}/{name}" for name in ("job", "scratch", "report"))
+_DEFAULT_GPU = "nvidia.com/gpu"
+_LARGEST_SECONDS = 2**31 - 1
+
+
+def check(request: Request) -> None:
+    if not (request.image or request.settings.kubernetes_image):
+        raise ConfigError('a Kubernetes job needs an image: set cluster_kubernetes_image, such as "debian:12"')
+    if re.search(r"\s|\.sif$|://", image := _image(request)):
+        raise ConfigError(f'Kubernetes cannot pull the image "{image}": name one in a registry, such as "debian:12"')
+    for name in request.settings.kubernetes_variables:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ConfigError(f'cluster_kubernetes_variables lists "{name}": use names of variables, such as "LANG"')
+    volumes_of(request.settings)
+
+
+def shares_directory(request: Request) -> bool:
+    return any(volume.holds(request.directory) for volume in volumes_of(request.settings))
+
+
+def secret(batch: Batch, request: Request, tasks: Sequence[Task]) -> Json:
+    """Here the user's text is never expanded as `$(NAME)`, is not copied into every pod, and may be any bytes."""
+    data = {str(position): os.fsencode(task.command) for position, task in enumerate(tasks)}
+    data["variables"] = os.fsencode(_variables(request, batch.resources))
+    data["pod.sh"] = files(__package__).joinpath("pod.sh").read_bytes()
+    if (size := sum(map(len, data.values()))) > SECRET_BYTES:
+        message = f"Kubernetes holds {SECRET_BYTES} bytes of statements and variables for a Job, and these have {size}"
+        raise TooLarge(message) if len(tasks) > 1 else Refused(f"{message}: put the script on a volume")
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": job_name(batch), "labels": _labels(batch)},
+        "data": {name: base64.b64encode(content).decode() for name, content in data.items()},
+    }
+
+
+def job(batch: Batch, request: Request) -> Json:
+    wishes = {"gridflow/queue": batch.resources.queue, "gridflow/account": batch.resources.account}
+    metadata = {"labels": _labels(batch), "annotations": {key: value for key, value in wishes.items() if value}}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": job_name(batch), **metadata},
+        "spec": {
+            "completionMode": "Indexed",
+            "completions": batch.elements,
+            "parallelism": batch.elements,
+            "backoffLimitPerIndex": 0,
+            # A pod that the cluster preempts or drains is requeued, and only once the first has ended.
+            "podFailurePolicy": {
+                "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
+            },
+            "podReplacementPolicy": "Failed",
+            # For the Jobs of a driver that never comes back.
+            "ttlSecondsAfterFinished": _seconds(
+                max(request.settings.reattach_expiry, request.settings.keep_finished, 3600)
+            ),
+            "template": {"metadata": metadata, "spec": _pod(batch, request)},
+        },
+    }
+
+
+def _labels(batch: Batch) -> dict[str, str]:
+    return {"app.kubernetes.io/managed-by": "gridflow", FOLDER_LABEL: folder_label(batch)}
+
+
+def _image(request: Request) -> str:
+    return (request.image or request.settings.kubernetes_image or "").removeprefix("docker://")
+
+
+def _seconds(seconds: float) -> int:
+    return min(math.ceil(seconds), _LARGEST_SECONDS)
+
+
+def _variables(request: Request, resources: Resources) -> str:
+    listed = {name: value for name, value in request.variables if name in request.settings.kubernetes_variables}
+    listed.pop("TMPDIR", None)
+    lines = [
+        f"export {name}={shlex.quote(value)}" for name, value in (listed | thread_variables(resources.threads)).items()
+    ]
+    if request.settings.memory_ulimit and resources.memory:
+        lines.append(f"ulimit -v {resources.memory * 1024}")
+    return "\n".join(lines) + "\n"
+
+
+def _pod(batch: Batch, request: Request) -> Json:
+    settings, resources = request.settings, batch.resources
+    container = _container(batch, request)
+    pod: Json = {
+        "restartPolicy": "Never",
+        "enableServiceLinks": False,
+        "containers": [container],
+        "volumes": [{"name": "job", "secret": {"secretName": job_name(batch)}}, {"name": "scratch", "emptyDir": {}}],
+    }
+    for number, volume in enumerate(volumes_of(settings)):
+        name = f"volume-{number}"
+        pod["volumes"].append({"name": name, **volume.source})
+        container["volumeMounts"].append({"name": name, "mountPath": volume.mount, "readOnly": volume.read_only})
+    if shares_directory(request):
+        container["workingDir"] = request.directory
+        # Files on the shared disk must belong to the caller, not to the image's user.
+        pod["securityContext"] = {
+            "runAsUser": os.getuid(),
+            "runAsGroup": os.getgid(),
+            "supplementalGroups": os.getgroups(),
+        }
+    if settings.kubernetes_service_account:
+        pod["serviceAccountName"] = settings.kubernetes_service_account
+    if resources.walltime:
+        pod["activeDeadlineSeconds"] = _seconds(resources.walltime + START_ALLOWANCE)
+    return pod | (_gpu_placement(resources, settings.gpu_resource or _DEFAULT_GPU) if resources.gpus else {})
+
+
+def _container(batch: Batch, request: Request) -> Json:
+    resources = batch.resources
+    amounts = {"cpu": str(resources.threads)}
+    if resources.memory:
+        amounts["memory"] = f"{resources.memory}Mi"
+    if resources.gpus:
+        amounts[request.settings.gpu_resource or _DEFAULT_GPU] = str(resources.gpus)
+    limit, pipefail = str(resources.walltime or 0), "-o" if request.pipefail else "+o"
+    return {
+        "name": CONTAINER,
+        "image": _image(request),
+        "command": ["/bin/sh", f"{_FILES}/pod.sh", _SCRATCH, _REPORT, batch.token, limit, pipefail],
+        "resources": {"requests": amounts, "limits": amounts},
+        "terminationMessagePath": _REPORT,
+        "volumeMounts": [
+            {"name": "job", "mountPath": _FILES, "readOnly": True},
+            {"name": "scratch", "mountPath": _SCRATCH},
+        ],
+    }
+
+
+def _gpu_placement(resources: Resources, gpu: str) -> Json:
+    """GPU nodes are tainted with the resource's name; NVIDIA's feature discovery labels them with model and MiB."""
+    placement: Json = {"tolerations": [{"key": gpu, "operator": "Exists", "effect": "NoSchedule"}]}
+    if resources.gpu_model:
+        placement["nodeSelector"] = {f"{gpu}.product": resources.gpu_model}
+    if resources.gpu_memory:
+        # A card that is sold as 24 GB shows less than 24 GiB, but more than 24 * 10^9 bytes.
+        enough = {"key": f"{gpu}.memory", "operator": "Gt", "values": [str(resources.gpu_memory * 10**9 // MIB)]}
+        terms = {"nodeSelectorTerms": [{"matchExpressions": [enough]}]}
+        placement["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    return placement
