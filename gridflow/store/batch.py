@@ -8,16 +8,8 @@ import shutil
 from dataclasses import dataclass
 
 from gridflow.resources import Resources
-
-_WITHDRAWN = "withdrawn"
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """Who took a statement. The fields are `None` while the claim is still being written."""
-
-    job: str | None = None
-    element: int | None = None
+from gridflow.store.claim import WITHDRAWN, Claim, parse_claim
+from gridflow.store.files import fresh_listing, read_text, refresh
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +67,7 @@ class Batch:
         """
         try:
             with open(self.claim_path(position), "x") as claim:
-                claim.write(f"{_WITHDRAWN}\n")
+                claim.write(WITHDRAWN)
         except FileExistsError:
             return self.claim(position)
         except FileNotFoundError:
@@ -83,21 +75,26 @@ class Batch:
         return None
 
     def claim(self, position: int) -> Claim | None:
-        try:
-            with open(self.claim_path(position)) as claim:
-                line = claim.readline()
-        except FileNotFoundError:
-            return None
-        match line.split():
-            case [word] if word == _WITHDRAWN:
-                return None
-            case [job, element, *_] if element.isdigit() and line.endswith("\n"):
-                return Claim(job, int(element))
-        return Claim()
+        if (text := read_text(self.claim_path(position))) is None:
+            refresh(self.work)
+            text = read_text(self.claim_path(position))
+        return None if text is None else parse_claim(text)
+
+    def taken_positions(self) -> set[int]:
+        """Those that are claimed or withdrawn."""
+        return {int(name) for name in fresh_listing(self.work) if name.isdigit()}
+
+    def unneeded_elements(self) -> list[int]:
+        """The allocations of a pack that have not started, once there is nothing left for them to claim."""
+        if len(self.taken_positions()) < self.size:
+            return []
+        # Listed anew, since an allocation leaves its mark before its first claim.
+        names = set(fresh_listing(self.work))
+        return [element for element in range(self.elements) if names and f"element.{element}" not in names]
 
     def ask_to_stop(self, position: int) -> None:
-        """Ask the pack's allocation that runs this statement to end it, and to go on with the others."""
-        with contextlib.suppress(FileNotFoundError), open(f"{self.claim_path(position)}.stop", "w"):
+        """A pack's allocation ends this statement and goes on with others; a requeued job does not run it again."""
+        with contextlib.suppress(OSError), open(f"{self.claim_path(position)}.stop", "w"):
             pass
 
     def remove_work(self) -> None:

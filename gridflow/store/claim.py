@@ -1,0 +1,98 @@
+"""The file by which a job takes a statement, and in which it records each run of it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import signal
+from dataclasses import dataclass
+
+from gridflow.model import Usage
+
+WITHDRAWN = "withdrawn\n"
+
+_GNU_TIME_SIGNAL = re.compile(r"Command terminated by signal (\d+)")
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    status: int
+    is_conclusive: bool = True
+    """False if a signal was involved: then only the scheduler knows what happened, and it may run the job again."""
+    signal: str = ""
+    """The signal that the wrapper itself received."""
+    ended_for: str = ""
+    """`time` or `stop`, if the wrapper ended the statement."""
+    empty_logs: tuple[str, ...] = ()
+    outputs_seen: str = ""
+    """A 1 or a 0 for each declared output: whether the node saw it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Who took a statement, and its latest run. The fields are `None` while the claim is still being written."""
+
+    job: str | None = None
+    element: int | None = None
+    usage: Usage = Usage()
+    exit: Exit | None = None
+
+
+def parse_claim(text: str) -> Claim | None:
+    """`None` for a statement that was withdrawn. A line counts only once it is whole."""
+    if text == WITHDRAWN:
+        return None
+    lines = text.split("\n")[:-1]
+    if not lines or not (owner := re.fullmatch(r"(\S+) (\d+)", lines[0])):
+        return Claim()
+    facts: dict[str, str] = {}
+    for line in lines[1:]:
+        kind, *pairs = line.split(" ")
+        if kind == "run":
+            facts = {}
+        if kind in ("run", "exit"):
+            facts.update(pair.partition("=")[::2] for pair in pairs)
+        elif killed := _GNU_TIME_SIGNAL.match(line):
+            facts["killed"] = killed[1]
+    ending = _exit(facts)
+    return Claim(owner[1], int(owner[2]), _usage(facts, ending), ending)
+
+
+def _exit(facts: dict[str, str]) -> Exit | None:
+    if not facts.get("status", "").isdigit():
+        return None
+    received = facts.get("signal", "")
+    status = 128 + int(facts["killed"]) if "killed" in facts else int(facts["status"])
+    if status == 0 and f"SIG{received}" in signal.Signals.__members__:
+        status = 128 + signal.Signals[f"SIG{received}"]
+    empty_logs = tuple(suffix for suffix in ("out", "err") if suffix in facts.get("empty", ""))
+    is_conclusive = facts.get("conclusive", "1") == "1" and not received
+    return Exit(status, is_conclusive, received, facts.get("for", ""), empty_logs, facts.get("outputs", ""))
+
+
+def _usage(facts: dict[str, str], ending: Exit | None) -> Usage:
+    start, end, wall, user, system, rss, vmem = (
+        _number(facts.get(name)) for name in ("start", "end", "wall", "user", "system", "rss", "vmem")
+    )
+    if start is not None and end is not None:
+        wall = max(0.0, end - start)
+    elif start is not None and wall is not None:
+        end = start + wall
+    return Usage(
+        exit_status=ending.status if ending else None,
+        hostname=facts.get("host"),
+        start_time=start,
+        end_time=end,
+        wall_t=wall,
+        cpu_t=None if user is None or system is None else user + system,
+        max_rss=int(rss) * 1024 if rss else None,
+        max_vmem=int(vmem) * 1024 if vmem else None,
+    )
+
+
+def _number(text: str | None) -> float | None:
+    if text:
+        with contextlib.suppress(ValueError):
+            # Bash writes the decimal sign of the user's locale.
+            return float(text.replace(",", "."))
+    return None

@@ -1,0 +1,45 @@
+"""File operations that hold on a disk which other hosts write to."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+
+def replace_file(path: str | os.PathLike[str], text: str) -> None:
+    """Readers see the old content or the new, and a full disk leaves the old."""
+    draft = f"{os.fspath(path)}.{os.urandom(6).hex()}.draft"
+    try:
+        with open(draft, "x", encoding="utf-8", errors="surrogateescape") as file:
+            file.write(text)
+        os.replace(draft, path)
+    except OSError:
+        remove_file(draft)
+        raise
+
+
+def remove_file(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
+def read_text(path: str) -> str | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="surrogateescape")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def refresh(folder: str) -> None:
+    """NFS answers from a cached listing for up to a minute, unless this host changes the folder."""
+    with contextlib.suppress(OSError):
+        os.utime(folder)
+
+
+def fresh_listing(folder: str) -> list[str]:
+    refresh(folder)
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []

@@ -1,0 +1,93 @@
+"""What a folder's journals say of each attempt, for the commands that list and report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gridflow.model import State, Usage
+from gridflow.resources import Resources
+from gridflow.store.driver import owned
+from gridflow.store.files import fresh_listing
+from gridflow.store.folder import StateFolder
+from gridflow.store.history import enforced_memory
+from gridflow.store.journal import Entry, read_entries
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    label: str
+    kind: str
+    statement: str
+    directory: str
+    backend: str
+    executor: str
+    job_id: str | None
+    attempt: int
+    resources: Resources
+    state: State
+    cause: str
+    submitted: float | None
+    usage: Usage
+    log: str
+    """The path of the logs, less `.out` or `.err`."""
+    packed: bool
+    virtual_memory: bool
+    driver: str
+    ref: str = ""
+
+    @property
+    def peak_memory(self) -> int | None:
+        return enforced_memory(self.usage.max_rss, self.usage.max_vmem, self.virtual_memory)
+
+
+def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[Record]:
+    for driver, entry in read_owned(folder, only_open=only_open):
+        sent = entry.sent
+        state, cause, usage = progress(entry)
+        yield Record(
+            label=entry.label,
+            kind=sent.kind,
+            statement=entry.statement,
+            directory=sent.directory,
+            backend=sent.batch.backend,
+            executor=sent.executor,
+            job_id=entry.job_id,
+            attempt=len(entry.earlier) + 1,
+            resources=sent.resources,
+            state=state,
+            cause=cause,
+            submitted=sent.time,
+            usage=usage,
+            log=sent.batch.log(entry.position),
+            packed=sent.batch.packed,
+            virtual_memory=sent.virtual_memory,
+            driver=driver,
+            ref=entry.ref,
+        )
+
+
+def read_owned(folder: StateFolder, *, only_open: bool = False) -> Iterator[tuple[str, Entry]]:
+    """Each attempt once, with the driver that answers for it. One that was withdrawn unstarted is no attempt."""
+    if not folder.check_format():
+        return
+    for driver in sorted(fresh_listing(folder.open if only_open else folder.drivers)):
+        for entry in owned(folder, driver, read_entries(folder.home(driver)).values()):
+            if entry.state.is_final or entry.closed is None:
+                yield driver, entry
+
+
+def progress(entry: Entry) -> tuple[State, str, Usage]:
+    """A job goes on writing its claim when no driver is left to write the journal."""
+    if entry.state.is_final:
+        return entry.state, entry.cause, entry.usage
+    claim = entry.sent.batch.claim(entry.position)
+    if claim is None:
+        return entry.state, entry.sent.waiting_for if entry.state is State.PENDING else "", entry.usage
+    if claim.exit is None:
+        return State.RUNNING, "", claim.usage
+    if claim.exit.ended_for == "time":
+        return State.TIMEOUT, "", claim.usage
+    if not claim.exit.is_conclusive:
+        return State.PENDING, "killed; the scheduler may requeue it", claim.usage
+    return State.FAILED if claim.exit.status or claim.exit.ended_for else State.COMPLETED, "", claim.usage
