@@ -1,0 +1,238 @@
+"""`gridflow exec`: statements without a pipeline."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import click
+
+from gridflow.errors import ConfigError, JobError
+from gridflow.model import Result, State, Task
+from gridflow.resources import parse_memory, parse_walltime
+from gridflow.settings import PARSERS, QUEUE_MANAGERS, arguments, positive, text, word
+
+_MAX_STATEMENTS = 1_000_000
+_MAX_BYTES = 256 * 1024 * 1024
+
+
+class _Checked(click.ParamType):
+    """Text that one of the shared parsers accepts. It is checked here so that the error names the flag."""
+
+    def __init__(self, name: str, parse: Callable[[str], object], auto: bool = False) -> None:
+        self.name, self._parse, self._auto = name, parse, auto
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            if not (self._auto and value.strip().lower() == "auto"):
+                self._parse(value)
+        except ConfigError as error:
+            self.fail(f'{error}; or "auto"' if self._auto else str(error), param, ctx)
+        return value
+
+
+def _environment(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str] | None:
+    from gridflow.environments import parse_environment
+
+    if not values:
+        return None
+    kind, _, value = values[0].partition("=")
+    if len(values) > 1 or not value:
+        raise click.BadParameter("give one, as KIND=VALUE, such as conda=env.yaml or modules=bwa,samtools")
+    try:
+        parse_environment({kind: value}, ".")
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+    return {kind: value}
+
+
+# Each option is stored under the name that it has in `gridflow.run`.
+@click.command("exec")
+@click.argument("statement", nargs=-1, metavar="[STATEMENT]")
+@click.option("-f", "--file", type=click.File("rb"), help="Run each line of this file as a job; - is standard input.")
+@click.option("-t", "--threads", "job_threads", type=click.IntRange(1), metavar="N", help="Threads for each job.")
+@click.option(
+    "-m",
+    "--memory",
+    "job_total_memory",
+    type=_Checked("size", parse_memory, auto=True),
+    help='Memory for each job, such as 4G; "auto" sizes it from earlier jobs of the same name.',
+)
+@click.option(
+    "--time", "job_time", type=_Checked("time", parse_walltime, auto=True), help='Time limit, such as 1h30m, or "auto".'
+)
+@click.option("--gpus", "job_gpus", type=click.IntRange(0), metavar="N", help="GPUs for each job.")
+@click.option("--gpu-model", "job_gpu_model", type=_Checked("name", word), help="The kind of GPU.")
+@click.option("-q", "--queue", "job_queue", type=_Checked("name", text), help="The queue or partition.")
+@click.option("-a", "--account", "job_account", type=_Checked("name", text), help="The account to charge.")
+@click.option(
+    "--extra-arg", multiple=True, type=_Checked("text", arguments), help="An argument for the scheduler. Repeatable."
+)
+@click.option(
+    "-e",
+    "--env",
+    "job_environment",
+    multiple=True,
+    callback=_environment,
+    metavar="KIND=VALUE",
+    help="The software environment, such as conda=env.yaml or apptainer=tools.sif.",
+)
+@click.option(
+    "--name",
+    "job_name",
+    metavar="NAME",
+    help="The name in the queue and the report; by default the file's or program's.",
+)
+@click.option(
+    "-r", "--retries", "job_retries", type=click.IntRange(0), metavar="N", help="Further tries for a job that fails."
+)
+@click.option(
+    "--pack",
+    "job_pack",
+    type=_Checked("k", positive, auto=True),
+    help='Run up to K statements in one allocation; "auto" chooses from their run times.',
+)
+@click.option(
+    "-b",
+    "--backend",
+    "cluster_queue_manager",
+    type=_Checked("name", PARSERS["cluster_queue_manager"]),
+    help=f"One of {', '.join(QUEUE_MANAGERS)}; by default the site config's, else detected.",
+)
+@click.option(
+    "--max-submitted", "cluster_max_submitted", type=click.IntRange(1), metavar="N", help="Jobs in the queue at once."
+)
+@click.option("--ignore-pipe-errors", is_flag=True, help="Let only the last command of a pipe fail the job.")
+@click.option("--dry-run", is_flag=True, help="Check everything and list the statements, but run nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print each job's result in place of its output.")
+def execute(
+    statement: Sequence[str],
+    file: BinaryIO | None,
+    extra_arg: Sequence[str],
+    dry_run: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Run one shell statement, or a file of them, as jobs, and wait.
+
+    The jobs' output is printed when all have ended, in the order given. The exit status is 1 if any failed.
+
+    \b
+    Examples:
+      gridflow exec --threads 8 --memory 16G --time 2h 'bwa mem -t 8 ref.fa a.fq > a.sam'
+      gridflow exec --file statements.txt --pack auto --memory auto --retries 2
+    """
+    from gridflow.config import load_settings
+    from gridflow.options import make_tasks
+
+    lines = dict(_read_statements(file)) if file and not statement else {1: _one_statement(statement, file)}
+    keywords = {key: value for key, value in flags.items() if value is not None}
+    keywords |= {"verbatim": True, "ignore_errors": False, "dryrun": dry_run}
+    if extra_arg:
+        keywords["job_options"] = [shlex.join(load_settings().options), *extra_arg]
+    statements = list(lines.values())
+    tasks = make_tasks(statements, {}, keywords, _default_name(file, statements[0]))
+    if tasks:
+        _run(tasks, list(lines), as_json)
+    elif as_json:
+        click.echo(json.dumps({"results": [{"line": line, "statement": lines[line]} for line in lines]}, indent=2))
+    else:
+        click.echo("\n".join(statements))
+
+
+def _run(tasks: Sequence[Task], lines: Sequence[int], as_json: bool) -> None:
+    from gridflow.launch import run_tasks
+
+    failure = None
+    try:
+        results = run_tasks(tasks)
+    except JobError as error:
+        if not error.results:
+            raise
+        results, failure = error.results, error
+    if as_json:
+        click.echo(json.dumps({"results": [_as_json(*pair) for pair in zip(lines, results, strict=True)]}, indent=2))
+    else:
+        for result in results:
+            _replay(result.stdout_path, sys.stdout.buffer)
+            # The error shows the end of a failed job's stderr.
+            if result.state is State.COMPLETED:
+                _replay(result.stderr_path, sys.stderr.buffer)
+    if failure:
+        raise failure
+
+
+def _one_statement(words: Sequence[str], file: BinaryIO | None) -> str:
+    if file or not any(map(str.strip, words)):
+        raise click.UsageError("give either a statement or --file")
+    if len(words) > 1:
+        raise click.UsageError("give one statement, in quotes, or put several in a file and use --file")
+    if os.path.isfile(words[0]) and not os.access(words[0], os.X_OK) and not shutil.which(words[0]):
+        raise click.UsageError(f"{words[0]} is a file: to run each of its lines as a job, use --file {words[0]}")
+    return words[0]
+
+
+def _read_statements(file: BinaryIO) -> Iterator[tuple[int, str]]:
+    """Each statement, with the number of the line that it starts on."""
+    pending: list[str] = []
+    count = 0
+    for number, line in enumerate(_read_lines(file), 1):
+        if not pending and line.strip()[:1] in ("", "#"):
+            continue
+        pending.append(line)
+        if (len(line) - len(line.rstrip("\\"))) % 2:
+            continue
+        if (count := count + 1) > _MAX_STATEMENTS:
+            raise ConfigError(f"{file.name} has more than {_MAX_STATEMENTS:,} statements: split it")
+        yield number - len(pending) + 1, "\n".join(pending).lstrip()
+        pending = []
+    if pending:
+        raise ConfigError(f"{file.name} ends in a backslash: finish the last statement")
+    if not count:
+        raise ConfigError(f"{file.name} holds no statements")
+
+
+def _read_lines(file: BinaryIO) -> Iterator[str]:
+    content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise ConfigError(f"{file.name} is larger than 256 MiB: split it")
+    for number, line in enumerate(content.splitlines(), 1):
+        problem = f"{file.name}, line {number}, is not UTF-8 text: save the file as UTF-8"
+        if b"\0" in line:
+            raise ConfigError(problem)
+        try:
+            yield line.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise ConfigError(problem) from None
+
+
+def _default_name(file: BinaryIO | None, statement: str) -> str:
+    """History is kept by name, so unrelated work must not all be called the same."""
+    if file and os.path.isfile(file.name):
+        return os.path.basename(file.name)
+    program = re.match(r"\s*(?:\w+=\S*\s+)*([\w./+-]*)", statement)
+    return os.path.basename(program[1] if program else "") or "exec"
+
+
+def _as_json(line: int, result: Result) -> dict[str, Any]:
+    fields = {name: value for name, value in dataclasses.asdict(result).items() if not name.startswith("_")}
+    logs = {"stdout_path": result.stdout_path, "stderr_path": result.stderr_path}
+    return {
+        "line": line,
+        **fields,
+        **{key: path if path and os.path.exists(path) else None for key, path in logs.items()},
+    }
+
+
+def _replay(path: str | None, stream: BinaryIO) -> None:
+    if path and os.path.exists(path):
+        with open(path, "rb") as log:
+            shutil.copyfileobj(log, stream)
+        stream.flush()
