@@ -1,0 +1,52 @@
+"""What jobs asked for beside what they used, from a folder's journals."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from gridflow.config import load_settings
+from gridflow.report.summary import Report, summarise
+from gridflow.store.folder import StateFolder
+from gridflow.store.records import Record, read_records
+
+__all__ = ["build_report", "render_html"]
+
+FORMAT_VERSION = 1
+
+
+def build_report(directory: str | os.PathLike[str], since: float | None = None) -> dict[str, Any]:
+    """The figures, as plain data. `since` keeps the jobs that were submitted in that many seconds before now."""
+    return as_data(read_report(directory, since))
+
+
+def render_html(directory: str | os.PathLike[str], since: float | None = None) -> str:
+    """One page that needs no other file, no script and no network."""
+    from gridflow.report.page import render_page
+
+    return render_page(read_report(directory, since))
+
+
+def read_report(directory: str | os.PathLike[str], since: float | None = None) -> Report:
+    directory = os.path.abspath(directory)
+    return summarise(directory, _records(directory, since))
+
+
+def as_data(report: Report) -> dict[str, Any]:
+    return {
+        "version": FORMAT_VERSION,
+        "directory": report.directory,
+        "total": asdict(report.total),
+        "groups": [group.as_data() for group in report.groups],
+    }
+
+
+def _records(directory: str, since: float | None) -> Iterator[Record]:
+    records = read_records(StateFolder(directory, load_settings()))
+    if since is None:
+        return records
+    earliest = time.time() - since
+    return (record for record in records if (record.submitted or 0) >= earliest)
