@@ -57,6 +57,7 @@ def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue], v
 def shortfalls(resources: Resources, queue: Queue) -> list[str]:
     """Each thing that the job asks for and that this kind of node lacks."""
     lacking = []
+    model = resources.gpu_model if resources.gpus else None
     if resources.walltime and queue.walltime is not None and resources.walltime > queue.walltime:
         lacking.append(f"{format_walltime(resources.walltime)} where the limit is {format_walltime(queue.walltime)}")
     if resources.memory and queue.memory is not None and resources.memory > queue.memory:
@@ -65,8 +66,6 @@ def shortfalls(resources: Resources, queue: Queue) -> list[str]:
         lacking.append(f"{resources.threads} threads where a node has {queue.threads}")
     if queue.gpus is not None and resources.gpus > queue.gpus:
         lacking.append(f"{resources.gpus} GPU{'s' * (resources.gpus > 1)} where a node has {queue.gpus or 'none'}")
-    elif resources.gpus and resources.gpu_model and queue.gpu_models is not None:
-        if resources.gpu_model.lower() not in map(str.lower, queue.gpu_models):
-            models = ", ".join(queue.gpu_models) or "no named model"
-            lacking.append(f"the GPU model {resources.gpu_model} where a node has {models}")
+    elif model and queue.gpu_models is not None and model.lower() not in map(str.lower, queue.gpu_models):
+        lacking.append(f"the GPU model {model} where a node has {', '.join(queue.gpu_models) or 'no named model'}")
     return lacking

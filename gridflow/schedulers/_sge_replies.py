@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from xml.etree import ElementTree
 
@@ -17,6 +18,7 @@ _RESCHEDULED = (24, 25)
 _OVER_A_LIMIT = 37
 _DIED_OF_A_SIGNAL = 100
 _KILLED = 137
+_YEAR_5000 = 1e11
 # The other codes of sge_status(5) blame the job: its shell, its logs, its directory or its own exit status.
 _HOST_FAILURES = (*range(1, 12), *range(18, 23), 36)
 # Usage is sampled, so the last figure before a kill can be a little under the limit.
@@ -83,13 +85,34 @@ def read_ending(record: Mapping[str, str], resources: Resources) -> Status:
     if record.get("deleted_by", "NONE") != "NONE":
         return Status(State.CANCELLED, f"deleted by {record['deleted_by']}", usage)
     if failed in (_OVER_A_LIMIT, _DIED_OF_A_SIGNAL):
-        return killed(usage, resources, by_limit=failed == _OVER_A_LIMIT)
+        return _killed(usage, resources, by_limit=failed == _OVER_A_LIMIT)
     if failed:
         return Status(State.NODE_FAILURE if failed in _HOST_FAILURES else State.FAILED, words, Usage())
-    return Status(State.COMPLETED if code == 0 else State.FAILED, f"exit status {usage.exit_status}", usage)
+    return _exited(usage)
 
 
-def killed(usage: Usage, resources: Resources, by_limit: bool) -> Status:
+def read_usage(figures: Mapping[str, str] | None, resources: Resources) -> Status:
+    """How a job ended, from the usage that DRMAA gives. Unlike accounting, it has no code for the cause."""
+    if figures is None:
+        return Status(State.CANCELLED, "deleted from the queue")
+    if (code := _number(figures.get("exit_status", ""))) is None:
+        return Status(State.FAILED, "its host could not start it; qacct -j has the reason")
+    # Univa's times are in milliseconds.
+    start, end = (_number(figures.get(name, "")) or 0 for name in ("start_time", "end_time"))
+    scale = 1000 if start > _YEAR_5000 else 1
+    usage = replace(_usage(figures, int(code)), start_time=start / scale or None, end_time=end / scale or None)
+    if _number(figures.get("signal", "")):
+        return _killed(usage, resources, by_limit=False)
+    return _exited(usage)
+
+
+def _exited(usage: Usage) -> Status:
+    return Status(
+        State.COMPLETED if usage.exit_status == 0 else State.FAILED, f"exit status {usage.exit_status}", usage
+    )
+
+
+def _killed(usage: Usage, resources: Resources, by_limit: bool) -> Status:
     """Grid Engine records a time limit, a memory limit and a qdel alike, so the figures must tell them apart."""
     peak = max(usage.max_vmem or 0, usage.max_rss or 0)
     if usage.exit_status != _KILLED and not by_limit:

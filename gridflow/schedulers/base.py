@@ -17,6 +17,9 @@ from gridflow.settings import Settings
 Option = tuple[str, ...]
 """A flag with its values: one directive in a script, or a few arguments of a command."""
 
+DRMAA_INDEX = "$drmaa_incr_ph$"
+"""Stands for an element's index in the path of its log."""
+
 _IDS_PER_COMMAND = 500
 # Ids are reused, so accounting can hold an older job of the same id. The margin allows for clocks that disagree.
 _CLOCK_MARGIN = 3600
@@ -56,6 +59,15 @@ class JobSpec:
     """What the scheduler itself says of an element goes to this path plus its own index (nothing, if no array)."""
     count: int = 1
     """The number of array elements; 1 is a plain job."""
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """What a DRMAA library is told of a job, beside its name and its native options."""
+
+    command: tuple[str, ...]
+    directory: str
+    log: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +136,8 @@ class Scheduler(ABC):
     """Matches what a DRMAA library for this scheduler calls its system or itself."""
     drmaa_reports_endings: ClassVar[bool] = False
     """Whether that library is told of endings, rather than asking about each job and guessing."""
+    drmaa_ignored_variables: ClassVar[re.Pattern[str] | None] = None
+    """The names of the variables that the submit command would heed, and the library would not."""
 
     @abstractmethod
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
@@ -179,6 +193,17 @@ class Scheduler(ABC):
     def log_path(self, prefix: str, index: int) -> str:
         """Where the scheduler's own log of an array's element is, by the scheduler's index."""
         return f"{prefix}{index}"
+
+    def drmaa_template(self, spec: JobSpec) -> Template | None:
+        """How the library is to start the script; `None` if it cannot. Its arrays always count from 1."""
+        if not is_plain_path(spec.script) or (spec.count > 1 and self.first_index != 1):
+            return None
+        log = spec.log_prefix + (DRMAA_INDEX if spec.count > 1 else "")
+        return Template(("/bin/bash", spec.script), spec.directory if is_plain_path(spec.directory) else "/", log)
+
+    def drmaa_ending(self, usage: Mapping[str, str] | None, resources: Resources) -> Status | None:
+        """How a job ended, from the usage that the library's wait gave, if `drmaa_reports_endings`."""
+        return None
 
     def drmaa_job_id(self, library_id: str, is_array: bool) -> str:
         """The job's id as `submit` would give it, from the library's id for the job or for its first element."""

@@ -7,7 +7,7 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gridflow.errors import ConfigError, Unanswered
@@ -15,12 +15,14 @@ from gridflow.model import Status
 from gridflow.resources import Resources, format_clock
 from gridflow.schedulers import _sge_replies as replies
 from gridflow.schedulers.base import (
+    DRMAA_INDEX,
     Ask,
     Inquiry,
     JobSpec,
     Option,
     Queue,
     Scheduler,
+    Template,
     flatten,
     group_arguments,
     has_option,
@@ -62,7 +64,8 @@ class GridEngine(Scheduler):
     placing_options = re.compile(r"-(q|masterq|pe|ar|jc|clear|@)( |$)|-l .*\b(h_rt|q|qname)=")
 
     unanswered = re.compile(
-        r"commlib error|unable to (contact|send message to) qmaster|failed receiving gdi|got (send|read) (error|timeout)",
+        r"commlib error|unable to (contact|send message to) qmaster|failed receiving gdi"
+        r"|got (send|read) (error|timeout)",
         re.I,
     )
     busy = re.compile(r"jobs are allowed per (user|cluster)|Only \d+ jobs are allowed", re.I)
@@ -172,6 +175,13 @@ class GridEngine(Scheduler):
         # The library's defaults differ from those of qsub: no shell, and a refusal if no queue fits just now.
         return [("-shell", "y"), ("-w", "n"), ("-S", "/bin/bash"), *_marks(spec), *request]
 
+    def drmaa_template(self, spec: JobSpec) -> Template:
+        log = _log_path(spec.log_prefix, DRMAA_INDEX if spec.count > 1 else "")
+        return Template((spec.script,), _directory(spec.directory), log)
+
+    def drmaa_ending(self, usage: Mapping[str, str] | None, resources: Resources) -> Status:
+        return replies.read_usage(usage, resources)
+
     def drmaa_job_id(self, library_id: str, is_array: bool) -> str:
         return library_id.partition(".")[0]
 
@@ -217,8 +227,13 @@ def _marks(spec: JobSpec) -> list[Option]:
 
 
 def _shell_and_directory(directory: str) -> list[Option]:
-    # The queue's shell is used whatever the script's first line says. The script changes directory itself.
-    return [("-S", "/bin/bash"), ("-wd", "/" if _SPECIAL_IN_PATH.search(directory) else directory)]
+    # The queue's shell is used whatever the script's first line says.
+    return [("-S", "/bin/bash"), ("-wd", _directory(directory))]
+
+
+def _directory(path: str) -> str:
+    # The script changes directory itself.
+    return "/" if _SPECIAL_IN_PATH.search(path) else path
 
 
 def _log_path(path: str, pattern: str = "") -> str:

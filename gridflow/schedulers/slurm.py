@@ -1,4 +1,7 @@
-"""Slurm. A job on another cluster has the id `123;cluster`, and its elements `123_4;cluster`."""
+"""Slurm. A job on another cluster has the id `123;cluster`, and its elements `123_4;cluster`.
+
+Arrays count from 0, but DRMAA can only make them count from 1. The id of such an array is `123;cluster;1`, or `123;;1`.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,15 @@ import logging
 import math
 import os
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status
-from gridflow.resources import Resources, format_clock, format_memory, parse_memory
+from gridflow.resources import Resources, format_clock, format_memory
+from gridflow.schedulers import _slurm_native as native
 from gridflow.schedulers import _slurm_replies as replies
 from gridflow.schedulers.base import (
     Ask,
@@ -21,6 +26,7 @@ from gridflow.schedulers.base import (
     Option,
     Queue,
     Scheduler,
+    Template,
     flatten,
     group_arguments,
     has_option,
@@ -34,28 +40,8 @@ logger = logging.getLogger(__name__)
 _ERROR = re.compile(r"^(\w+: )?(error|fatal)\b|^slurm_\w+ error|accounting storage is disabled", re.I | re.M)
 _ALREADY_ENDED = re.compile(r"Invalid job id|already complet|already finished", re.I)
 _OVER_MEMORY = re.compile(r"Exceeded (job|step) memory limit|exceeded (virtual )?memory limit|Detected \d+ oom.kill")
+_FROM_ONE = ":from-1"
 _MEMORY_OPTION = r"--mem(-per-[cg]pu)?([= ]|$)"
-_SHORT_FLAGS = {
-    "-A": "--account",
-    "-C": "--constraint",
-    "-c": "--cpus-per-task",
-    "-d": "--dependency",
-    "-L": "--licenses",
-    "-M": "--clusters",
-    "-N": "--nodes",
-    "-n": "--ntasks",
-    "-p": "--partition",
-    "-q": "--qos",
-    "-w": "--nodelist",
-    "-x": "--exclude",
-}
-# What slurm-drmaa reads just as sbatch does. It has no quoting and cuts a value at "=". It takes "10:30" for ten
-# hours, so the time of an extra option is not here.
-_NATIVE = re.compile(
-    r"--(account|constraint|dependency|exclude|licenses|nodelist|partition|qos|reservation)=[^\s=]+"
-    r"|--(cpus-per-task|mem|mem-per-cpu|mincpus|nodes|ntasks|ntasks-per-node|tmp)=[1-9]\d{0,8}"
-    r"|--(contiguous|exclusive|no-kill|no-requeue|requeue)"
-)
 
 
 class Slurm(Scheduler):
@@ -70,10 +56,10 @@ class Slurm(Scheduler):
 
     index_variable = "SLURM_ARRAY_TASK_ID"
     first_index = 0
-    job_id_expression = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
+    job_id_expression = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${GRIDFLOW_ARRAY_START:+;;1}"
     job_variables = re.compile(
         r"SLURM_(?!(CONF|CONF_SERVER|CLUSTERS|JWT|ACCOUNT|PARTITION|QOS|MPI_TYPE|TIME_FORMAT|HOME|ROOT|DRMAA_\w+)$)\w+"
-        r"|SLURMD_\w+|SRUN_DEBUG"
+        r"|SLURMD_\w+|SRUN_DEBUG|GRIDFLOW_ARRAY_START"
     )
     client_variables = re.compile(
         r"S(QUEUE|ACCT|CANCEL|INFO)_\w+|SLURM_TIME_FORMAT"
@@ -96,6 +82,7 @@ class Slurm(Scheduler):
     too_large = re.compile(r"Invalid job array specification")
 
     drmaa_signature = re.compile(r"slurm", re.I)
+    drmaa_ignored_variables = re.compile(r"SBATCH_\w+|SLURM_CLUSTERS")
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
         options: list[Option] = [(f"--job-name={self.job_name(name)}",)]
@@ -126,8 +113,8 @@ class Slurm(Scheduler):
         return [(f"--chdir={directory}",), (f"--output={_log_path(stdout)}",), (f"--error={_log_path(stderr)}",)]
 
     def element_id(self, job: str, position: int) -> str:
-        number, separator, cluster = job.partition(";")
-        return f"{number}_{position}{separator}{cluster}"
+        number, cluster, start = _split(job)
+        return _job_id(f"{number}_{position + int(start or 0)}", cluster)
 
     def submit(self, ask: Ask, spec: JobSpec) -> str:
         argv = ["sbatch", "--parsable", f"--comment=gridflow:{spec.token}", f"--chdir={spec.directory}"]
@@ -140,25 +127,25 @@ class Slurm(Scheduler):
         ids = ids or re.findall(r"^[ \t]*(\d+)(?:;([\w.-]+))?\s*$", reply.stdout, re.M)
         if reply.status != 0 or len(set(ids)) != 1:
             raise self.submission_error(reply)
-        return _on_cluster(*ids[0])
+        return _job_id(ids[0][0], ids[0][1])
 
     def statuses(self, ask: Ask, jobs: Sequence[str]) -> dict[str, Status]:
         statuses = {}
         for cluster in _by_cluster(jobs) or [""]:
             argv = [*_squeue(cluster), "--noheader", "--array", f"--Format={replies.QUEUE_FORMAT}"]
             listed = replies.read_queue(_answer(ask, argv))
-            statuses.update({_on_cluster(element, cluster): status for element, status in listed.items()})
+            statuses.update({_job_id(element, cluster): status for element, status in listed.items()})
         return statuses
 
     def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
-        by_job = {inquiry.job: inquiry for inquiry in inquiries}
+        by_job = {tuple(_split(inquiry.job)[:2]): inquiry for inquiry in inquiries}
         statuses = {}
-        for cluster, numbers in _by_cluster(by_job).items():
+        for cluster, numbers in _by_cluster(inquiry.job for inquiry in inquiries).items():
             for chunk in in_chunks(numbers):
                 argv = ["sacct", *_clusters(cluster), "--noheader", "--parsable2", f"--format={replies.ACCOUNT_FORMAT}"]
-                asked = {number: by_job[_on_cluster(number, cluster)] for number in chunk}
+                asked = {number: by_job[number, cluster] for number in chunk}
                 found = replies.read_accounting(_answer(ask, [*argv, f"--jobs={','.join(chunk)}"]), asked)
-                statuses.update({_on_cluster(element, cluster): status for element, status in found.items()})
+                statuses.update({_job_id(element, cluster): status for element, status in found.items()})
         return statuses
 
     def cancel(self, ask: Ask, ids: Sequence[str]) -> None:
@@ -170,7 +157,7 @@ class Slurm(Scheduler):
                     raise Unanswered(f"scancel failed: {reply.words}")
 
     def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
-        options = (_long_form(option).partition("=") for option in group_arguments(resources.extra))
+        options = (native.long_form(option).partition("=") for option in group_arguments(resources.extra))
         clusters = [value for flag, _, value in options if flag in ("--clusters", "--cluster")]
         cluster = ""
         # The header stays, for its lines that name the cluster. The script's path serves if the user set a comment.
@@ -178,29 +165,36 @@ class Slurm(Scheduler):
             if line.startswith("CLUSTER: "):
                 cluster = line.split()[1]
             elif (match := re.match(r"\s*(\d+)\|", line)) and token in line:
-                return _on_cluster(match[1], cluster)
+                return _job_id(match[1], cluster, counts_from_one=token + _FROM_ONE in line)
         return None
 
     def native_options(self, spec: JobSpec) -> list[Option] | None:
-        if spec.resources.gpus or not is_plain_path(spec.script):
-            return None
-        rendered = self.options(spec.name, replace(spec.resources, walltime=None), spec.settings)
-        options = [_in_mib(_long_form(option)) for option in rendered[1:]]
-        flags = [option.partition("=")[0] for option in options]
-        # Given the same number twice, the library does not always keep the later one.
-        if not all(map(_NATIVE.fullmatch, options)) or len({"--mem", "--mem-per-cpu"}.intersection(flags)) > 1:
+        request = self.options(spec.name, replace(spec.resources, walltime=None), spec.settings)[1:]
+        if (options := native.translate(request)) is None:
             return None
         if spec.resources.walltime:
-            options.append(f"--time={format_clock(_whole_minutes(spec.resources.walltime))}")
-        latest = {option.partition("=")[0]: option for option in options}
-        return [(f"--comment=gridflow:{spec.token}",), *((option,) for option in latest.values())]
+            options.append((f"--time={format_clock(_whole_minutes(spec.resources.walltime))}",))
+        return [(f"--comment=gridflow:{spec.token}{_FROM_ONE if spec.count > 1 else ''}",), *options]
+
+    def drmaa_template(self, spec: JobSpec) -> Template | None:
+        if "$drmaa_" in spec.script or "\\" in spec.log_prefix:
+            return None
+        # The library writes the command, as it stands, into a script of its own.
+        command, log = f"exec /bin/bash {shlex.quote(spec.script)}", _log_path(spec.log_prefix)
+        if spec.count > 1:
+            # Each element takes the index, and the log, that it would have had from sbatch.
+            prefix, index = shlex.quote(spec.log_prefix), self.index_variable
+            move = f"mv {prefix}-${index} {prefix}$(({index} - 1))"
+            command = f"{move}; {index}=$(({index} - 1)) GRIDFLOW_ARRAY_START=1 {command}"
+            log = _log_path(spec.log_prefix, "-%a")
+        return Template((command,), spec.directory if is_plain_path(spec.directory) else "/", log)
 
     def drmaa_job_id(self, library_id: str, is_array: bool) -> str:
         element, _, cluster = library_id.partition(".")
-        return _on_cluster(element.partition("_")[0], cluster)
+        return _job_id(element.partition("_")[0], cluster, counts_from_one=is_array)
 
     def drmaa_id(self, element: str) -> str:
-        return element.replace(";", ".")
+        return ".".join(filter(None, _split(element)[:2]))
 
     def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
         if resources.gpus and resources.gpu_memory and not settings.gpu_memory_constraint:
@@ -245,14 +239,19 @@ def _clusters(cluster: str) -> list[str]:
     return [f"--clusters={cluster}"] if cluster else []
 
 
-def _on_cluster(job: str, cluster: str) -> str:
-    return f"{job};{cluster}" if cluster else job
+def _job_id(number: str, cluster: str, counts_from_one: bool = False) -> str:
+    return f"{number};{cluster};1" if counts_from_one else f"{number};{cluster}".removesuffix(";")
+
+
+def _split(job: str) -> list[str]:
+    """The number, the cluster and the first index; the last two may be empty."""
+    return f"{job};;".split(";")[:3]
 
 
 def _by_cluster(ids: Iterable[str]) -> dict[str, list[str]]:
     clusters: dict[str, list[str]] = {}
     for job in ids:
-        number, _, cluster = job.partition(";")
+        number, cluster, _ = _split(job)
         clusters.setdefault(cluster, []).append(number)
     return clusters
 
@@ -264,19 +263,6 @@ def _whole_minutes(seconds: int) -> int:
 def _log_path(path: str, pattern: str = "") -> str:
     # Slurm removes a backslash from a path, and then expands nothing in it.
     return os.devnull if "\\" in path or "\n" in path else path.replace("%", "%%") + pattern
-
-
-def _long_form(option: Option) -> str:
-    """`-p short`, `-pshort` and `--partition short` as `--partition=short`."""
-    flag, *values = option
-    if flag[:2] in _SHORT_FLAGS:
-        flag, values = _SHORT_FLAGS[flag[:2]], [flag[2:], *values] if flag[2:] else values
-    return f"{flag}={' '.join(values)}" if values else flag
-
-
-def _in_mib(option: str) -> str:
-    match = re.fullmatch(r"(--mem|--mem-per-cpu)=([1-9]\d{0,8}[MGT])", option)
-    return f"{match[1]}={parse_memory(match[2])}" if match else option
 
 
 SCHEDULER = Slurm

@@ -1,0 +1,209 @@
+"""Submits, watches and cancels through a DRMAA session, and hands to the command line what the session cannot do."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gridflow.backends import commands
+from gridflow.backends.base import Backend, Listing, Receipt, Report
+from gridflow.backends.cli import CliBackend
+from gridflow.backends.drmaa.session import ChildLost, LibraryError
+from gridflow.backends.drmaa.watch import STATES_PER_POLL, Watch
+from gridflow.errors import BackendError, Busy, ConfigError, Refused, Unanswered
+from gridflow.model import Request, State, Status, Task
+from gridflow.schedulers.base import Inquiry, JobSpec, Queue, Reply, flatten
+from gridflow.settings import Settings
+from gridflow.store.batch import Batch
+
+logger = logging.getLogger(__name__)
+
+# After these the job is certainly not in the queue.
+_REFUSALS = ("DeniedByDrm", "Authorization", "Invalid", "Conflicting", "Unsupported")
+
+
+class _Inexpressible(Exception):
+    pass
+
+
+class DrmaaBackend(Backend):
+    uses_wrapper = True
+    executor = "GridExecutor"
+
+    def __init__(self, watch: Watch, cli: CliBackend, settings: Settings, has_commands: bool) -> None:
+        self.name = cli.name
+        self.accounting_name = cli.accounting_name
+        self._watch = watch
+        self._session = watch.session
+        self._scheduler = cli.scheduler
+        self._cli = cli
+        self._has_commands = has_commands
+        self._may_use_commands = has_commands and settings.drmaa != "require"
+        self._timeout = settings.command_timeout
+        self._unanswered: set[str] = set()
+        """The tokens of the batches that the library may or may not have submitted."""
+
+    def prepare(self, request: Request) -> Request:
+        request = self._cli.prepare(request)
+        if not self._may_use_commands:
+            path = os.path.join(request.directory, request.settings.state_dir, "job")
+            spec = JobSpec("job", "token", request.resources, request.settings, request.directory, path, path)
+            try:
+                self._template(spec, request)
+            except _Inexpressible as reason:
+                raise ConfigError(self._no_other_way(reason)) from None
+        return request
+
+    def submit(self, batch: Batch, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
+        spec = self._cli.write(batch, request, tasks)
+        if self._session.failure and self._has_commands:
+            return self._cli.submit_job(spec, request)
+        try:
+            return Receipt(self._submit(spec, request), self.executor)
+        except _Inexpressible as reason:
+            if not self._may_use_commands:
+                raise Refused(self._no_other_way(reason)) from None
+            logger.info("%s goes through %s, since %s", spec.name, self._scheduler.submit_command, reason)
+            return self._cli.submit_job(spec, request)
+
+    def element_id(self, batch: Batch, job: str, position: int) -> str:
+        return self._cli.element_id(batch, job, position)
+
+    def poll(self, jobs: Mapping[str, Batch]) -> Listing:
+        self._reap()
+        elements = [element for job, batch in jobs.items() for element in self._elements(batch, job)]
+        if self._has_commands:
+            listing = self._cli.poll(jobs)
+        else:
+            try:
+                self._session.open(self._timeout)
+                listing = Listing(self._watch.listing(elements, self._timeout))
+            except LibraryError as error:
+                raise Unanswered(f"the DRMAA status query failed: {error}") from None
+        known = self._watch.endings()
+        endings = {
+            element: known[element] for element in elements if element in known and not _is_vague(known[element])
+        }
+        return Listing({**endings, **listing.statuses}, listing.age)
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        # The library cancels one id at a time, and a command hundreds.
+        if self._has_commands and (len(ids) > STATES_PER_POLL or not self._session.is_open):
+            self._cli.cancel(ids)
+            return
+        try:
+            self._session.open(self._timeout)
+            for start in range(0, len(ids), STATES_PER_POLL):
+                chunk = [self._scheduler.drmaa_id(job) for job in ids[start : start + STATES_PER_POLL]]
+                self._session.call("terminate", self._timeout, ids=chunk)
+        except (LibraryError, ChildLost) as error:
+            if not self._has_commands:
+                raise Unanswered(f"cancelling through DRMAA failed: {error}") from None
+            self._cli.cancel(ids)
+
+    def find(self, batch: Batch) -> str | None:
+        # DRMAA cannot list jobs. Should the batch be queued twice, its claims still let each statement run only once.
+        return self._cli.find(batch) if self._has_commands else None
+
+    def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status]:
+        self._reap()
+        known = self._watch.endings()
+        wanted = {inquiry: inquiry.elements or (inquiry.job,) for inquiry in inquiries}
+        found = {element: known[element] for elements in wanted.values() for element in elements if element in known}
+        unexplained = [
+            inquiry
+            for inquiry, elements in wanted.items()
+            if any(element not in found or _is_vague(found[element]) for element in elements)
+        ]
+        if unexplained and self._has_commands:
+            try:
+                found.update(self._cli.account(unexplained))
+            except Unanswered:
+                if not found:
+                    raise
+        return found
+
+    def explain(self, batch: Batch, element: int, status: Status) -> Status:
+        return self._cli.explain(batch, element, status)
+
+    def release(self, batch: Batch, job: str) -> None:
+        self._watch.forget(self._elements(batch, job))
+
+    def queues(self) -> Sequence[Queue]:
+        return self._cli.queues()
+
+    def limits_address_space(self, request: Request) -> bool:
+        return self._cli.limits_address_space(request)
+
+    def _elements(self, batch: Batch, job: str) -> list[str]:
+        return [self.element_id(batch, job, position) for position in range(batch.elements)]
+
+    def _reap(self) -> None:
+        with contextlib.suppress(LibraryError, ChildLost):
+            self._watch.reap(self._timeout)
+
+    def _template(self, spec: JobSpec, request: Request) -> dict[str, Any]:
+        scheduler = self._scheduler
+        ignored = scheduler.drmaa_ignored_variables
+        if ignored and self._has_commands:
+            for name in filter(ignored.fullmatch, commands.client_environment(scheduler, dict(request.variables))):
+                raise _Inexpressible(f"the DRMAA library would ignore the variable {name}")
+        if (native := scheduler.native_options(spec)) is None:
+            options = " ".join(flatten(scheduler.options(spec.name, spec.resources, spec.settings)))
+            raise _Inexpressible(f"the DRMAA library cannot express the request ({options})")
+        if (template := scheduler.drmaa_template(spec)) is None:
+            raise _Inexpressible(f"the DRMAA library cannot start this job's script ({spec.script})")
+        return {
+            "name": scheduler.job_name(spec.name),
+            "command": template.command,
+            "directory": template.directory,
+            "log": template.log,
+            "native": " ".join(flatten(native)),
+            "cwd": spec.directory,
+        }
+
+    def _submit(self, spec: JobSpec, request: Request) -> str:
+        template = self._template(spec, request)
+        if spec.token in self._unanswered:
+            self._unanswered.discard(spec.token)
+            raise _Inexpressible("the DRMAA library gave no answer to the last try")
+        # Unreaped endings pile up in the library when jobs end too soon for a poll.
+        self._reap()
+        try:
+            if self._session.failure and self._may_use_commands:
+                raise ChildLost(self._session.failure)
+            self._session.open(self._timeout)
+        except (LibraryError, ChildLost) as error:
+            reason = f"the DRMAA session could not be opened: {error}"
+            raise (_Inexpressible if self._may_use_commands else Unanswered)(reason) from None
+        try:
+            return self._watch.submit(self._timeout, spec.resources, spec.count, **template)
+        except LibraryError as error:
+            failure = self._submission_error(error)
+            if self._may_use_commands and isinstance(failure, Unanswered):
+                self._unanswered.add(spec.token)
+            # The command may know a spelling that the library does not, and it gives fuller reasons.
+            if self._may_use_commands and isinstance(failure, Refused):
+                raise _Inexpressible(f"the DRMAA library refused it: {error}") from None
+            raise failure from None
+
+    def _submission_error(self, error: LibraryError) -> BackendError:
+        failure = self._scheduler.submission_error(Reply(1, stderr=str(error)))
+        if not isinstance(failure, Refused) or error.kind.startswith(_REFUSALS):
+            return failure
+        return Busy(str(failure)) if error.kind == "TryLaterException" else Unanswered(str(failure))
+
+    def _no_other_way(self, reason: _Inexpressible) -> str:
+        command = self._scheduler.submit_command
+        if self._has_commands:
+            return f'{reason}, and cluster_drmaa is "require": set it to "auto" to have {command} submit such jobs'
+        return f"{reason}, and {command}, which could submit it, is not on PATH"
+
+
+def _is_vague(ending: Status) -> bool:
+    """A job that was killed, or that could not start: accounting may know why."""
+    has_run = ending.usage.exit_status is not None
+    return ending.state is (State.CANCELLED if has_run else State.FAILED)

@@ -1,0 +1,54 @@
+"""The options of sbatch in the narrower dialect of slurm-drmaa."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from gridflow.resources import parse_memory
+from gridflow.schedulers.base import Option
+
+_SHORT_FLAGS = {
+    "-A": "--account",
+    "-C": "--constraint",
+    "-c": "--cpus-per-task",
+    "-d": "--dependency",
+    "-L": "--licenses",
+    "-M": "--clusters",
+    "-N": "--nodes",
+    "-n": "--ntasks",
+    "-p": "--partition",
+    "-q": "--qos",
+    "-w": "--nodelist",
+    "-x": "--exclude",
+}
+# What slurm-drmaa reads just as sbatch does. It has no quoting and cuts a value at "=". It takes "10:30" for ten
+# hours, so the time of an extra option is not here.
+_NATIVE = re.compile(
+    r"--(account|constraint|dependency|exclude|licenses|nodelist|partition|qos|reservation)=[^\s=]+"
+    r"|--(cpus-per-task|mem|mem-per-cpu|mincpus|nodes|ntasks|ntasks-per-node|tmp)=[1-9]\d{0,8}"
+    r"|--(contiguous|exclusive|no-kill|no-requeue|requeue)"
+)
+
+
+def translate(options: Sequence[Option]) -> list[Option] | None:
+    """`None` if the library would refuse one of the options, or take it to mean something else."""
+    spelt = [_in_mib(long_form(option)) for option in options]
+    if not all(map(_NATIVE.fullmatch, spelt)):
+        return None
+    # Given an option twice, the library does not always keep the later value.
+    latest = {option.partition("=")[0]: option for option in spelt}
+    return [(option,) for option in latest.values()]
+
+
+def long_form(option: Option) -> str:
+    """`-p short`, `-pshort` and `--partition short` as `--partition=short`."""
+    flag, *values = option
+    if flag[:2] in _SHORT_FLAGS:
+        flag, values = _SHORT_FLAGS[flag[:2]], [flag[2:], *values] if flag[2:] else values
+    return f"{flag}={' '.join(values)}" if values else flag
+
+
+def _in_mib(option: str) -> str:
+    match = re.fullmatch(r"(--mem|--mem-per-cpu)=([1-9]\d{0,8}[MGT])", option)
+    return f"{match[1]}={parse_memory(match[2])}" if match else option
