@@ -1,0 +1,298 @@
+"""What Torque and PBS Pro have in common."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import pwd
+import re
+import time
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from gridflow.errors import Unanswered
+from gridflow.model import State, Status
+from gridflow.resources import MIB, Resources
+from gridflow.schedulers import _pbs_text as text
+from gridflow.schedulers._pbs_text import Record
+from gridflow.schedulers.base import (
+    Ask,
+    Inquiry,
+    JobSpec,
+    Option,
+    Queue,
+    Reply,
+    Scheduler,
+    flatten,
+    group_arguments,
+    in_chunks,
+    is_plain_path,
+)
+from gridflow.settings import Settings
+
+_ENDED = re.compile(r"Unknown (Job|Array) Id|nonexistent job id|Job has finished|Request invalid for", re.IGNORECASE)
+_NEVER_STARTS = re.compile(r"Can Never Run|too many failed attempts to run")
+_DELETED = re.compile(r"deleted at request of|and terminated")
+_LIMIT_KILL = re.compile(r"=>> PBS: job killed: ((\w+) .*)")
+_MEMORY_RESOURCES = ("mem", "vmem", "pmem", "pvmem")
+_FINAL_LETTERS = ("C", "F", "X")
+_STARTED_LETTERS = ("R", "E", "S", "U")
+_TERM = 15
+_DEFAULT_TRACE_DAYS = 7
+# pbs-drmaa has a fixed table of resources, and splits its specification at blanks.
+_DRMAA_RESOURCES = "cput|file|nice|p?v?mem|pcput|walltime|arch|host|nodes|procs|ncpus|software|place|select"
+_DRMAA_OPTION = re.compile(rf"-h|-[mAckpqrSuvM] \S+|-l (,?({_DRMAA_RESOURCES})=[^\s,]+)+")
+
+
+class PBS(Scheduler):
+    submit_command = "qsub"
+    accounting_command = "qstat"
+    version_command = ("qstat", "--version")
+    directive = "#PBS"
+
+    first_index = 0
+    job_id_expression = r"${PBS_JOBID/\[*\]/[]}"
+    job_variables = re.compile(
+        r"PBS_(O_|JOB|ARRAY|NODE|NUM_)\w*|PBS_(ACCOUNT|ENVIRONMENT|GPUFILE|MICFILE|MOMPORT|NNODES|NP|QUEUE|TASKNUM"
+        r"|VERSION|VNODENUM|WALLTIME)|NCPUS|GRIDFLOW_TOKEN"
+    )
+    client_variables = re.compile(r"PBS_(DPREFIX|QSTAT_\w+)")
+    reserved_options = re.compile(r"-[tJ].*|-[Iz]|-- .*|-W ?(.*,)?block=.*")
+    placing_options = re.compile(r"-q|-l ?(.*,)?(select|nodes|procs|ncpus|ngpus|mem|walltime)=")
+
+    unanswered = re.compile(
+        r"(can ?not|could not|unable to) (connect|establish|get connection)|connection (refused|reset)"
+        r"|no free connections|communication failure|\btimed? ?out\b(?! of)|end of (file|message)|socket"
+        r"|protocol (error|failure)|too busy|trqauthd",
+        re.IGNORECASE,
+    )
+    busy = re.compile(r"Maximum number of jobs|would exceed")
+    too_large = re.compile(r"array size too large|Array job exceeds|does not allow job arrays")
+
+    version_reply: ClassVar[re.Pattern[str]]
+    array_flag: ClassVar[str]
+    one_line_flag: ClassVar[str]
+    """Stops `qstat -f` from wrapping its lines."""
+    endings: ClassVar[Mapping[int, tuple[State, str]]]
+    """What the negative exit statuses mean."""
+
+    @abstractmethod
+    def resource_options(self, resources: Resources, settings: Settings) -> list[Option]:
+        """The `-l` options."""
+
+    def array_log(self, prefix: str) -> str:
+        """The value of `-o` that gives each element a log of its own."""
+        return prefix
+
+    def recognises(self, ask: Ask) -> bool:
+        reply = ask(self.version_command)
+        return self.version_reply.search(f"{reply.stdout}\n{reply.stderr}") is not None
+
+    def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
+        options: list[Option] = [("-N", self.job_name(name)), *self.resource_options(resources, settings)]
+        if resources.queue:
+            options.append(("-q", resources.queue))
+        if resources.account:
+            options.append(("-A", resources.account))
+        return options + group_arguments(resources.extra)
+
+    def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
+        # A relative path would count from wherever qsub is run.
+        return [("-S", "/bin/bash"), ("-o", os.path.join(directory, stdout)), ("-e", os.path.join(directory, stderr))]
+
+    def native_options(self, spec: JobSpec) -> list[Option] | None:
+        _name, *request = self.options(spec.name, spec.resources, spec.settings)
+        options = [("-S", "/bin/bash"), _token_option(spec.token), *request]
+        # The library makes an array into separate jobs, which have no index; nor does it quote paths.
+        if spec.count > 1 or not all(is_plain_path(path) for path in (spec.directory, spec.script)):
+            return None
+        return options if all(_DRMAA_OPTION.fullmatch(" ".join(option)) for option in options) else None
+
+    def limits_address_space(self, settings: Settings) -> bool:
+        return any(name.endswith("vmem") for name in memory_resources(settings))
+
+    def element_id(self, job: str, position: int) -> str:
+        return job.replace("[]", f"[{position}]")
+
+    def submit(self, ask: Ask, spec: JobSpec) -> str:
+        log = self.array_log(spec.log_prefix) if spec.count > 1 else spec.log_prefix
+        if not (is_plain_path(spec.log_prefix) and log.isascii()):
+            # The log is copied back by scp or cp, through a shell.
+            log = "/dev/null"
+        options: list[Option] = [("-S", "/bin/bash"), ("-j", "oe"), ("-o", log), _token_option(spec.token)]
+        if spec.count > 1:
+            options.append((self.array_flag, f"0-{spec.count - 1}"))
+        options += self.options(spec.name, spec.resources, spec.settings)
+        reply = ask(["qsub", *flatten(options), spec.script])
+        if job := text.submitted_id(reply):
+            return job
+        raise self.submission_error(reply)
+
+    def statuses(self, ask: Ask, jobs: Sequence[str]) -> dict[str, Status]:
+        reply = self._ask_for_own_jobs(ask, "-t")
+        records = text.read_records(reply.stdout)
+        if reply.stdout.strip() and not records:
+            # Old versions answer -u with a table, whatever else is asked.
+            records = self.look_up(ask, jobs)
+        statuses = {element: self.status(record) for element, record in text.elements(records, jobs)}
+        return {element: status for element, status in statuses.items() if status}
+
+    def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
+        _, at, server = (resources.queue or "").partition("@")
+        destination = [f"@{server}"] if at else []
+        reply = self._ask_for_own_jobs(ask, *destination)
+        records = text.read_records(reply.stdout)
+        if reply.stdout.strip() and not records:
+            selection = self._sound(ask(["qselect", "-u", _user(), *(["-q", *destination] if at else [])]))
+            records = self.look_up(ask, selection.stdout.split())
+        # The user's own -v replaces ours, but the paths of the script and the log hold the token too.
+        found = (job for job, record in records.items() if any(token in value for value in record.values()))
+        return next((text.parent(job) for job in found), None)
+
+    def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
+        asked = {inquiry.job: inquiry for inquiry in inquiries}
+        found: dict[str, Status] = {}
+        for element, record in text.elements(self.look_up(ask, list(asked)), asked):
+            inquiry = asked.get(text.parent(element))
+            status = self.status(record)
+            if inquiry and status and not inquiry.predates(text.read_date(record.get("ctime"))):
+                found[element] = status
+        return found | self._trace(ask, inquiries, found)
+
+    def cancel(self, ask: Ask, ids: Sequence[str]) -> None:
+        for chunk in in_chunks(ids):
+            reply = ask(["qdel", *chunk])
+            if self.unanswered.search(reply.words) or (reply.status and not _only_ended(reply)):
+                raise Unanswered(f"qdel failed: {reply.words}")
+
+    def queues(self, ask: Ask) -> list[Queue]:
+        servers = text.read_records(self._sound(ask(["qstat", "-B", "-f"])).stdout)
+        defaults = {server.get("default_queue") for server in servers.values()}
+        return [
+            Queue(
+                name,
+                is_default=name in defaults,
+                walltime=text.read_duration(queue.get("resources_max.walltime")),
+                memory=(text.read_bytes(queue.get("resources_max.mem")) or 0) // MIB or None,
+                threads=text.read_integer(queue.get("resources_max.ncpus")),
+                gpus=text.read_integer(queue.get("resources_max.ngpus")),
+            )
+            for name, queue in text.read_records(self._sound(ask(["qstat", "-Q", "-f"])).stdout).items()
+        ]
+
+    def explain(self, status: Status, scheduler_log: str) -> Status:
+        if not (kill := _LIMIT_KILL.search(scheduler_log)):
+            return status
+        is_time = kill[2] in ("walltime", "cput", "pcput")
+        state = State.TIMEOUT if is_time else State.OUT_OF_MEMORY if kill[2] in _MEMORY_RESOURCES else State.FAILED
+        return replace(status, state=state, detail=kill[1].strip())
+
+    def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Record]:
+        """The records of those of the jobs that the server knows."""
+        records: dict[str, Record] = {}
+        for chunk in in_chunks(ids):
+            reply = ask(["qstat", *flags, "-f", self.one_line_flag, "-t", *chunk])
+            found = text.read_records(reply.stdout)
+            if not _only_ended(reply) and (reply.status or not found):
+                raise Unanswered(f"qstat failed: {reply.words}")
+            records |= found
+        return records
+
+    def status(self, record: Record) -> Status | None:
+        """`None` for a job that has ended without saying how."""
+        letter, comment = record.get("job_state", ""), record.get("comment", "")
+        if letter in _FINAL_LETTERS:
+            return self.ending(record)
+        if letter in _STARTED_LETTERS:
+            return Status(State.RUNNING, usage=replace(text.read_usage(record), wall_t=None, cpu_t=None))
+        detail = comment or ("held" if letter == "H" else "")
+        return Status(State.PENDING, detail, stuck=_NEVER_STARTS.search(comment) is not None)
+
+    def ending(self, record: Record, walltime: int | None = None) -> Status | None:
+        code, comment = text.read_integer(record.get("exit_status")), record.get("comment", "")
+        if code is None:
+            return Status(State.CANCELLED, comment or "deleted before it started", text.read_usage(record))
+        if code < 0:
+            state, cause = self.endings.get(code, (State.FAILED, "the job could not be run"))
+            return Status(state, f"{cause} ({self.title} exit status {code})", text.read_usage(record))
+        signal = code - 256 if code > 256 else None
+        usage = text.read_usage(record, 128 + signal if signal else code)
+        is_deleted = _DELETED.search(comment) is not None or record.get("substate") == "91"
+        if not (signal or is_deleted):
+            return Status(State.FAILED if code else State.COMPLETED, usage=usage)
+        # Older versions, and Maui and Moab, enforce a limit with the same signal as qdel.
+        walltime = text.read_duration(record.get("resource_list.walltime")) or walltime
+        if walltime and (usage.wall_t or 0) >= walltime:
+            return Status(State.TIMEOUT, "killed at its time limit", usage)
+        if (memory := text.read_bytes(record.get("resource_list.mem"))) and (usage.max_rss or 0) > memory:
+            return Status(State.OUT_OF_MEMORY, "killed while over its memory limit", usage)
+        if is_deleted or signal == _TERM:
+            return Status(State.CANCELLED, comment if is_deleted else "ended by SIGTERM, as qdel does", usage)
+        return Status(State.FAILED, f"killed by signal {signal}", usage)
+
+    def _trace(self, ask: Ask, inquiries: Sequence[Inquiry], found: Mapping[str, Status]) -> dict[str, Status]:
+        """The last resort, which works only where the server's logs can be read."""
+        missing = {
+            element: inquiry
+            for inquiry in inquiries
+            for element in inquiry.elements or (inquiry.job,)
+            if element not in found and "[]" not in element
+        }
+        days = max((_days_since(inquiry.submitted) for inquiry in missing.values()), default=0)
+        traces: dict[str, Record] = {}
+        with contextlib.suppress(Unanswered):
+            for chunk in in_chunks(list(missing)):
+                traces |= text.read_traces(ask(["tracejob", "-n", str(days), *chunk]).stdout)
+        return {
+            element: status
+            for element, record in text.elements(traces, [inquiry.job for inquiry in inquiries])
+            if element in missing and (status := self.ending(record, missing[element].resources.walltime))
+        }
+
+    def _ask_for_own_jobs(self, ask: Ask, *arguments: str) -> Reply:
+        # Torque refuses -f after -1.
+        return self._sound(ask(["qstat", "-f", self.one_line_flag, "-u", _user(), *arguments]))
+
+    def _sound(self, reply: Reply) -> Reply:
+        is_complaint = self.unanswered.search(reply.stderr) or (reply.stderr.strip() and not reply.stdout.strip())
+        if reply.status or is_complaint:
+            raise Unanswered(f"{self.title} did not answer: {reply.words}")
+        return reply
+
+
+def memory_resources(settings: Settings) -> list[str]:
+    # A config file that is shared with a Grid Engine site names resources, such as mem_free, that PBS would refuse.
+    return [name for name in settings.memory_resource if name in _MEMORY_RESOURCES] or ["mem"]
+
+
+def memory_requests(resources: Resources, settings: Settings) -> list[str]:
+    """Such as `mem=8192mb`, once for each resource that the site counts memory in."""
+    if resources.memory is None:
+        return []
+    requests = []
+    for name in memory_resources(settings):
+        is_per_slot = name.startswith("p") if settings.memory_per_slot is None else settings.memory_per_slot
+        requests.append(f"{name}={math.ceil(resources.memory / (resources.threads if is_per_slot else 1))}mb")
+    return requests
+
+
+def _user() -> str:
+    return pwd.getpwuid(os.getuid()).pw_name
+
+
+def _token_option(token: str) -> Option:
+    return ("-v", f"GRIDFLOW_TOKEN={token}")
+
+
+def _only_ended(reply: Reply) -> bool:
+    """Whether the command complained, and only of jobs that are over."""
+    complaints = [line for line in reply.stderr.splitlines() if re.match(r"q(stat|del):", line)]
+    return bool(complaints) and all(_ENDED.search(line) for line in complaints)
+
+
+def _days_since(moment: float | None) -> int:
+    """How many daily logs reach back to a moment."""
+    return _DEFAULT_TRACE_DAYS if moment is None else math.ceil(max(0.0, time.time() - moment) / 86400) + 1

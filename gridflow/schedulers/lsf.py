@@ -1,0 +1,246 @@
+"""IBM Spectrum LSF."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from gridflow.errors import Unanswered
+from gridflow.model import Status
+from gridflow.resources import Resources
+from gridflow.schedulers import _lsf_text as text
+from gridflow.schedulers.base import (
+    Ask,
+    Inquiry,
+    JobSpec,
+    Option,
+    Queue,
+    Scheduler,
+    flatten,
+    group_arguments,
+    in_chunks,
+    is_plain_path,
+)
+from gridflow.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_KIB_PER_UNIT = {"kb": 1, "mb": 1024, "gb": 1024**2, "tb": 1024**3}
+_NONE_FOUND = re.compile(r"No (\w+ )?job found|Job <\S+> is not found")
+_ENDED = re.compile(r"already finished|No matching job found|is being terminated|Operation is in progress")
+# Of the other options, lsf-drmaa refuses most and silently drops or misreads the rest.
+_DRMAA_OPTION = re.compile(r"-[HBNxr]|-(n|R|M|q|P|G|m|u|U|w|E|L|app|sla|sp) [^'\"]+|-W \d+:\d+")
+
+
+class LSF(Scheduler):
+    name = "lsf"
+    title = "LSF"
+    executor = "LSFExecutor"
+    submit_command = "bsub"
+    accounting_command = "bhist"
+    version_command = ("bsub", "-V")
+    directive = "#BSUB"
+
+    index_variable = "LSB_JOBINDEX"
+    first_index = 1
+    job_id_expression = "${LSB_JOBID}"
+    job_variables = re.compile(
+        r"LSB_(JOB(?!_REPORT_MAIL)|DJOB_|BIND_|EXEC_|EEXEC_|EXIT_|ACCT_|CHK|REMOTE|RESTART|UNIXGROUP|INTERACTIVE)\w*"
+        r"|LSB_(BATCH_JID|HOSTS|MCPU_HOSTS|\w+_HOSTFILE|QUEUE|PROJECT_NAME|APPLICATION_NAME|MAX_NUM_PROCESSORS"
+        r"|ERRORFILE|OUTPUTFILE|OUTDIR|TRAPSIGS|SUB_(HOST|USER|RES_REQ)|EFFECTIVE_RSRCREQ|CG_MEMLIMIT)"
+        r"|LS_(JOBPID|SUBCWD|EXECCWD|EXEC_T)|LSF_JOB_TIMESTAMP_VALUE"
+    )
+    client_variables = re.compile(r"LSB_(BJOBS|BQUEUES)_\w+|BSUB_(QUIET2?|STDERR|CHK_RESREQ)")
+    # Otherwise commands try for ever while LSF is down, or while the user has too many pending jobs.
+    client_settings: ClassVar[Mapping[str, str]] = {"LSB_NTRIES": "1"}
+    reserved_options = re.compile(r"-K|-I\w*|-J .*\[.*|-pack .*")
+    placing_options = re.compile(r"-(q|n|W|app|U|clusters) ")
+
+    unanswered = re.compile(
+        r"LSF is down|Cannot connect|processing your request|not responding|LSF library call|Internal library error"
+        r"|\btimed? ?out\b(?! of)|End of file",
+        re.IGNORECASE,
+    )
+    busy = re.compile(r"Pending job threshold reached|Too many (pending )?jobs")
+    too_large = re.compile(r"Job array index too large")
+
+    drmaa_signature = re.compile(r"\bLSF\b")
+
+    def job_name(self, name: str) -> str:
+        # An array's name cannot hold a plus sign.
+        return super().job_name(name).replace("+", "_")
+
+    def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
+        options: list[Option] = [("-J", self.job_name(name)), ("-n", str(resources.threads))]
+        options.append(("-R", _requirement(resources, settings)))
+        if resources.memory:
+            options.append(("-M", _amount(_limit(resources.memory, resources, settings), settings.lsf_unit)))
+        if resources.walltime:
+            hours, minutes = divmod(math.ceil(resources.walltime / 60), 60)
+            options.append(("-W", f"{hours}:{minutes:02}"))
+        if resources.gpus and not settings.gpu_resource:
+            options.append(("-gpu", f"num={resources.gpus}"))
+        if resources.queue:
+            options.append(("-q", resources.queue))
+        if resources.account:
+            options.append(("-P", resources.account))
+        return options + group_arguments(resources.extra)
+
+    def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
+        logs: list[Option] = [("-o", os.path.join(directory, stdout)), ("-e", os.path.join(directory, stderr))]
+        return _start_in(directory) + logs
+
+    def native_options(self, spec: JobSpec) -> list[Option] | None:
+        # The token is in the job's command, which is the path of the script. The library does not quote that.
+        if not all(is_plain_path(path) for path in (spec.directory, spec.script)):
+            return None
+        _name, *options = self.options(spec.name, spec.resources, spec.settings)
+        flags = [option[0] for option in options]
+        # The library keeps only the last of a repeated option.
+        if len(set(flags)) < len(flags) or "-M" in spec.resources.extra:
+            return None
+        if not all(len(option) <= 2 and _DRMAA_OPTION.fullmatch(" ".join(option)) for option in options):
+            return None
+        if spec.resources.memory:
+            # The library hands -M to LSF's programming interface, which counts KB at every site.
+            limit = _limit(spec.resources.memory, spec.resources, spec.settings)
+            options[flags.index("-M")] = ("-M", _amount(limit, "kb"))
+        return options
+
+    def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
+        if settings.memory_per_slot is not None or not resources.memory or resources.threads == 1:
+            return settings
+        try:
+            parameters = _answer(ask, ["bparams", "-a"])
+        except Unanswered as error:
+            logger.warning("reserving memory for the whole job; set cluster_memory_per_slot to be sure (%s)", error)
+            return settings
+        is_per_slot = re.search(r"^\s*RESOURCE_RESERVE_PER_(TASK|SLOT) *= *[Yy]", parameters, re.MULTILINE)
+        return replace(settings, memory_per_slot=is_per_slot is not None)
+
+    def element_id(self, job: str, position: int) -> str:
+        return f"{job}[{position + 1}]"
+
+    def drmaa_job_id(self, library_id: str, is_array: bool) -> str:
+        return library_id.partition("[")[0]
+
+    def submit(self, ask: Ask, spec: JobSpec) -> str:
+        (flag, name), *request = self.options(spec.name, spec.resources, spec.settings)
+        log = spec.log_prefix
+        if spec.count > 1:
+            name, log = f"{name}[1-{spec.count}]", f"{log}%I"
+        # Without -o, LSF would mail its report of each job.
+        output = ("-o", log if is_plain_path(spec.log_prefix) else "/dev/null")
+        options = [(flag, name), ("-Jd", spec.token), output, *_start_in(spec.directory), *request]
+        # A command among the arguments would be split again, by a shell on the node.
+        reply = ask(["bsub", *flatten(options)], f"#!/bin/bash\nexec /bin/bash {shlex.quote(spec.script)}\n")
+        if submitted := re.search(r"Job <(\d+)> is submitted", f"{reply.stdout}\n{reply.stderr}"):
+            return submitted[1]
+        raise self.submission_error(reply)
+
+    def statuses(self, ask: Ask, jobs: Sequence[str]) -> dict[str, Status]:
+        return text.read_rows(self._bjobs(ask, text.COLUMNS))
+
+    def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
+        rows = re.findall(r"^ *(\d+)\|(.*)", self._bjobs(ask, "jobid job_description command"), re.MULTILINE)
+        return next((job for job, said in rows if token in said), None)
+
+    def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
+        asked = {inquiry.job: inquiry for inquiry in inquiries}
+        found: dict[str, Status] = {}
+        for chunk in in_chunks(list(asked)):
+            found |= text.read_rows(self._bjobs(ask, text.COLUMNS, *chunk))
+        # bjobs forgets a job after an hour. These two read through the logs, which is slow.
+        for command in (("bhist", "-l", "-n", "0"), ("bacct", "-l")):
+            missing = [job for job, inquiry in asked.items() if not _is_explained(inquiry, found)]
+            with contextlib.suppress(Unanswered):
+                for chunk in in_chunks(missing):
+                    found = _endings(ask([*command, *chunk]).stdout, asked) | found
+        return found
+
+    def cancel(self, ask: Ask, ids: Sequence[str]) -> None:
+        for chunk in in_chunks(ids):
+            reply = ask(["bkill", *chunk])
+            answers = re.findall(r"^Job <.*", f"{reply.stdout}\n{reply.stderr}", re.MULTILINE)
+            is_settled = bool(answers) and all(_ENDED.search(answer) for answer in answers)
+            if self.unanswered.search(reply.words) or (reply.status and not is_settled):
+                raise Unanswered(f"bkill failed: {reply.words}")
+
+    def queues(self, ask: Ask) -> list[Queue]:
+        return text.read_queues(_answer(ask, ["bqueues", "-l"]))
+
+    def default_queue(self, variables: Mapping[str, str]) -> str | None:
+        return variables.get("LSB_DEFAULTQUEUE") or None
+
+    def explain(self, status: Status, scheduler_log: str) -> Status:
+        reasons = re.findall(r"^TERM_.*", scheduler_log, re.MULTILINE)
+        # The log has a report for each run of a requeued job, and only the last one tells how it ended.
+        if reasons and "TERM_" not in status.detail and "TERM_REQUEUE" not in reasons[-1]:
+            return text.failure(reasons[-1], status.usage)
+        return status
+
+    def _bjobs(self, ask: Ask, columns: str, *ids: str) -> str:
+        reply = ask(["bjobs", "-a", "-noheader", "-o", f"{columns} delimiter='|'", *ids])
+        has_rows = re.search(rf"^ *\d+(\|[^|\n]*){{{columns.count(' ')}}}", reply.stdout, re.MULTILINE) is not None
+        is_clean = reply.status == 0 and (has_rows or not f"{reply.stdout}{reply.stderr}".strip())
+        # The exit status for "none found" is 0 or 255, as the site chooses.
+        is_none_found = reply.status >= 0 and _NONE_FOUND.search(f"{reply.stderr}\n{reply.stdout}") is not None
+        if self.unanswered.search(reply.stderr) or not (is_clean or is_none_found):
+            raise Unanswered(f"bjobs failed: {reply.words}")
+        return reply.stdout
+
+
+def _answer(ask: Ask, argv: Sequence[str]) -> str:
+    reply = ask(argv)
+    if reply.status:
+        raise Unanswered(f"{argv[0]} failed: {reply.words}")
+    return reply.stdout
+
+
+def _requirement(resources: Resources, settings: Settings) -> str:
+    slots = resources.threads if settings.memory_per_slot else 1
+    usage = []
+    if resources.memory:
+        # Where limits count KB, which is LSF's default, reservations count MB.
+        unit = "mb" if settings.lsf_unit == "kb" else settings.lsf_unit
+        usage.append(f"mem={_amount(math.ceil(resources.memory / slots), unit)}")
+    if resources.gpus and settings.gpu_resource:
+        usage.append(f"{settings.gpu_resource}={resources.gpus}")
+    return f"rusage[{':'.join(usage)}] span[hosts=1]" if usage else "span[hosts=1]"
+
+
+def _limit(memory: int, resources: Resources, settings: Settings) -> int:
+    return math.ceil(memory / resources.threads) if settings.lsf_limit_per_slot else memory
+
+
+def _amount(mib: int, unit: str | None) -> str:
+    """With a suffix, which means the same at every site, unless the site's own unit is set."""
+    return f"{mib}MB" if unit is None else str(math.ceil(mib * 1024 / _KIB_PER_UNIT[unit]))
+
+
+def _start_in(directory: str) -> list[Option]:
+    return [("-cwd", directory)] if is_plain_path(directory) else []
+
+
+def _is_explained(inquiry: Inquiry, found: Mapping[str, Status]) -> bool:
+    if inquiry.elements:
+        return all(element in found for element in inquiry.elements)
+    return inquiry.job in found or f"{inquiry.job}[1]" in found
+
+
+def _endings(output: str, asked: Mapping[str, Inquiry]) -> dict[str, Status]:
+    return {
+        history.element: history.status
+        for history in text.read_histories(output)
+        if (inquiry := asked.get(history.element.partition("[")[0])) and not inquiry.predates(history.submitted)
+    }
+
+
+SCHEDULER = LSF

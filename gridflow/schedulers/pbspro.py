@@ -1,0 +1,92 @@
+"""PBS Professional and OpenPBS."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from gridflow.errors import Unanswered
+from gridflow.model import State, Status
+from gridflow.resources import Resources, format_clock
+from gridflow.schedulers._pbs import PBS, memory_requests
+from gridflow.schedulers._pbs_text import Record, read_usage
+from gridflow.schedulers.base import Ask, Option, has_option
+from gridflow.settings import Settings
+
+_NO_HISTORY = "not configured to maintain job history"
+
+
+class PBSPro(PBS):
+    name = "pbspro"
+    title = "PBS Pro"
+    executor = "PBSProExecutor"
+    index_variable = "PBS_ARRAY_INDEX"
+    # The library calls itself "DRMAA for PBS Pro" even when it is built for Torque.
+    drmaa_signature = re.compile(r"PBS Professional")
+
+    version_reply = re.compile(r"^pbs_version *=", re.MULTILINE)
+    array_flag = "-J"
+    one_line_flag = "-w"
+    endings: ClassVar[Mapping[int, tuple[State, str]]] = {
+        **dict.fromkeys((-3, -16, -30), (State.NODE_FAILURE, "the node could not start the job")),
+        **dict.fromkeys((-4, -5, -6, -7), (State.NODE_FAILURE, "the node's daemon restarted")),
+        **dict.fromkeys((-11, -18), (State.NODE_FAILURE, "stopped to be run again")),
+        **dict.fromkeys((-14, -20), (State.NODE_FAILURE, "contact with the node was lost")),
+        **dict.fromkeys((-17, -19, -22), (State.FAILED, "ended by one of the site's hooks")),
+        **dict.fromkeys((-24, -25), (State.FAILED, "used more CPUs than it asked for")),
+        -10: (State.FAILED, "the node does not know the user"),
+        -26: (State.OUT_OF_MEMORY, "over its virtual memory limit"),
+        -27: (State.OUT_OF_MEMORY, "over its memory limit"),
+        -28: (State.TIMEOUT, "over its CPU time limit"),
+        -29: (State.TIMEOUT, "over its time limit"),
+    }
+
+    def resource_options(self, resources: Resources, settings: Settings) -> list[Option]:
+        memory = memory_requests(resources, settings)
+        # Limits on each process belong to the job, and are refused inside a chunk.
+        job_wide = [request for request in memory if request.startswith("p")]
+        chunk = [f"ncpus={resources.threads}", *(request for request in memory if request not in job_wide)]
+        if resources.gpus:
+            chunk.append(f"{settings.gpu_resource or 'ngpus'}={resources.gpus}")
+        if resources.walltime:
+            job_wide.append(f"walltime={format_clock(resources.walltime)}")
+        return [("-l", request) for request in (*_selection(chunk, resources.extra), *job_wide)]
+
+    def array_log(self, prefix: str) -> str:
+        return f"{prefix}^array_index^"
+
+    def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Record]:
+        try:
+            return super().look_up(ask, ids, "-x", *flags)
+        except Unanswered as error:
+            if _NO_HISTORY not in str(error):
+                raise
+        return super().look_up(ask, ids, *flags)
+
+    def ending(self, record: Record, walltime: int | None = None) -> Status | None:
+        comment = record.get("comment", "")
+        if comment == "Subjob finished":
+            # The server has dropped this element's record, and made one up from the array's.
+            return None
+        if "exit_status" not in record and record.get("substate") == "93":
+            return Status(State.NODE_FAILURE, comment or "the node went down", read_usage(record))
+        return super().ending(record, walltime)
+
+
+def _selection(chunk: list[str], extra: Sequence[str]) -> list[str]:
+    """PBS Pro refuses `select` beside the older way of asking, so an extra option decides which is used."""
+
+    def is_given(resource: str) -> bool:
+        return has_option(extra, rf"-l ?(.*,)?({resource})=")
+
+    if is_given("select"):
+        return []
+    if is_given("nodes"):
+        chunk = chunk[1:]
+    elif not is_given("ncpus|ngpus|v?mem"):
+        return [f"select=1:{':'.join(chunk)}"]
+    return [request for request in chunk if not is_given(re.escape(request.partition("=")[0]))]
+
+
+SCHEDULER = PBSPro

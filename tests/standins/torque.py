@@ -1,0 +1,54 @@
+"""Where Torque's commands differ from PBS Pro's."""
+
+import re
+from typing import ClassVar
+
+from tests.standins.cluster import Exit
+from tests.standins.pbs import PBS
+
+
+class Torque(PBS):
+    version = (0, "", "Version: 6.1.3\nCommit: none\n")
+    qsub_flags = "A:d:e:hj:l:m:M:N:o:p:q:r:S:t:v:Vw:"
+    qstat_flags = "1BfQtu:"
+    array_flag = "-t"
+    smallest_array = 1
+    one_line_flag = "-1"
+    index_variable = "PBS_ARRAYID"
+    name_pattern = r"[!-~]{1,256}"
+    time_pattern = r"\d+(:\d+){0,3}"
+    start_key, exit_key, arguments_key = "start_time", "exit_status", "submit_args"
+    limit_statuses: ClassVar = {"memory": -10, "walltime": -11}
+    deleted = "Job deleted"
+    queue_full = "Maximum number of jobs already in queue for user MSG=total number of current user's jobs exceeds it"
+    array_too_large = "Bad Job Array Request MSG=Requested array size too large"
+    ended_error = (170, "Request invalid for state of job MSG=invalid state for job - COMPLETE")
+    unknown_error = (153, "nonexistent job id:")
+
+    def refusal(self, words):
+        return Exit(1, "", f"qsub: submit error ({words})\n")
+
+    def read_resources(self, requests):
+        self.known_only(requests, ("nodes", "procs"))
+        if not (nodes := re.fullmatch(r"1(?::ppn=(\d+))?(?::gpus=\d+)?", requests.get("nodes", "1"))):
+            self.too_many_cpus(None)
+        return int(nodes[1] or 1), requests.get("mem", "0")
+
+    def too_many_cpus(self, cpus):
+        raise self.refusal("Job exceeds queue resource limits MSG=cannot locate feasible nodes")
+
+    def log_path(self, path, index):
+        return path if index is None else f"{path}-{index}"
+
+    def check_qstat(self, flags):
+        if "-1" in flags and "-f" not in flags[: flags.index("-1")]:
+            raise Exit(2, "", "qstat: conflicting options.\n")
+
+    def is_listed(self, job, flags):
+        return not job.ended or self.site.history
+
+    def not_listed(self, identifier, jobs):
+        return 153, f"Unknown Job Id Error {identifier}"
+
+    def final_state(self, job):
+        return "C"
