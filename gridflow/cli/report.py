@@ -30,7 +30,7 @@ def report(directory: str, since: str | None, as_json: bool, html: Path | None) 
     """
     from gridflow.report import as_data, read_report
     from gridflow.report.page import render_page
-    from gridflow.report.table import print_table
+    from gridflow.report.table import table_lines
 
     found = read_report(directory, None if since is None else parse_option("--since", since, parse_walltime))
     if as_json:
@@ -39,7 +39,7 @@ def report(directory: str, since: str | None, as_json: bool, html: Path | None) 
         recently = f" in the last {since}" if since else ""
         raise click.ClickException(f"no jobs are recorded in {found.directory}{recently}")
     if not as_json:
-        print_table(found)
+        click.echo("\n".join(table_lines(found)))
     if html:
         html.write_text(render_page(found), encoding="utf-8")
         click.echo(f"Wrote {html}", err=True)

@@ -35,7 +35,7 @@ def render_page(report: Report) -> str:
 def _cards(total: Tally) -> Markup:
     wait = total.queue_wait
     cards = [
-        _card("Statements", f"{total.statements:,}", ", ".join(wording.states(total))),
+        _card("Statements", f"{total.statements:,}", wording.states(total)),
         _waste_card("Core-hours wasted", total.core_hours),
         _waste_card("GB-hours wasted", total.gb_hours),
         _card("Median queue wait", wording.duration(wait.median), f"at most {wording.duration(wait.max)}")
@@ -70,11 +70,12 @@ def _requests(groups: Sequence[Group]) -> Markup:
 
 
 def _group_rows(group: Group) -> Iterator[Markup]:
-    notes = (", ".join(wording.states(group.tally)), f"queued {wording.queue_wait(group.tally)}")
+    notes = wording.notes(group.tally)
     about = [tag("th", group.name, (tag("small", note) for note in notes), rowspan=3, scope="rowgroup")]
     for row in wording.rows(group):
         cells = (tag("td", text) for text in (row.resource, row.asked, row.median, row.peak))
-        yield tag("tr", about, cells, tag("td", row.write, class_="advice"), tag("td", row.wasted))
+        style = "" if row.write in (row.asked, wording.NOT_MEASURED) else "advice"
+        yield tag("tr", about, cells, tag("td", row.write, class_=style), tag("td", row.wasted))
         about = []
 
 
@@ -92,7 +93,7 @@ def _usage(groups: Sequence[Group]) -> Markup:
 
 
 def _timelines(groups: Sequence[Group]) -> Markup:
-    found = periods(record for group in groups for record in group.records)
+    found = periods((record for group in groups for record in group.records), time.time())
     figures = []
     for period in reversed(found[-_MOST_PERIODS:]):
         began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(period.start))

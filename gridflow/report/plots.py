@@ -87,6 +87,7 @@ class _Scale:
 
 
 def usage_plot(groups: Sequence[Group], resource: Resource) -> Markup | None:
+    groups = [group for group in groups if any(resource.used(record) is not None for record in group.records)]
     values = [value for group in groups for value in _values(group, resource)]
     if not values:
         return None

@@ -20,6 +20,7 @@ _HOUR = 3600
 _WELL_USED = 0.75
 # CPU time and wall time come from different clocks, so one busy core can read as a little more.
 _CORE_TOLERANCE = 0.15
+_WHOLE_GB_FROM = 4096
 
 Figure = Callable[[Record], float | None]
 
@@ -157,7 +158,7 @@ def _group(name: str, records: Sequence[Record]) -> Group:
         records,
         _tally(records),
         Comparison(_spread(records, asked_threads), cores, threads),
-        Comparison(_spread(records, asked_memory), peak, mib and mib * MIB),
+        Comparison(_spread(records, asked_memory), peak, mib and _round_size(mib) * MIB),
         Comparison(_spread(records, asked_time), wall, seconds),
     )
 
@@ -179,6 +180,10 @@ def _suggested_time(completed: Sequence[Record], threads: int | None) -> int | N
 
     longest = _spread(completed, with_those_threads)
     return None if longest is None else suggest_time(longest.max)
+
+
+def _round_size(mib: int) -> int:
+    return mib if mib < _WHOLE_GB_FROM else math.ceil(mib / 1024) * 1024
 
 
 def _limits(records: Sequence[Record], state: State, resource: str) -> list[int]:

@@ -44,7 +44,8 @@ def chart(description: str, height: float, ticks: Iterable[tuple[float, str]], m
 
 def lane(name: str, top: float, height: float) -> list[Markup]:
     """A name at the left of a row of the chart, and the line below that row."""
-    short = name if len(name) <= _NAME_CHARACTERS else f"{name[:11]}…{name[-14:]}"
+    # The end of a long name says more than its start, which is a module or a namespace.
+    short = name if len(name) <= _NAME_CHARACTERS else f"…{name[1 - _NAME_CHARACTERS :]}"
     return [
         tag("text", tag("title", name), short, x=LEFT - 14, y=top + height / 2 + 4, class_="name"),
         tag("line", x1=0, x2=RIGHT, y1=top + height, y2=top + height, class_="grid"),

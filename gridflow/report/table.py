@@ -1,37 +1,43 @@
-"""The report on a terminal."""
+"""The report as text."""
 
 from __future__ import annotations
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from collections.abc import Iterator, Sequence
+
+import click
 
 from gridflow.report import wording
-from gridflow.report.summary import Report
+from gridflow.report.summary import Report, Tally
+from gridflow.report.wording import Row
 
-_WIDTH_IN_A_FILE = 200
+_HEADINGS = Row("", "Asked", "Median", "Peak", "Write", "Wasted")
 
 
-def print_table(report: Report) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _WIDTH_IN_A_FILE
-    table = Table(box=box.HORIZONTALS, show_edge=False, show_lines=True, pad_edge=False, collapse_padding=True)
-    table.add_column("Name", overflow="fold")
-    table.add_column("", no_wrap=True)
-    for heading in ("Asked", "Median", "Peak", "Write", "Wasted"):
-        table.add_column(heading, justify="right", no_wrap=True, style="bold" if heading == "Write" else "")
-    for group in report.groups:
-        about = [group.name, ", ".join(wording.states(group.tally)), f"queued {wording.queue_wait(group.tally)}"]
-        cells = [(r.resource, r.asked, r.median, r.peak, r.write, r.wasted) for r in wording.rows(group)]
-        table.add_row("\n".join(about), *("\n".join(column) for column in zip(*cells, strict=True)))
-    console.print(table)
-    total = report.total
-    console.print(f"\n{wording.counted(total.statements, 'statement')}: {', '.join(wording.states(total))}")
+def table_lines(report: Report) -> Iterator[str]:
+    """Each name has a line of its own above its figures, so that long names fit a narrow terminal."""
+    rows = [wording.rows(group) for group in report.groups]
+    every_row = [_HEADINGS, *(row for of_group in rows for row in of_group)]
+    widths = [max(map(len, column)) for column in zip(*every_row, strict=True)]
+    yield click.style(_aligned(_HEADINGS, widths), bold=True)
+    for group, of_group in zip(report.groups, rows, strict=True):
+        name = "".join(character if character.isprintable() else "?" for character in group.name)
+        yield f"{click.style(name, bold=True)}: {'; '.join(wording.notes(group.tally))}"
+        yield from (_aligned(row, widths) for row in of_group)
+        yield ""
+    yield from _total_lines(report.total)
+    yield "\nThe values under Write go into"
+    for place, keys in wording.HOW_TO_WRITE:
+        yield f"  {place + ':':20}{keys}"
+
+
+def _aligned(row: Row, widths: Sequence[int]) -> str:
+    figures = (cell.rjust(width) for cell, width in zip(row[1:-1], widths[1:-1], strict=True))
+    return "  " + "   ".join([row.resource.ljust(widths[0]), *figures, row.wasted]).rstrip()
+
+
+def _total_lines(total: Tally) -> Iterator[str]:
+    yield f"{wording.counted(total.statements, 'statement')}: {'; '.join(wording.notes(total))}"
     for hours, unit in ((total.core_hours, "core-hours"), (total.gb_hours, "GB-hours")):
         if hours:
             amounts = f"{wording.number(hours.wasted)} of {wording.number(hours.reserved)}"
-            console.print(f"Wasted {amounts} {unit} ({wording.share(hours)})")
-    console.print("\nThe values under Write go into:")
-    for place, keys in wording.HOW_TO_WRITE:
-        console.print(f"  {place + ':':20}{keys}")
+            yield f"Wasted {amounts} {unit} ({wording.share(hours)})"

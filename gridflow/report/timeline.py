@@ -19,7 +19,7 @@ _THINNEST_BAR = 1.5
 _LEAST_PAUSE = 60
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, *(3600 * hours for hours in (1, 2, 3, 6, 12, 24, 48, 168)))
 _MOST_TICKS = 10
-_STYLES = {State.COMPLETED: "completed", State.RUNNING: "running", State.CANCELLED: "cancelled"}
+_STYLES = {State.PENDING: "queued", State.COMPLETED: "completed", State.RUNNING: "running", State.CANCELLED: "cancelled"}
 _DRAWING_ORDER = ("queued", "cancelled", "running", "completed", "failed")
 
 
@@ -40,7 +40,7 @@ class Period:
     end: float
 
 
-def periods(records: Iterable[Record]) -> list[Period]:
+def periods(records: Iterable[Record], now: float) -> list[Period]:
     found: list[Period] = []
     for span in sorted(filter(None, map(_span, records)), key=lambda span: span.submitted):
         last = found[-1] if found else None
@@ -49,6 +49,8 @@ def periods(records: Iterable[Record]) -> list[Period]:
             last.end = max(last.end, span.end)
         else:
             found.append(Period([span], span.submitted, span.end))
+    if found and not all(span.record.state.is_final for span in found[-1].spans):
+        found[-1].end = max(found[-1].end, now)
     return found
 
 
@@ -96,9 +98,9 @@ def _bars(spans: Sequence[Span], x: Callable[[float], float], y: float, height: 
     """Attempts that share a row are drawn as one bar where they touch, so the page does not grow with the jobs."""
     stretches: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     for span in spans:
+        state = span.record.state
         stretches["queued"].append((x(span.submitted), x(span.start)))
-        if span.record.state is not State.PENDING:
-            stretches[_STYLES.get(span.record.state, "failed")].append((x(span.start), x(span.end)))
+        stretches[_STYLES.get(state, "failed")].append((x(span.start), x(span.end) if state.is_final else RIGHT))
     title = tag("title", _describe(spans[0]) if len(spans) == 1 else wording.counted(len(spans), "attempt"))
     bars = [
         tag("rect", x=left, y=y, width=right - left, height=height, class_=style)

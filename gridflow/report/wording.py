@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gridflow.report.summary import GIB, Comparison, Group, Hours, Spread, Tally
 from gridflow.resources import MIB, format_walltime
@@ -17,8 +17,7 @@ HOW_TO_WRITE = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     resource: str
     asked: str
     median: str
@@ -28,7 +27,7 @@ class Row:
 
 
 def number(value: float) -> str:
-    """Three figures at most after the point, and never an exponent."""
+    """Three significant figures or a whole number, and never an exponent."""
     if value < 0.0005:
         return "<0.001" if value else "0"
     decimals = min(3, max(0, 2 - math.floor(math.log10(value))))
@@ -54,14 +53,15 @@ def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or f'{one}s'}"
 
 
-def states(tally: Tally) -> list[str]:
+def states(tally: Tally) -> str:
     counts = [f"{count:,} {state.replace('_', ' ')}" for state, count in tally.states.items()]
-    return counts + [counted(tally.retries, "retry", "retries")] * bool(tally.retries)
+    return ", ".join(counts + [counted(tally.retries, "retry", "retries")] * bool(tally.retries))
 
 
-def queue_wait(tally: Tally) -> str:
-    wait = tally.queue_wait
-    return NOT_MEASURED if wait is None else f"{duration(wait.median)}, at most {duration(wait.max)}"
+def notes(tally: Tally) -> list[str]:
+    if (wait := tally.queue_wait) is None:
+        return [states(tally)]
+    return [states(tally), "queued " + ", at most ".join(dict.fromkeys(map(duration, (wait.median, wait.max))))]
 
 
 def share(hours: Hours) -> str:
