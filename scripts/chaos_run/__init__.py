@@ -1,0 +1,1 @@
+"""The chaos run: statements go through a real scheduler while everything around them is made to fail."""
