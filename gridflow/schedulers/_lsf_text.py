@@ -41,10 +41,12 @@ def read_rows(text: str) -> dict[str, Status]:
     names = COLUMNS.split()
     for line in text.splitlines():
         cells = [cell.strip() for cell in line.split("|", len(names) - 1)]
-        if len(cells) == len(names) and cells[0].isdigit():
+        # With LSB_BJOBS_DISPLAY_ENH, the id has the index too.
+        job = cells[0].partition("[")[0]
+        if len(cells) == len(names) and job.isdigit():
             row = {name: "" if cell == "-" else cell for name, cell in zip(names, cells, strict=True)}
             index = row["jobindex"]
-            statuses[row["jobid"] + ("" if index in ("", "0") else f"[{index}]")] = _row_status(row)
+            statuses[job + ("" if index in ("", "0") else f"[{index}]")] = _row_status(row)
     return statuses
 
 

@@ -97,6 +97,8 @@ class PBS(Scheduler):
             options.append(("-q", resources.queue))
         if resources.account:
             options.append(("-A", resources.account))
+        if settings.priority:
+            options.append(("-p", str(settings.priority)))
         return options + group_arguments(resources.extra)
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
@@ -106,9 +108,6 @@ class PBS(Scheduler):
     def native_options(self, spec: JobSpec) -> list[Option] | None:
         _name, *request = self.options(spec.name, spec.resources, spec.settings)
         options = [("-S", "/bin/bash"), _token_option(spec.token), *request]
-        # The library makes an array into separate jobs, which have no index; nor does it quote paths.
-        if spec.count > 1 or not all(is_plain_path(path) for path in (spec.directory, spec.script)):
-            return None
         return options if all(_DRMAA_OPTION.fullmatch(" ".join(option)) for option in options) else None
 
     def limits_address_space(self, settings: Settings) -> bool:

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 _KIB_PER_UNIT = {"kb": 1, "mb": 1024, "gb": 1024**2, "tb": 1024**3}
 _NONE_FOUND = re.compile(r"No (\w+ )?job found|Job <\S+> is not found")
-_ENDED = re.compile(r"already finished|No matching job found|is being terminated|Operation is in progress")
+_ENDED = re.compile(r"already finished|No matching job found|is being (terminated|signaled)|Operation is in progress")
 # Of the other options, lsf-drmaa refuses most and silently drops or misreads the rest.
 _DRMAA_OPTION = re.compile(r"-[HBNxr]|-(n|R|M|q|P|G|m|u|U|w|E|L|app|sla|sp) [^'\"]+|-W \d+:\d+")
 
@@ -91,6 +91,9 @@ class LSF(Scheduler):
             options.append(("-q", resources.queue))
         if resources.account:
             options.append(("-P", resources.account))
+        # LSF's priorities start at 1: there is no way to ask for less than the default with a negative number.
+        if settings.priority and settings.priority > 0:
+            options.append(("-sp", str(settings.priority)))
         return options + group_arguments(resources.extra)
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
@@ -98,9 +101,7 @@ class LSF(Scheduler):
         return _start_in(directory) + logs
 
     def native_options(self, spec: JobSpec) -> list[Option] | None:
-        # The token is in the job's command, which is the path of the script. The library does not quote that.
-        if not all(is_plain_path(path) for path in (spec.directory, spec.script)):
-            return None
+        # The token is in the job's command, which is the path of the script.
         _name, *options = self.options(spec.name, spec.resources, spec.settings)
         flags = [option[0] for option in options]
         # The library keeps only the last of a repeated option.
@@ -112,7 +113,7 @@ class LSF(Scheduler):
             # The library hands -M to LSF's programming interface, which counts KB at every site.
             limit = _limit(spec.resources.memory, spec.resources, spec.settings)
             options[flags.index("-M")] = ("-M", _amount(limit, "kb"))
-        return options
+        return [tuple(f'"{part}"' if " " in part else part for part in option) for option in options]
 
     def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
         if settings.memory_per_slot is not None or not resources.memory or resources.threads == 1:
@@ -149,7 +150,7 @@ class LSF(Scheduler):
         return text.read_rows(self._bjobs(ask, text.COLUMNS))
 
     def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
-        rows = re.findall(r"^ *(\d+)\|(.*)", self._bjobs(ask, "jobid job_description command"), re.MULTILINE)
+        rows = re.findall(r"^ *(\d+)\S*?\|(.*)", self._bjobs(ask, "jobid job_description command"), re.MULTILINE)
         return next((job for job, said in rows if token in said), None)
 
     def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
@@ -188,7 +189,7 @@ class LSF(Scheduler):
 
     def _bjobs(self, ask: Ask, columns: str, *ids: str) -> str:
         reply = ask(["bjobs", "-a", "-noheader", "-o", f"{columns} delimiter='|'", *ids])
-        has_rows = re.search(rf"^ *\d+(\|[^|\n]*){{{columns.count(' ')}}}", reply.stdout, re.MULTILINE) is not None
+        has_rows = re.search(rf"^ *\d+\S*?(\|[^|\n]*){{{columns.count(' ')}}}", reply.stdout, re.MULTILINE) is not None
         is_clean = reply.status == 0 and (has_rows or not f"{reply.stdout}{reply.stderr}".strip())
         # The exit status for "none found" is 0 or 255, as the site chooses.
         is_none_found = reply.status >= 0 and _NONE_FOUND.search(f"{reply.stderr}\n{reply.stdout}") is not None

@@ -98,6 +98,11 @@ def test_elements_figures_and_reasons():
     }
 
 
+def test_sites_that_show_the_index_in_the_id():
+    assert list(listed(row(jobid="7[2]", jobindex=2, stat="RUN"))) == ["7[2]"]
+    assert LSF.find(Replies(bjobs=f"7[1]|{TOKEN}|-\n"), TOKEN, Resources()) == "7"
+
+
 @pytest.mark.parametrize("status", [0, 255])
 def test_an_empty_queue_has_either_exit_status(status):
     assert listed(Reply(status, "", "No job found\n")) == {}

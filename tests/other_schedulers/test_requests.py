@@ -22,6 +22,9 @@ from tests.other_schedulers.replies import TOKEN, rendered, spec
         ("pbspro", {"memory_resource": ("mem", "pvmem")}, "-l select=1:ncpus=3:mem=4000mb:ngpus=1 -l pvmem=1334mb"),
         ("lsf", {"memory_per_slot": True}, "-n 3 -R rusage[mem=1334MB] span[hosts=1] -M 4000MB -gpu num=1"),
         ("lsf", {"lsf_limit_per_slot": True}, "-n 3 -R rusage[mem=4000MB] span[hosts=1] -M 1334MB -gpu num=1"),
+        ("torque", {"priority": -10}, "-l nodes=1:ppn=3:gpus=1,mem=4000mb -p -10"),
+        ("lsf", {"priority": -10}, "-n 3 -R rusage[mem=4000MB] span[hosts=1] -M 4000MB -gpu num=1"),
+        ("lsf", {"priority": 70}, "-n 3 -R rusage[mem=4000MB] span[hosts=1] -M 4000MB -gpu num=1 -sp 70"),
         ("lsf", {"lsf_unit": "kb"}, "-n 3 -R rusage[mem=4000] span[hosts=1] -M 4096000 -gpu num=1"),
         ("lsf", {"lsf_unit": "gb"}, "-n 3 -R rusage[mem=4] span[hosts=1] -M 4 -gpu num=1"),
         ("lsf", {"lsf_unit": "tb"}, "-n 3 -R rusage[mem=1] span[hosts=1] -M 1 -gpu num=1"),
@@ -67,7 +70,7 @@ def test_options_that_would_double_or_block_a_job_are_refused(name, extra):
             "pbspro",
             f"-S /bin/bash -v GRIDFLOW_TOKEN={TOKEN} -l select=1:ncpus=4:mem=8192mb -l walltime=30:00:00 -q long",
         ),
-        ("lsf", "-n 4 -R rusage[mem=8192MB] span[hosts=1] -M 8388608 -W 30:00 -q long"),
+        ("lsf", '-n 4 -R "rusage[mem=8192MB] span[hosts=1]" -M 8388608 -W 30:00 -q long'),
     ],
 )
 def test_native_specifications(name, expected):
@@ -91,7 +94,7 @@ def test_native_specifications(name, expected):
     ],
 )
 def test_what_a_drmaa_library_cannot_express(name, job):
-    assert load(name).native_options(job) is None
+    assert None in (load(name).native_options(job), load(name).drmaa_template(job))
 
 
 @pytest.mark.parametrize(
