@@ -38,7 +38,7 @@ def fingerprint(params: Mapping[Any, Any]) -> object:
     """A value that changes when a parameter is set. It holds the objects, so that their ids are not reused."""
     if not params:
         return None
-    values = [*params.values(), *params.get("cluster", {}).values()]
+    values = [*params.values(), *(params.get("cluster") or {}).values()]
     return list(params), list(map(id, values)), values
 
 

@@ -86,13 +86,15 @@ class _State:
         return changes
 
     def _load(self, now: Survey) -> None:
+        # Files first: a change that another thread makes while they are being read must not be lost.
+        layers = now.layers()
         changes = self.changes()
-        values, sources = merge([*now.layers(), Layer(CHANGED, changes)])
+        values, sources = merge([*layers, Layer(CHANGED, changes)])
         values.update(changes)
         # Other threads read the dict without the lock, so it is never empty in between.
         self.params.update(values)
-        for key in self.params.keys() - values.keys() - {"cluster"}:
-            del self.params[key]
+        for key in self._loaded.keys() - values.keys():
+            self.params.pop(key, None)
         self._section = {key.removeprefix(PREFIX): values[key] for key in values if str(key).startswith(PREFIX)}
         section = self.params.setdefault("cluster", {})
         section.update(self._section)

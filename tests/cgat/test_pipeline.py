@@ -1,0 +1,70 @@
+"""The ruffus pipeline of docs/cgat-core.md, which differs from one for cgat-core only in its `P.run`."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gridflow.settings import Settings
+from gridflow.store.folder import StateFolder
+from gridflow.store.records import read_records
+
+PAGE = (Path(__file__).parents[2] / "docs/cgat-core.md").read_text()
+EXAMPLES = dict(re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.M | re.S))
+TEXTS = {"a": "the cat sat on the mat", "b": "the cat ran", "c": "a cat is the end", "d": "ran"}
+TOP = "the\t4\ncat\t3\nran\t2\nend\t1\nmat\t1\nsat\t1\n"
+MAIN = "sys.exit(P.main(sys.argv))"
+# P.main forks its pool. Earlier versions of cgat-core ran ruffus in these two ways.
+POOLS = {
+    "forks": MAIN,
+    "threads": "import ruffus; ruffus.pipeline_run(multithread=4)",
+    "greenlets": "import ruffus; ruffus.pipeline_run(multiprocess=4, pool_manager='gevent')",
+}
+
+
+def run_pipeline(*arguments, script=EXAMPLES["python"]):
+    for name, text in TEXTS.items():
+        Path(f"{name}.txt").write_text(f"{text}\n")
+    Path("pipeline.yml").write_text(EXAMPLES["yaml"])
+    Path("pipeline.py").write_text(script)
+    argv = [sys.executable, "pipeline.py", "make", "summarise", "--multiprocess=4", *arguments]
+    return subprocess.run(argv, capture_output=True, text=True)
+
+
+def records():
+    return list(read_records(StateFolder(".", Settings())))
+
+
+@pytest.fixture(autouse=True)
+def no_session_of_cgat_cores_own(site, monkeypatch):
+    """Debian's Grid Engine library does not load into Python, and cgat-core stops if it is told to try."""
+    monkeypatch.delenv("DRMAA_LIBRARY_PATH", raising=False)
+
+
+@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("site", ["slurm", "sge", "sge-drmaa"], indirect=True)
+def test_on_the_cluster(site, pool):
+    ended = run_pipeline(script=EXAMPLES["python"].replace(MAIN, POOLS[pool]))
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert Path("summary/top.tsv").read_text() == TOP
+    asked = {record.label: (record.resources.threads, record.resources.memory) for record in records()}
+    assert asked == {f"{name}.counts": (1, 200) for name in TEXTS} | {"top.tsv": (2, 400)}
+    assert [record.executor for record in records()] == [site.executor] * 5
+
+
+@pytest.mark.parametrize("site", ["slurm"], indirect=True)
+def test_local_keeps_jobs_off_the_cluster(site):
+    ended = run_pipeline("--local")
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert Path("summary/top.tsv").read_text() == TOP
+    assert [record.executor for record in records()] == ["LocalExecutor"] * 5
+
+
+@pytest.mark.parametrize("site", ["local"], indirect=True)
+def test_a_failure_stops_the_pipeline_with_the_jobs_words(site):
+    ended = run_pipeline(script=EXAMPLES["python"].replace("| uniq -c", "| uniq --no-such-flag"))
+    assert ended.returncode != 0
+    assert "unrecognized option '--no-such-flag'" in ended.stdout + ended.stderr
+    assert not Path("summary/top.tsv").exists()

@@ -1,0 +1,46 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gridflow.config import get_parameters, load_settings
+from gridflow.settings import PARSERS, QUEUE_MANAGERS, Settings
+
+CHECKOUT = Path(__file__).parents[2]
+PAGE = (CHECKOUT / "docs/configuration.md").read_text()
+EXAMPLES = dict(re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.M | re.S))
+
+
+def settings_in(path):
+    get_parameters(path)
+    return load_settings()
+
+
+def test_the_page_lists_every_setting_with_its_default():
+    rows = re.findall(r"^\| `(\w+)` \|(?: `(.*?)`| detected)? \|", PAGE.partition("\n## Settings\n")[2], re.M)
+    assert sorted(f"cluster_{name}" for name, _ in rows) == sorted(PARSERS)
+    assert load_settings({f"cluster_{name}": default for name, default in rows}) == Settings()
+    assert {name for name, default in rows if not default} == {
+        name for name, _ in rows if getattr(Settings(), name) in (None, ())
+    }
+
+
+def test_the_pages_examples(write):
+    assert dict(get_parameters(write("a.ini", EXAMPLES["ini"]))) == get_parameters(
+        write("project.yml", EXAMPLES["yaml"])
+    )
+    assert load_settings().walltime == 12 * 3600
+    subprocess.run([sys.executable, "-c", EXAMPLES["python"]], check=True)
+
+
+@pytest.mark.parametrize("manager", [name for name in QUEUE_MANAGERS if name != "pbs"])
+def test_each_scheduler_has_equal_examples_in_both_formats(manager, write, caplog):
+    paths = [CHECKOUT / "conf" / f"{manager}.{suffix}" for suffix in ("yml", "ini")]
+    (shipped,) = {settings_in(path) for path in paths}
+    assert (shipped.queue_manager, shipped.fallback) == (manager, "local" if manager == "local" else "error")
+    uncommented = [write(path.name, re.sub(r"# (?=[a-z_]+(:| =) )", "", path.read_text())) for path in paths]
+    (in_full,) = {settings_in(path) for path in uncommented}
+    assert in_full != shipped
+    assert not caplog.text
