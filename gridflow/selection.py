@@ -189,7 +189,10 @@ class _Site:
                 for scheduler in possible:
                     if scheduler.drmaa_signature.search(identity):
                         return scheduler.name, f"the DRMAA library {session.path} is for {scheduler.title}"
-                session.close()
+                # Running here instead could put a cluster's work on its login node.
+                if session.failure:
+                    raise ConfigError(f'{problem}; set cluster_queue_manager to "local" to run on this machine')
+                session.close_if_unused()
                 reasons.append(problem or f"the DRMAA library {session.path} is for {identity}")
         missing = " or ".join(dict.fromkeys(scheduler.submit_command for scheduler in possible))
         return None, "; ".join([f"{f'{setting}, but ' if named else ''}there is no {missing} on PATH", *reasons])
@@ -202,16 +205,14 @@ class _Site:
         for session, identity, problem in self._libraries():
             if problem or not scheduler.drmaa_signature.search(identity):
                 reasons.append(problem or f"the DRMAA library {session.path} is for {identity}, not {scheduler.title}")
-                # Its session may be open for another scheduler.
-                if not session.is_open:
-                    session.close()
+                session.close_if_unused()
                 continue
             reason = ""
             try:
                 session.open(self._settings.command_timeout)
             except (LibraryError, ChildLost) as error:
                 reason = f"the DRMAA library {session.path} cannot open a session: {error}"
-                if isinstance(error, LibraryError) and not error.is_outage and self._has(scheduler):
+                if isinstance(error, LibraryError) and not error.is_outage:
                     session.close()
                     return None, reason
             return _once(("watch", session), functools.partial(Watch, session, scheduler)), reason
@@ -222,7 +223,7 @@ class _Site:
         for path in library.candidates(self._variables):
             session = _once(("session", path, self._address), functools.partial(Session, path, self._clients()))
             try:
-                yield session, session.identify(self._settings.command_timeout).partition(" / ")[0], ""
+                yield session, session.identify(self._settings.command_timeout), ""
             except (LibraryError, ChildLost) as error:
                 yield session, "", f"the DRMAA library {path} does not load: {error}"
 

@@ -48,6 +48,8 @@ def address(variables: Mapping[str, str]) -> tuple[str, ...]:
 def client_environment(scheduler: Scheduler, variables: Mapping[str, str]) -> dict[str, str]:
     unwanted = [pattern for pattern in (scheduler.job_variables, scheduler.client_variables) if pattern]
     kept = {name: value for name, value in variables.items() if not any(p.fullmatch(name) for p in unwanted)}
+    # A driver that is itself a gridflow job has this.
+    kept.pop("GRIDFLOW_ATTEMPT", None)
     return kept | dict(scheduler.client_settings)
 
 
@@ -82,7 +84,7 @@ def asker(
         except OSError as error:
             raise Unanswered(f"{argv[0]} could not be started: {error}") from None
         try:
-            streams = process.communicate(stdin and os.fsencode(stdin), settings.command_timeout)
+            streams = process.communicate(None if stdin is None else os.fsencode(stdin), settings.command_timeout)
         except subprocess.TimeoutExpired:
             raise Unanswered(f"{argv[0]} did not answer in {settings.command_timeout:g} s") from None
         finally:

@@ -133,7 +133,7 @@ class Scheduler(ABC):
     too_large: ClassVar[re.Pattern[str]]
 
     drmaa_signature: ClassVar[re.Pattern[str]]
-    """Matches what a DRMAA library for this scheduler calls its system or itself."""
+    """Matches what a DRMAA library for this scheduler calls its system."""
     drmaa_reports_endings: ClassVar[bool] = False
     """Whether that library is told of endings, rather than asking about each job and guessing."""
     drmaa_ignored_variables: ClassVar[re.Pattern[str] | None] = None

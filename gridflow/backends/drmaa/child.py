@@ -19,12 +19,12 @@ _SECONDS_TO_CLOSE = 3
 
 class Library:
     def load(self, path: list[str]) -> str:
-        """What the library calls its system and itself."""
+        """What the library calls its system."""
         sys.path[:] = path
         import drmaa
 
         self._drmaa = drmaa
-        return f"{drmaa.Session.drmsInfo} / {drmaa.Session.drmaaImplementation}"
+        return str(drmaa.Session.drmsInfo)
 
     def open(self) -> None:
         self._drmaa.Session.initialize()

@@ -129,7 +129,7 @@ class Session:
         self.is_open = False
 
     def identify(self, timeout: float) -> str:
-        """What the library calls its system and itself. It asks no scheduler."""
+        """What the library calls its system. It asks no scheduler."""
         with self._turn:
             if self._identity is None:
                 self._identity = self._load(timeout)
@@ -154,6 +154,12 @@ class Session:
         with self._turn:
             self._end(_SECONDS_TO_CLOSE)
             self.failure = None
+
+    def close_if_unused(self) -> None:
+        """End a child that was started only to identify the library."""
+        with self._turn:
+            if not self.is_open:
+                self._end(0)
 
     def _load(self, timeout: float) -> str:
         self._child = _Child(self._environment)
