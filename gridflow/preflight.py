@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from gridflow.errors import ConfigError, ImpossibleRequest
 from gridflow.resources import Resources, format_memory, format_walltime
@@ -26,11 +26,10 @@ def is_knowable(scheduler: Scheduler, resources: Resources) -> bool:
     return not has_option(resources.extra, scheduler.placing_options or "")
 
 
-def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue], variables: Mapping[str, str]) -> None:
+def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue]) -> None:
     """Raise `ImpossibleRequest` if none of the queues that the job may go to has a node for it."""
-    named = resources.queue or scheduler.default_queue(variables)
-    if named:
-        names = set(named.split(","))
+    if resources.queue:
+        names = set(resources.queue.split(","))
         candidates = [queue for queue in queues if queue.name in names]
         # It may be a pattern, a routing queue or a hidden one. If it is a mistake, the scheduler says so.
         if names != {queue.name for queue in candidates}:

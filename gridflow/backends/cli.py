@@ -53,7 +53,8 @@ class CliBackend(Backend):
             settings = self._complete(resources, request.settings)
             if settings.preflight and preflight.is_knowable(self.scheduler, resources):
                 self._look_at_queues()
-                preflight.check(self.scheduler, resources, self._queues, dict(request.variables))
+                seen = self.scheduler.as_queues_see(resources, settings, dict(request.variables))
+                preflight.check(self.scheduler, seen, self._queues)
         return request if settings == request.settings else replace(request, settings=settings)
 
     def submit(self, batch: Batch, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:

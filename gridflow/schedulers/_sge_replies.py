@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -45,21 +46,25 @@ def read_listing(text: str) -> dict[str, Status]:
 
 def read_queues(text: str) -> list[Queue]:
     """From `qstat -f -F -xml`."""
-    queues = []
-    for entry in _document(text).iter("Queue-List"):
-        # A consumable shows what is free now, not what there is, so only fixed limits count.
-        fixed = {
-            item.get("name"): item.text or "" for item in entry.iter("resource") if item.get("type", "")[1:] != "c"
-        }
-        slots = entry.findtext("slots_total", "")
-        queues.append(
-            Queue(
-                entry.findtext("name", "").partition("@")[0],
-                walltime=_clock(fixed.get("h_rt", "")),
-                threads=int(slots) if slots.isdigit() and int(slots) else None,
-            )
-        )
-    return list(dict.fromkeys(queues))
+    entries = [(*entry.findtext("name", "").partition("@"), entry) for entry in _document(text).iter("Queue-List")]
+    busy_hosts = {host for _, _, host, entry in entries if entry.findtext("slots_used") != "0"}
+    return list(dict.fromkeys(_queue(name, entry, host in busy_hosts) for name, _, host, entry in entries))
+
+
+def _queue(name: str, entry: ElementTree.Element, is_busy: bool) -> Queue:
+    values = {item.get("name"): item.text or "" for item in entry.iter("resource")}
+    slots, gpus = entry.findtext("slots_total", ""), values.get("gpu", "0")
+    # A consumable shows what is free, which is all that there is only on an idle host that counts its own.
+    is_whole = "gpu" not in values or (not is_busy and entry.find("resource[@name='gpu'][@type='hc']") is not None)
+    memory = math.ceil(_size(values.get("mem_total", "")) / MIB)
+    return Queue(
+        name,
+        walltime=_clock(values.get("h_rt", "")),
+        memory=memory or None,
+        threads=int(slots) if slots.isdigit() and int(slots) else None,
+        # A host that is down reports nothing, which does not mean that it has nothing.
+        gpus=int(gpus) if memory and is_whole and gpus.isdigit() else None,
+    )
 
 
 def read_records(text: str) -> Iterator[dict[str, str]]:

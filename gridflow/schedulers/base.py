@@ -220,9 +220,9 @@ class Scheduler(ABC):
     def queues(self, ask: Ask) -> list[Queue]:
         return []
 
-    def default_queue(self, variables: Mapping[str, str]) -> str | None:
-        """The queue that the user's environment gives a job that names none."""
-        return None
+    def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
+        """The request to compare with `queues`: with the environment's defaults, and without what they do not limit."""
+        return resources
 
     def limits_address_space(self, settings: Settings) -> bool:
         """Whether the memory request caps virtual memory, so that allocations fail instead of the job being killed."""

@@ -203,7 +203,17 @@ class GridEngine(Scheduler):
         raise ConfigError(f"{advice}; none here keeps a job on one host (there are: {', '.join(names) or 'none'})")
 
     def queues(self, ask: Ask) -> list[Queue]:
-        return replies.read_queues(_answer(ask, ["qstat", "-f", "-F", "h_rt", "-u", _user(), "-s", "r", "-xml"]))
+        argv = ["qstat", "-f", "-F", "h_rt,mem_total,gpu", "-u", _user(), "-s", "r", "-xml"]
+        return replies.read_queues(_answer(ask, argv))
+
+    def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
+        # A job can have more address space than its node has memory.
+        is_real_memory = not {"mem_free", "m_mem_free"}.isdisjoint(settings.memory_resource)
+        memory = resources.memory if is_real_memory else None
+        # A load value such as mem_free is compared with the request of one slot, unless the site made it consumable.
+        if memory and settings.memory_per_slot is not False:
+            memory = math.ceil(memory / resources.threads)
+        return replace(resources, memory=memory, gpus=resources.gpus if settings.gpu_resource in (None, "gpu") else 0)
 
     def limits_address_space(self, settings: Settings) -> bool:
         return not {"h_vmem", "s_vmem", "h_data"}.isdisjoint(settings.memory_resource or ("h_vmem",))

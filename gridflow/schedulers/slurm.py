@@ -209,8 +209,12 @@ class Slurm(Scheduler):
         argv = ["sinfo", "--all", "--exact", "--noheader", f"--format={replies.NODE_FORMAT}"]
         return replies.read_partitions(_answer(ask, argv))
 
-    def default_queue(self, variables: Mapping[str, str]) -> str | None:
-        return variables.get("SBATCH_PARTITION")
+    def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
+        gpus = resources.gpus if settings.gpu_resource in (None, "gpu") else 0
+        resources = replace(resources, gpus=gpus, queue=resources.queue or variables.get("SBATCH_PARTITION"))
+        # A reservation or a quality of service can lift a partition's limits, and another cluster has its own.
+        is_elsewhere = any(variables.get(f"SBATCH_{name}") for name in ("CLUSTERS", "RESERVATION", "QOS"))
+        return Resources() if is_elsewhere or variables.get("SLURM_CLUSTERS") else resources
 
     def explain(self, status: Status, scheduler_log: str) -> Status:
         # Where memory is enforced by polling, Slurm records the kill as FAILED or CANCELLED.

@@ -43,8 +43,7 @@ class DrmaaBackend(Backend):
         self._has_commands = has_commands
         self._may_use_commands = has_commands and settings.drmaa != "require"
         self._timeout = settings.command_timeout
-        self._unanswered: set[str] = set()
-        """The tokens of the batches that the library may or may not have submitted."""
+        self._went_unanswered = False
 
     def prepare(self, request: Request) -> Request:
         request = self._cli.prepare(request)
@@ -105,7 +104,7 @@ class DrmaaBackend(Backend):
             self._cli.cancel(ids)
 
     def find(self, batch: Batch) -> str | None:
-        # DRMAA cannot list jobs. Should the batch be queued twice, its claims still let each statement run only once.
+        # DRMAA cannot list jobs. The engine withdraws a batch that is not found, so nothing of it runs twice.
         return self._cli.find(batch) if self._has_commands else None
 
     def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status]:
@@ -167,14 +166,13 @@ class DrmaaBackend(Backend):
 
     def _submit(self, spec: JobSpec, request: Request) -> str:
         template = self._template(spec, request)
-        if spec.token in self._unanswered:
-            self._unanswered.discard(spec.token)
+        # Libraries report some lasting faults just as they report an outage.
+        if self._went_unanswered:
+            self._went_unanswered = False
             raise _Inexpressible("the DRMAA library gave no answer to the last try")
         # Unreaped endings pile up in the library when jobs end too soon for a poll.
         self._reap()
         try:
-            if self._session.failure and self._may_use_commands:
-                raise ChildLost(self._session.failure)
             self._session.open(self._timeout)
         except (LibraryError, ChildLost) as error:
             reason = f"the DRMAA session could not be opened: {error}"
@@ -183,8 +181,7 @@ class DrmaaBackend(Backend):
             return self._watch.submit(self._timeout, spec.resources, spec.count, **template)
         except LibraryError as error:
             failure = self._submission_error(error)
-            if self._may_use_commands and isinstance(failure, Unanswered):
-                self._unanswered.add(spec.token)
+            self._went_unanswered = self._may_use_commands and isinstance(failure, Unanswered)
             # The command may know a spelling that the library does not, and it gives fuller reasons.
             if self._may_use_commands and isinstance(failure, Refused):
                 raise _Inexpressible(f"the DRMAA library refused it: {error}") from None
