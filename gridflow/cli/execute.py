@@ -23,19 +23,18 @@ _MAX_STATEMENTS = 1_000_000
 _MAX_BYTES = 256 * 1024 * 1024
 
 
-class _Checked(click.ParamType):
+def _checked(parse: Callable[[str], object], auto: bool = False) -> Callable[[str], str]:
     """Text that one of the shared parsers accepts. It is checked here so that the error names the flag."""
 
-    def __init__(self, name: str, parse: Callable[[str], object], auto: bool = False) -> None:
-        self.name, self._parse, self._auto = name, parse, auto
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def check(value: str) -> str:
         try:
-            if not (self._auto and value.strip().lower() == "auto"):
-                self._parse(value)
+            if not (auto and value.strip().lower() == "auto"):
+                parse(value)
         except ConfigError as error:
-            self.fail(f'{error}; or "auto"' if self._auto else str(error), param, ctx)
+            raise click.BadParameter(f'{error}; or "auto"' if auto else str(error)) from None
         return value
+
+    return check
 
 
 def _environment(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str] | None:
@@ -62,18 +61,27 @@ def _environment(ctx: click.Context, param: click.Parameter, values: Sequence[st
     "-m",
     "--memory",
     "job_total_memory",
-    type=_Checked("size", parse_memory, auto=True),
+    type=_checked(parse_memory, auto=True),
+    metavar="SIZE",
     help='Memory for each job, such as 4G; "auto" sizes it from earlier jobs of the same name.',
 )
 @click.option(
-    "--time", "job_time", type=_Checked("time", parse_walltime, auto=True), help='Time limit, such as 1h30m, or "auto".'
+    "--time",
+    "job_time",
+    type=_checked(parse_walltime, auto=True),
+    metavar="TIME",
+    help='Time limit, such as 1h30m, or "auto".',
 )
 @click.option("--gpus", "job_gpus", type=click.IntRange(0), metavar="N", help="GPUs for each job.")
-@click.option("--gpu-model", "job_gpu_model", type=_Checked("name", word), help="The kind of GPU.")
-@click.option("-q", "--queue", "job_queue", type=_Checked("name", text), help="The queue or partition.")
-@click.option("-a", "--account", "job_account", type=_Checked("name", text), help="The account to charge.")
+@click.option("--gpu-model", "job_gpu_model", type=_checked(word), metavar="NAME", help="The kind of GPU.")
+@click.option("-q", "--queue", "job_queue", type=_checked(text), metavar="NAME", help="The queue or partition.")
+@click.option("-a", "--account", "job_account", type=_checked(text), metavar="NAME", help="The account to charge.")
 @click.option(
-    "--extra-arg", multiple=True, type=_Checked("text", arguments), help="An argument for the scheduler. Repeatable."
+    "--extra-arg",
+    multiple=True,
+    type=_checked(arguments),
+    metavar="TEXT",
+    help="An argument for the scheduler. Repeatable.",
 )
 @click.option(
     "-e",
@@ -96,14 +104,16 @@ def _environment(ctx: click.Context, param: click.Parameter, values: Sequence[st
 @click.option(
     "--pack",
     "job_pack",
-    type=_Checked("k", positive, auto=True),
+    type=_checked(positive, auto=True),
+    metavar="K",
     help='Run up to K statements in one allocation; "auto" chooses from their run times.',
 )
 @click.option(
     "-b",
     "--backend",
     "cluster_queue_manager",
-    type=_Checked("name", PARSERS["cluster_queue_manager"]),
+    type=_checked(PARSERS["cluster_queue_manager"]),
+    metavar="NAME",
     help=f"One of {', '.join(QUEUE_MANAGERS)}; by default the site config's, else detected.",
 )
 @click.option(

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from shlex import quote
 
+from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.settings import Settings
 
@@ -25,8 +26,11 @@ class Environment(ABC):
     def missing_files(self) -> list[str]:
         return []
 
-    def build(self, settings: Settings, directory: str) -> None:  # noqa: B027
+    def build(self, settings: Settings, directory: str) -> None:
         """Make the environment unless it is there, while other drivers wait. Raises `ConfigError`."""
+        # A pod's image has files of its own.
+        if settings.queue_manager != "kubernetes":
+            require(self.missing_files())
 
     @abstractmethod
     def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
@@ -43,6 +47,11 @@ def absolute(path: str, base: str) -> str:
 
 def absent(path: str) -> list[str]:
     return [] if os.path.exists(path) else [path]
+
+
+def require(missing_files: Sequence[str]) -> None:
+    if missing_files:
+        raise ConfigError(f"the environment's file {missing_files[0]} does not exist: make it, or correct the path")
 
 
 def goes_to_kubernetes(request: Request) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gridflow.environments.base import absolute
+from gridflow.environments.base import absent, absolute, require
 from gridflow.errors import ConfigError
 from gridflow.settings import Settings
 
@@ -55,10 +55,6 @@ class Recipe:
     def place(self, settings: Settings, directory: str) -> str:
         """Each version has a folder of its own, so that a rebuild changes nothing under running jobs."""
         return cache_entry(settings, directory, Path(self.path).stem, self.digest)
-
-    def require(self) -> None:
-        if not os.path.isfile(self.path):
-            raise ConfigError(f"the environment file {self.path} does not exist")
 
 
 def _content(path: str) -> bytes:
@@ -126,7 +122,7 @@ def build_folder(recipe: Recipe, folder: str, fill: Callable[[Builder], None]) -
         fill(builder)
         mark.touch()
 
-    recipe.require()
+    require(absent(recipe.path))
     build_once(recipe.path, folder, mark.exists, build)
 
 

@@ -92,6 +92,7 @@ class Apptainer(_Container):
         return [] if _REMOTE.match(self.reference) else absent(self.reference)
 
     def build(self, settings: Settings, directory: str) -> None:
+        super().build(settings, directory)
         if not _REMOTE.match(self.reference) or settings.queue_manager == "kubernetes":
             return
         if os.path.exists(pulled := self._pulled(settings, directory)):

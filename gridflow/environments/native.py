@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
 
-from gridflow.environments.base import Environment, absent, absolute, or_fail, strict_mode
+from gridflow.environments.base import Environment, absent, absolute, or_fail, require, strict_mode
 from gridflow.environments.building import BUILT, Builder, Recipe, build_folder, build_once
 from gridflow.errors import ConfigError
 from gridflow.model import Request
@@ -44,7 +44,7 @@ class Pixi(Environment):
             builder.run("pixi", "install", "--manifest-path", self.manifest.path)
             mark.write_text(version())
 
-        self.manifest.require()
+        require(self.missing_files())
         # The lock is in the workspace, since pipelines in several folders may share that.
         build_once(self.manifest.path, str(mark), lambda: mark.exists() and mark.read_text() == version(), install)
 

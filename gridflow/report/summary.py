@@ -151,7 +151,8 @@ def _group(name: str, records: Sequence[Record]) -> Group:
     completed = _ended(records, State.COMPLETED)
     cores, peak, wall = (_spread(completed, figure) for figure in (used_threads, used_memory, used_time))
     threads = _suggested_threads(completed, cores)
-    mib = _above_limits(peak and suggest_memory(int(peak.max)), _limits(records, State.OUT_OF_MEMORY, "memory"))
+    for_peak = suggest_memory(int(peak.max)) if peak else None
+    mib = _above_limits(for_peak, _limits(records, State.OUT_OF_MEMORY, "memory"))
     seconds = _above_limits(_suggested_time(completed, threads), _limits(records, State.TIMEOUT, "walltime"))
     return Group(
         name,

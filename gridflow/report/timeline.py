@@ -19,7 +19,12 @@ _THINNEST_BAR = 1.5
 _LEAST_PAUSE = 60
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, *(3600 * hours for hours in (1, 2, 3, 6, 12, 24, 48, 168)))
 _MOST_TICKS = 10
-_STYLES = {State.PENDING: "queued", State.COMPLETED: "completed", State.RUNNING: "running", State.CANCELLED: "cancelled"}
+_STYLES = {
+    State.PENDING: "queued",
+    State.COMPLETED: "completed",
+    State.RUNNING: "running",
+    State.CANCELLED: "cancelled",
+}
 _DRAWING_ORDER = ("queued", "cancelled", "running", "completed", "failed")
 
 
