@@ -1,0 +1,131 @@
+# What gridflow asks of the machine that drives a run. Bash reads this from its standard input, after
+# `gridflow=(COMMAND...)` and before `agent VERB FOLDER ARGUMENT...`. The rest of the input is the verb's data.
+# An answer is a marker line, which sets it apart from what login scripts print, then NUL-terminated fields.
+
+launch=.gridflow-launch
+
+fail() { printf '%s\n' "$1" >&2; exit 1; }
+answer() { printf '%s\0' "$@"; }
+answer_with() { "$@" </dev/null | tr -d '\0'; printf '\0'; }
+enter() { cd -- "$folder" || exit 1; }
+
+need_gridflow() {
+    command -v -- "${gridflow[0]}" >/dev/null ||
+        fail "${gridflow[0]} was not found: install gridflow there, or give its full path in the connection."
+}
+
+publish_exit_code() { echo "$1" >"$launch/exit-code" && mv -f "$launch/exit-code" .exit-code; }
+
+# Making the attempt's folder is the claim to it, so a start that is sent twice runs once.
+drive() {
+    local attempt=$launch/$1 beat=0
+    shift
+    mkdir "$attempt" || return
+    echo "$$ $HOSTNAME" >"$attempt/process"
+    while kill -0 $$; do echo $((++beat)) >"$attempt/beat"; sleep 10; done &
+    "$@" >"$attempt/log" 2>&1
+    publish_exit_code $?
+    kill $!
+}
+
+prepare_attempt() {
+    mkdir -p -- "$folder/$launch" && enter || exit 1
+    [[ -d $launch/$1 ]] || rm -f .exit-code
+}
+
+verb_start() {
+    local attempt=$1 turn
+    shift
+    need_gridflow
+    prepare_attempt "$attempt"
+    # Without job control, bash would start the driver deaf to SIGINT.
+    set -m
+    nohup bash -c "launch=$launch; $(declare -f drive publish_exit_code); drive \"\$@\"" \
+        gridflow-run "$attempt" "${gridflow[@]}" "$@" </dev/null >/dev/null 2>&1 &
+    set +m
+    for turn in {1..300}; do
+        [[ -d $launch/$attempt ]] && return
+        sleep 0.1
+    done
+    fail "The run could not be started in $folder."
+}
+
+verb_poll() {
+    local attempt=$launch/$1 pid= host= driver=started
+    if ! cd -- "$folder" 2>/dev/null || [[ ! -d $attempt ]]; then
+        answer absent "" "" "" "" ""
+        return
+    fi
+    # In this order, a driver that has gone has left its exit code, and an exit code comes with the last status.
+    read -r pid host 2>/dev/null <"$attempt/process"
+    [[ $host == "$HOSTNAME" ]] && ! kill -0 "$pid" 2>/dev/null && driver=gone
+    answer "$driver"
+    answer_with cat .exit-code
+    answer_with cat "$attempt/beat"
+    answer_with "${gridflow[@]}" status --json
+    local size=$(($(wc -c <"$attempt/log") + 0))
+    answer "$size"
+    tail -c +$((size > $2 ? size - $2 + 1 : 1)) "$attempt/log" | head -c $((size > $2 ? $2 : size)) | tr '\0' ' '
+    answer ""
+}
+
+verb_cancel() {
+    prepare_attempt "$1"
+    if mkdir "$launch/$1" 2>/dev/null; then
+        publish_exit_code 130
+    fi
+    [[ ! -d .gridflow ]] || "${gridflow[@]}" cancel </dev/null >&2
+}
+
+verb_ask() {
+    need_gridflow
+    enter
+    answer_with "${gridflow[@]}" "$@"
+}
+
+verb_tail() {
+    enter
+    local path
+    path=$(realpath -m -- "$1")
+    [[ $path == "$(pwd -P)"/* ]] || fail "The log is outside the run's folder."
+    [[ -f $path ]] || path=/dev/null
+    answer_with tail -c "$2" -- "$path"
+}
+
+verb_list() {
+    mkdir -p -- "$folder" && enter || exit 1
+    answer "$(pwd -P)"
+    # Built environments and the scheduler's cached answers hold only on this machine.
+    find . -mindepth 1 \( -path "./$launch" -o -path ./.exit-code -o -path ./.gridflow/environments \
+        -o -path ./.gridflow/cache \) -prune -o -printf '%P\0%y\0%s\0%Ts\0%l\0'
+}
+
+verb_unpack() { enter; tar --no-same-owner -xf -; }
+verb_pack() { enter; tar --no-recursion --hard-dereference --null -T - -cf -; }
+verb_delete() { enter; xargs -0 rm -f --; }
+verb_remove() { rm -rf -- "$folder"; }
+
+verb_probe() {
+    local program found=
+    answer "$(id -un)@$HOSTNAME"
+    answer_with "${gridflow[@]}" --version
+    answer_with tar --version
+    mkdir -p -- "$folder" && [[ -w $folder ]] && answer "$folder" || answer ""
+    for program in sbatch bsub qsub qconf pbsnodes; do
+        command -v "$program" >/dev/null && found+=" $program"
+    done
+    answer "$found"
+}
+
+from_home() { [[ $1 == /* ]] && printf %s "$1" || printf %s "$HOME/${1#\~/}"; }
+
+agent() {
+    local verb=$1
+    folder=$(from_home "$2")
+    shift 2
+    [[ ${gridflow[0]} != */* ]] || gridflow[0]=$(from_home "${gridflow[0]}")
+    # The run's state has to be inside its folder to come back with it.
+    export GRIDFLOW_CLUSTER_STATE_DIR=.gridflow
+    printf '\n%s\n' gridflow-answers
+    "verb_$verb" "$@"
+}

@@ -1,0 +1,116 @@
+"""How a cluster's login node is reached."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError, core_schema
+
+from gridflow.errors import did_you_mean
+
+Scheduler = Literal["auto", "slurm", "sge", "pbs", "torque", "pbspro", "lsf", "local"]
+
+
+@dataclass(frozen=True)
+class Spelled:
+    """Marks text that must match a pattern. Its error gives advice instead of the pattern."""
+
+    pattern: str
+    advice: str
+    max_length: int = 255
+
+    def check(self, value: str) -> str:
+        if not re.fullmatch(self.pattern, value):
+            raise PydanticCustomError("spelling", self.advice)
+        return value
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> core_schema.CoreSchema:
+        return core_schema.no_info_after_validator_function(
+            self.check, core_schema.str_schema(max_length=self.max_length, strip_whitespace=True)
+        )
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {**handler(schema), "pattern": f"^{self.pattern}$"}
+
+
+_FIRST = "starting with a letter or digit"
+Name = Annotated[str, Spelled(r"[A-Za-z0-9][A-Za-z0-9._-]*", f"use letters, digits and . _ -, {_FIRST}", 64)]
+UserName = Annotated[str, Spelled(r"[A-Za-z0-9_][A-Za-z0-9._@-]*", f"use letters, digits and . _ @ -, {_FIRST}", 64)]
+Line = Annotated[str, Spelled(r"[^\x00-\x1f\x7f]+", "use one line of text", 1024)]
+_Host = Annotated[
+    str, Spelled(r"[A-Za-z0-9_:][A-Za-z0-9._:-]*", "give only a host name or address, without user or scheme")
+]
+# ssh expands % and $ in these paths, and reads quotes and backslashes.
+_SshPath = Annotated[
+    str, Spelled(r'~?/[^\x00-\x1f\x7f"%$\\]*', 'use a path that starts with / or ~/, without " % $ or \\', 1024)
+]
+
+
+class Strict(BaseModel):
+    """A record that people type: an unknown key is an error, and a blank value means the default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_and_given(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        for key in values:
+            if key not in cls.model_fields:
+                message = f"unknown key {key!r}{did_you_mean(str(key), cls.model_fields)}"
+                raise PydanticCustomError("unknown_key", "{message}", {"message": message})
+        return {key: value for key, value in values.items() if value is not None and value != ""}
+
+
+def explain(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one line. It leaves out the values, one of which may be a password."""
+    places = ((".".join(str(part) for part in error["loc"] if part != "body"), error["msg"]) for error in errors)
+    return "; ".join(f"{place}: {message}" if place else message for place, message in places)
+
+
+class Connection(Strict):
+    id: Name
+    name: Line | None = Field(None, description="What the pages call it.")
+    ssh_host: _Host
+    ssh_port: int | None = Field(None, ge=1, le=65535)
+    ssh_user: UserName | None = None
+    ssh_key: _SshPath | None = Field(None, description="A private key on the server.")
+    known_hosts: _SshPath | None = Field(None, description="A file on the server that holds the host's key.")
+    scheduler: Scheduler = Field("auto", description="`local` runs the jobs on the host itself.")
+    remote_dir: Line = Field("~/gridflow", description="A folder that the compute nodes see too.")
+    gridflow_path: Line = Field("gridflow", description="The gridflow command on the host.")
+    enabled: bool = True
+
+    @property
+    def title(self) -> str:
+        return self.name or self.id
+
+    def ssh_command(self) -> list[str]:
+        """The command line up to the remote command. What the connection leaves unset comes from ssh's own config."""
+        options = {
+            "BatchMode": "yes",
+            "StrictHostKeyChecking": "yes",
+            "NoHostAuthenticationForLocalhost": "no",
+            "ConnectTimeout": 20,
+            "ServerAliveInterval": 15,
+            "ClearAllForwardings": "yes",
+            "RemoteCommand": "none",
+            "LogLevel": "ERROR",
+            "Port": self.ssh_port,
+            "User": self.ssh_user,
+            "IdentityFile": _quoted(self.ssh_key),
+            "IdentitiesOnly": self.ssh_key and "yes",
+            "UserKnownHostsFile": _quoted(self.known_hosts),
+        }
+        given = [word for key, value in options.items() if value for word in ("-o", f"{key}={value}")]
+        return ["ssh", "-T", "-a", "-x", *given, "--", self.ssh_host]
+
+
+def _quoted(path: str | None) -> str | None:
+    return path and f'"{os.path.expanduser(path)}"'

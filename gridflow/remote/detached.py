@@ -1,0 +1,197 @@
+"""A run that goes on without whoever started it. Every step can be repeated, so it can be picked up at any point."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gridflow.errors import ConfigError
+from gridflow.remote.connection import Connection
+from gridflow.remote.mirror import Mirror, Stamp, replacing
+from gridflow.remote.paths import LAUNCH
+from gridflow.remote.shell import RemoteError, Shell, Unreachable
+
+POLL_SECONDS = 5.0
+LONGEST_PAUSE = 120.0
+SILENCE_SECONDS = 180.0
+"""How long a driver's heartbeat may stand still before it counts as dead."""
+LOG_BYTES = 256 << 10
+_VERSION = 1
+_CANCELLED = 130
+
+
+@dataclass
+class Memory:
+    """What this side must remember of a run."""
+
+    remote_folder: str
+    started: int = 0
+    """The last attempt that is known to have begun. It is never begun again, whatever the other side has lost."""
+    ended: int = 0
+    arguments: list[str] = field(default_factory=list)
+    """Those of the attempt after `ended`, from the moment that it may have begun."""
+    synced: dict[str, Stamp] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Progress:
+    outcome: str | None = None
+    """completed, failed, cancelled or interrupted, once the driver has ended."""
+    exit_code: int | None = None
+    status: dict[str, Any] | None = None
+    """What `gridflow status --json` says."""
+    log: bytes = b""
+    log_size: int = 0
+
+
+class DetachedRun:
+    """The run in `folder`, driven through `connection`, or on this machine if there is none."""
+
+    def __init__(self, folder: Path, connection: Connection | None, run_id: str) -> None:
+        self.folder = folder.resolve()
+        self.notes: list[str] = []
+        self._is_remote = connection is not None
+        self._shell = Shell.through(connection) if connection else Shell.here()
+        self._file = self.folder / LAUNCH / f"{f'on-{connection.id}' if connection else 'here'}.json"
+        self.memory = self._recall() or Memory(
+            f"{connection.remote_dir.rstrip('/')}/runs/{run_id}" if connection else str(self.folder)
+        )
+        if not connection:
+            self.memory.remote_folder = str(self.folder)
+        self.mirror = Mirror(self._shell, self.folder, self.memory.remote_folder, self.memory.synced)
+        self._beat: bytes | None = None
+        self._beat_seen = 0.0
+
+    def stage(self) -> None:
+        self._sync(self.mirror.push)
+
+    def collect(self, attempt: int) -> None:
+        """Bring back the files of an attempt that has ended."""
+        self._sync(self.mirror.pull)
+        self.memory.ended, self.memory.arguments = attempt, []
+        self._remember()
+
+    def advance(self, attempt: int, arguments: Sequence[str], cancel: bool = False) -> Progress:
+        """Start `gridflow ARGUMENTS` as this attempt unless that has been done, or cancel it; then look at it."""
+        if cancel:
+            self._call("cancel", str(attempt))
+        driver, *fields = self._poll(attempt)
+        if driver == b"absent" and self.memory.started < attempt:
+            self._start(attempt, arguments)
+            driver, *fields = self._poll(attempt)
+        if self.memory.started < attempt:
+            self.memory.started = attempt
+            self._remember()
+        progress = self._read(driver, fields, cancel)
+        if cancel and progress.outcome == "cancelled":
+            # A driver that was only just starting missed the first request, and may have died leaving jobs.
+            self._call("cancel", str(attempt))
+        return progress
+
+    def ask(self, *arguments: str) -> Any:
+        """The JSON that `gridflow ARGUMENTS` prints in the run's folder."""
+        fields, errors = self._shell.call("ask", self.memory.remote_folder, *arguments)
+        if (answer := _json(b"".join(fields))) is None:
+            raise RemoteError(f"{self._shell.name}: {errors or 'gridflow gave no answer.'}")
+        return answer
+
+    def tail(self, path: str) -> str:
+        return b"".join(self._call("tail", path, str(LOG_BYTES))).decode(errors="replace")
+
+    def remove_remote_copy(self) -> None:
+        if self._is_remote and self._file.exists():
+            self._call("remove")
+
+    def _start(self, attempt: int, arguments: Sequence[str]) -> None:
+        self.stage()
+        self.memory.arguments = list(arguments)
+        self._remember()
+        try:
+            self._call("start", str(attempt), *arguments)
+        except RemoteError as error:
+            if not isinstance(error, Unreachable):
+                self.memory.arguments = []
+                self._remember()
+            raise
+
+    def _sync(self, copy: Callable[[], list[str]]) -> None:
+        # The remote folder's name is on disk before anything is made there.
+        self._remember()
+        if self._is_remote:
+            try:
+                self.notes += [note for note in copy() if note not in self.notes]
+            finally:
+                self._remember()
+
+    def _call(self, verb: str, *values: str) -> list[bytes]:
+        return self._shell.call(verb, self.memory.remote_folder, *values)[0]
+
+    def _poll(self, attempt: int) -> list[bytes]:
+        if len(fields := self._call("poll", str(attempt), str(LOG_BYTES))) != 6:
+            raise RemoteError(f"{self._shell.name}: the answer about the run is unreadable.")
+        return fields
+
+    def _read(self, driver: bytes, fields: list[bytes], cancel: bool) -> Progress:
+        code, beat, status_text, log_size, log = fields
+        exit_code = int(code) if code.strip().isdigit() else None
+        status = found if isinstance(found := _json(status_text), dict) else None
+        state = status and status.get("state")
+        if exit_code == 0:
+            outcome = "completed"
+        elif exit_code is not None:
+            outcome = "cancelled" if cancel else _outcome_of_failure(exit_code, state)
+        elif (self._is_silent(beat) or driver == b"gone") and state != "running":
+            outcome = "cancelled" if cancel else "interrupted"
+        else:
+            outcome = None
+        return Progress(outcome, exit_code, status, log, int(log_size) if log_size.isdigit() else 0)
+
+    def _is_silent(self, beat: bytes) -> bool:
+        """From another login node, only a counter that stands still shows that the driver is gone."""
+        if beat != self._beat:
+            self._beat, self._beat_seen = beat, time.monotonic()
+        return time.monotonic() - self._beat_seen > SILENCE_SECONDS
+
+    def _recall(self) -> Memory | None:
+        if not self._file.exists():
+            return None
+        try:
+            saved = json.loads(self._file.read_bytes())
+            is_newer = saved.pop("version") > _VERSION
+            synced = {} if is_newer else {path: tuple(stamp) for path, stamp in saved.pop("synced").items()}
+            memory = None if is_newer else Memory(**saved, synced=synced)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise ConfigError(f"{self._file} is damaged; delete it to start afresh.") from None
+        if is_newer:
+            raise ConfigError(f"{self._file} was written by a newer gridflow; upgrade to go on with this run.")
+        return memory
+
+    def _remember(self) -> None:
+        self._file.parent.mkdir(exist_ok=True)
+        with replacing(self._file) as file:
+            file.write(json.dumps({"version": _VERSION, **asdict(self.memory)}).encode())
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def pause_after(failures: int) -> float:
+    """The wait before the next poll. Login nodes ban an address that keeps failing to connect."""
+    return min(POLL_SECONDS * 2.0 ** min(max(failures - 1, 0), 10), LONGEST_PAUSE)
+
+
+def _outcome_of_failure(exit_code: int, state: Any) -> str:
+    if exit_code == _CANCELLED or (exit_code == 1 and state == "cancelled"):
+        return "cancelled"
+    return "interrupted" if exit_code > 128 else "failed"
+
+
+def _json(text: bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,87 @@
+"""server.toml: the server's settings, and the connections that it shares with `gridflow run --remote`."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
+
+from gridflow.errors import ConfigError
+from gridflow.remote.connection import Connection, Line, Strict, explain
+from gridflow.resources import parse_memory
+
+Mode = Literal["personal", "team", "hpc"]
+
+_PATHS = ("data_dir", "runs_dir", "profiles_dir", "tls_certificate", "tls_key")
+
+
+def _xdg(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default, "gridflow")
+
+
+class ServerConfig(Strict):
+    mode: Mode = "personal"
+    host: Line = "127.0.0.1"
+    port: int = Field(8765, ge=0, le=65535)
+    allowed_hosts: tuple[Line, ...] = ()
+    trusted_proxies: tuple[Line, ...] = ()
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    data_dir: Path = Field(default_factory=lambda: _xdg("XDG_DATA_HOME", ".local/share"))
+    runs_dir: Path | None = None
+    profiles_dir: Path = Field(default_factory=lambda: _xdg("XDG_CONFIG_HOME", ".config") / "profiles")
+    max_upload: Annotated[int, BeforeValidator(parse_memory)] = 20 * 1024
+    """MiB for each run."""
+    allow_local_runs: bool | None = None
+    """When it is set here, no admin can change it from the pages."""
+    clusters: tuple[Connection, ...] = ()
+
+    @field_validator("clusters", mode="before")
+    @classmethod
+    def _tables_by_id(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if not all(isinstance(table, dict) for table in value.values()):
+            raise ValueError("give each connection a table of its own, such as [clusters.hpc]")
+        return [{**table, "id": name} for name, table in value.items()]
+
+    @field_validator("clusters")
+    @classmethod
+    def _distinct(cls, connections: tuple[Connection, ...]) -> tuple[Connection, ...]:
+        if len({connection.id for connection in connections}) < len(connections):
+            raise ValueError("two connections have the same id")
+        return connections
+
+
+def config_file() -> Path:
+    return Path(os.environ.get("GRIDFLOW_SERVER_CONFIG") or _xdg("XDG_CONFIG_HOME", ".config") / "server.toml")
+
+
+def load_server_config(file: str | None = None, **overrides: Any) -> ServerConfig:
+    path = Path(file) if file else config_file()
+    is_named = bool(file or os.environ.get("GRIDFLOW_SERVER_CONFIG"))
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig")) if is_named or path.exists() else {}
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: save the file as UTF-8") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
+    for key in _PATHS:
+        if isinstance(values.get(key), str) and values[key]:
+            values[key] = path.absolute().parent / os.path.expanduser(values[key])
+    try:
+        return ServerConfig.model_validate(
+            values | {key: value for key, value in overrides.items() if value is not None}
+        )
+    except ValidationError as error:
+        errors = [{**item, "loc": _with_cluster_id(item["loc"], values)} for item in error.errors()]
+        raise ConfigError(f"{path}: {explain(errors)}") from None
+
+
+def _with_cluster_id(place: tuple[int | str, ...], values: dict[str, Any]) -> tuple[int | str, ...]:
+    if len(place) > 1 and place[0] == "clusters" and isinstance(values["clusters"], dict):
+        return ("clusters", list(values["clusters"])[int(place[1])], *place[2:])
+    return place

@@ -1,0 +1,89 @@
+"""`gridflow run --remote`: stage the rule file's folder, show the run's output and bring the results back."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import sys
+import time
+from pathlib import Path
+
+from gridflow.errors import ConfigError
+from gridflow.remote.detached import DetachedRun, Progress, pause_after
+from gridflow.remote.registry import Registry
+from gridflow.remote.server_config import load_server_config
+from gridflow.remote.shell import Unreachable
+
+_EXIT_STATUS = {"completed": 0, "cancelled": 130}
+
+
+def run_and_follow(name: str, rule_file: str, arguments: list[str]) -> int:
+    connection = Registry(load_server_config()).for_new_run(name)
+    file = Path(rule_file).absolute()
+    if not file.is_file():
+        raise ConfigError(f"There is no rule file {rule_file}.")
+    if file.parent.resolve() in (Path.home().resolve(), Path("/")):
+        raise ConfigError(f"All of {file.parent} would be copied to {name}: put the rule file in a folder of its own.")
+    run_id = f"{re.sub(r'[^A-Za-z0-9_-]', '_', file.parent.resolve().name)[:40]}-{secrets.token_hex(4)}"
+    run = DetachedRun(file.parent, connection, run_id)
+    # Of an option that is given twice the last counts, so the user's own --backend wins.
+    command = ["run", f"./{file.name}", "--backend", connection.scheduler, *arguments]
+    place = f"{connection.ssh_host}:{run.memory.remote_folder}"
+    if earlier := run.memory.arguments:
+        _say(f"Following the run that was started earlier in {place}")
+        progress = _follow(run, run.memory.ended + 1, earlier)
+        is_same_work = earlier == command and not run.mirror.has_changes()
+        if is_same_work and progress.outcome != "interrupted":
+            return _exit_status(progress)
+    _say(f"Running in {place}")
+    # A connection that does not work at all is an error, not something to wait for.
+    run.stage()
+    return _exit_status(_follow(run, run.memory.ended + 1, command))
+
+
+def _follow(run: DetachedRun, attempt: int, command: list[str]) -> Progress:
+    follower = _Follower(run, attempt, command)
+    try:
+        return follower.to_the_end(cancel=False)
+    except KeyboardInterrupt:
+        _say("Cancelling the run. A second Ctrl-C leaves it as it is.")
+        follower.to_the_end(cancel=True)
+        raise
+
+
+class _Follower:
+    def __init__(self, run: DetachedRun, attempt: int, command: list[str]) -> None:
+        self._run, self._attempt, self._command = run, attempt, command
+        self._shown = 0
+
+    def to_the_end(self, cancel: bool) -> Progress:
+        failures = 0
+        while True:
+            try:
+                if (progress := self._step(cancel)).outcome:
+                    return progress
+                failures = 0
+            except Unreachable as error:
+                failures += 1
+                _say(f"{error} Trying again in {pause_after(failures):.0f} s.")
+            time.sleep(pause_after(failures))
+
+    def _step(self, cancel: bool) -> Progress:
+        progress = self._run.advance(self._attempt, self._command, cancel)
+        if (unseen := progress.log_size - self._shown) > 0:
+            print(progress.log[-unseen:].decode(errors="replace"), end="", flush=True)
+            self._shown = progress.log_size
+        if progress.outcome:
+            self._run.collect(self._attempt)
+            _say(f"Run {progress.outcome}; its files are in {self._run.folder}")
+        while self._run.notes:
+            _say(self._run.notes.pop(0))
+        return progress
+
+
+def _exit_status(progress: Progress) -> int:
+    return 2 if progress.exit_code == 2 else _EXIT_STATUS.get(progress.outcome or "", 1)
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""The server behind `gridflow serve`. This module itself needs none of the `web` extra."""

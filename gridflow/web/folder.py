@@ -1,0 +1,151 @@
+"""A run's folder on the server: its files, and the last that was heard of its progress."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import heapq
+import io
+import os
+import posixpath
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from gridflow.model import read_log
+from gridflow.remote.detached import LOG_BYTES, Progress
+from gridflow.remote.mirror import replacing
+from gridflow.remote.paths import BOOKKEEPING, LAUNCH, OutsideFolder, plain, readable, writable
+from gridflow.web.refusals import Conflict, Invalid, NotFound
+from gridflow.web.schemas import FileEntry, Listing, Preview, WorkflowStatus
+
+RULE_FILE = "main.oxoflow"
+PREVIEW_BYTES = 256 << 10
+PREVIEW_ROWS = 500
+PREVIEW_COLUMNS = 100
+IMAGE_BYTES = 20 << 20
+IMAGES = {
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".svg": "image/svg+xml",
+}
+_DELIMITERS = {".tsv": "\t", ".csv": ","}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._status = path / LAUNCH / "status.json"
+        self._log = path / LAUNCH / "driver.log"
+
+    def save_progress(self, progress: Progress) -> None:
+        # A status that this version cannot read must not keep the run from being followed to its end.
+        with suppress(ValidationError):
+            _save_if_new(self._status, WorkflowStatus.model_validate(progress.status).model_dump_json().encode())
+        _save_if_new(self._log, progress.log)
+
+    def status(self) -> WorkflowStatus:
+        try:
+            found = self._status.stat()
+        except FileNotFoundError:
+            return WorkflowStatus()
+        return _read_status(self._status, found.st_ino, found.st_mtime_ns)
+
+    def driver_log(self) -> str:
+        return read_log(str(self._log))
+
+    def tail(self, path: str) -> str:
+        found = readable(self.path, path)
+        return read_log(str(found), LOG_BYTES) if found.is_file() else ""
+
+    def place_for_upload(self, path: str) -> Path:
+        if plain(path).split("/")[0] in BOOKKEEPING:
+            raise Invalid(f"{path!r} is kept for gridflow's own records.")
+        try:
+            place = writable(self.path, path)
+        except (FileExistsError, NotADirectoryError):
+            raise Conflict(f"A part of {path!r} is a file, not a folder.") from None
+        if place.is_dir():
+            raise Conflict(f"{path!r} is a folder.")
+        return place
+
+    def find(self, path: str) -> Path:
+        """A file or folder that the user may read."""
+        found = readable(self.path, path)
+        is_hidden = found.relative_to(self.path.resolve()).as_posix().split("/")[0] in BOOKKEEPING
+        if is_hidden or not (os.path.isfile(found) or os.path.isdir(found)):
+            raise NotFound(f"The run has no file {path[:200]!r}.")
+        return found
+
+    def listing(self, path: str, offset: int, limit: int) -> Listing:
+        with os.scandir(self.find(path)) as scan:
+            names = [(not os.path.isdir(entry), entry.name) for entry in scan if entry.name not in BOOKKEEPING]
+        shown = heapq.nsmallest(offset + limit, names)[offset:]
+        return Listing(items=self.entries(posixpath.join(path, name) for _, name in shown), total=len(names))
+
+    def entries(self, paths: Iterable[str]) -> list[FileEntry]:
+        """Those of the paths that exist and stay inside the folder."""
+        entries = []
+        for path in paths:
+            with suppress(NotFound, OutsideFolder):
+                found = self.find(path)
+                shown = os.fsencode(plain(path)).decode(errors="replace")
+                size = None if found.is_dir() else found.stat().st_size
+                name, modified = posixpath.basename(shown), found.stat().st_mtime
+                entries.append(FileEntry(name=name, path=shown, is_folder=size is None, size=size, modified=modified))
+        return entries
+
+    def preview(self, path: str) -> Preview:
+        if (file := self.find(path)).is_dir():
+            raise Invalid(f"{path!r} is a folder.")
+        preview = Preview(path=plain(path), size=file.stat().st_size, kind="binary")
+        if image_type(file):
+            preview.kind = "image"
+        elif (head := _head(file)) is not None and b"\0" not in head:
+            preview.kind, preview.truncated = "text", len(head) > PREVIEW_BYTES
+            preview.text = head[:PREVIEW_BYTES].decode("utf-8-sig", errors="replace")
+            if delimiter := _DELIMITERS.get(Path(file.name.lower().removesuffix(".gz")).suffix):
+                _tabulate(preview, delimiter)
+        return preview
+
+
+def image_type(file: Path) -> str | None:
+    return IMAGES.get(file.suffix.lower()) if file.stat().st_size <= IMAGE_BYTES else None
+
+
+def _head(file: Path) -> bytes | None:
+    try:
+        with gzip.open(file) if file.suffix.lower() == ".gz" else open(file, "rb") as content:
+            return content.read(PREVIEW_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return None
+
+
+def _tabulate(preview: Preview, delimiter: str) -> None:
+    text = preview.text.rpartition("\n")[0] if preview.truncated else preview.text
+    # In a TSV file a quote is an ordinary character, as in FASTQ qualities.
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+    with suppress(csv.Error):
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, quoting=quoting)
+        if rows := list(islice(filter(None, reader), PREVIEW_ROWS + 1)):
+            preview.kind, preview.rows = "table", [row[:PREVIEW_COLUMNS] for row in rows[:PREVIEW_ROWS]]
+            preview.truncated |= preview.rows != rows
+
+
+def _save_if_new(file: Path, content: bytes) -> None:
+    if not file.exists() or file.read_bytes() != content:
+        with replacing(file) as new:
+            new.write(content)
+
+
+@lru_cache(maxsize=8)
+def _read_status(file: Path, *version: int) -> WorkflowStatus:
+    return WorkflowStatus.model_validate_json(file.read_bytes())

@@ -1,0 +1,229 @@
+"""What users do with runs."""
+
+from __future__ import annotations
+
+import secrets
+import shutil
+import threading
+import time
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from pydantic import ValidationError
+
+from gridflow.errors import ConfigError
+from gridflow.remote.database import Database
+from gridflow.remote.mirror import replacing
+from gridflow.remote.paths import readable
+from gridflow.remote.registry import Registry
+from gridflow.remote.server_config import ServerConfig
+from gridflow.remote.shell import RemoteError
+from gridflow.web.folder import RULE_FILE, RunFolder
+from gridflow.web.records import RunRecords
+from gridflow.web.refusals import Conflict, Forbidden, Invalid, NotFound, OverLimit
+from gridflow.web.schemas import MAX_FILES, MAX_RULE_FILE, Logs, NewRun, Problem, Run, RunOptions, User, Validation
+from gridflow.web.supervisor import Supervisor, plan_arguments
+
+MAX_ACTIVE_PER_USER = 100
+_UNNAMED = "Untitled"
+
+
+class RunService:
+    def __init__(self, config: ServerConfig, database: Database, registry: Registry) -> None:
+        self.records = RunRecords(database)
+        self.supervisor = Supervisor(config, self.records, registry)
+        self._config, self._database, self._registry = config, database, registry
+        self._lock = threading.Lock()
+        self._in_use: set[str] = set()
+
+    def allows_local_runs(self) -> bool:
+        if self._config.allow_local_runs is not None:
+            return self._config.allow_local_runs
+        allowed = self._database.rows("SELECT 1 FROM settings WHERE key = 'allow_local_runs' AND value = 'True'")
+        return self._config.mode == "personal" or bool(allowed)
+
+    def allow_local_runs(self, is_allowed: bool) -> None:
+        if self._config.allow_local_runs is not None or self._config.mode == "personal":
+            raise Conflict("Here allow_local_runs is decided by the server's config file.")
+        self._database.change("REPLACE INTO settings VALUES ('allow_local_runs', ?)", str(is_allowed))
+
+    def profiles(self) -> list[str]:
+        return sorted(file.stem for file in self._config.profiles_dir.glob("*.toml"))
+
+    def get(self, run_id: str, user: User | None = None) -> Run:
+        run = self.records.find(run_id)
+        if run is None or (user and not user.admin and run.owner_id != user.id):
+            raise NotFound("There is no such run.")
+        return run
+
+    def folder(self, run: Run) -> RunFolder:
+        return RunFolder(self.supervisor.folder(run))
+
+    def create(self, new: NewRun, owner: User) -> Run:
+        self._check_place(new.cluster_id)
+        run_id = f"{time.strftime('%Y%m%d')}-{secrets.token_hex(4)}"
+        options = RunOptions(**new.model_dump(include=set(RunOptions.model_fields)))
+        (self.supervisor.runs_dir / run_id).mkdir(parents=True)
+        self.records.add(run_id, new.name or _UNNAMED, owner, new.cluster_id, options)
+        run = self.get(run_id)
+        try:
+            for path, text in (new.files | {RULE_FILE: new.toml_content}).items():
+                with self.uploading(run, path, 0) as write:
+                    write(text.encode())
+            return self.get(run_id) if new.draft else self.start(run, None)
+        except Exception:
+            self.discard(run)
+            raise
+
+    @contextmanager
+    def uploading(self, run: Run, path: str, announced: int) -> Iterator[Callable[[bytes], None]]:
+        with self._idle(run):
+            place = self.folder(run).place_for_upload(path)
+            size, files = self.records.uploaded(run.run_id)
+            size, files = (max(0, size - place.stat().st_size), files) if place.is_file() else (size, files + 1)
+            self._check_upload(size + announced, files)
+            with replacing(place) as file:
+
+                def write(chunk: bytes) -> None:
+                    self._check_upload(size + file.tell() + len(chunk), files)
+                    file.write(chunk)
+
+                yield write
+            self.records.update(run.run_id, uploaded_bytes=size + place.stat().st_size, uploaded_files=files)
+
+    def validate(self, run: Run, options: RunOptions | None) -> Validation:
+        with self._idle(run) as run:
+            return self._validate(run, options or run.options)
+
+    def start(self, run: Run, options: RunOptions | None) -> Run:
+        with self._idle(run) as run:
+            if sum(other.owner_id == run.owner_id for other in self.records.active()) >= MAX_ACTIVE_PER_USER:
+                raise Conflict(f"A user may have {MAX_ACTIVE_PER_USER} runs active at once; wait for one to end.")
+            options = options or run.options
+            if not (validation := self._validate(run, options)).valid:
+                first = next((item.message for item in validation.problems if item.level == "error"), "")
+                raise Invalid(f"The rule file has errors: {first}", problems=validation.model_dump()["problems"])
+            self.records.begin_attempt(run, options)
+        self.supervisor.attend(run.run_id)
+        return self.get(run.run_id)
+
+    def cancel(self, run: Run) -> Run:
+        with self._exclusive(run) as run:
+            # An interrupted run has no driver, but its jobs may still be in the queue.
+            if run.status == "interrupted":
+                self.records.update(run.run_id, status="running", cancel_requested=True)
+            elif run.is_active and run.status != "fetching":
+                self.records.update(run.run_id, cancel_requested=True)
+            else:
+                raise Conflict(f"The run is not going: its status is {run.status}.")
+        self.supervisor.attend(run.run_id)
+        return self.get(run.run_id)
+
+    def clean(self, run: Run) -> None:
+        with self._idle(run) as run:
+            _refuse_if_interrupted(run)
+            self.supervisor.detached(run).remove_remote_copy()
+
+    def discard(self, run: Run) -> None:
+        with self._exclusive(run) as run:
+            if run.status != "draft":
+                raise Conflict("The run has been started.")
+            with suppress(OSError, ConfigError):
+                self.supervisor.detached(run).remove_remote_copy()
+            self._forget(run)
+
+    def delete(self, run: Run, force: bool) -> None:
+        """`force` forgets a run whose cluster cannot be asked, and leaves whatever is there."""
+        if force and run.cluster_id:
+            with self._exclusive(run):
+                self._forget(run)
+            return
+        with self._idle(run) as run:
+            _refuse_if_interrupted(run)
+            self.supervisor.detached(run).remove_remote_copy()
+            self._forget(run)
+
+    def logs(self, run: Run, name: str | None) -> Logs:
+        folder = self.folder(run)
+        if not name:
+            return Logs(stdout=folder.driver_log())
+        if not (instance := next((item for item in folder.status().instances if item.name == name), None)):
+            raise NotFound(f"The run has no instance {name[:200]!r}.")
+        tail = self.supervisor.detached(run).tail if run.is_active and run.cluster_id else folder.tail
+        stdout, stderr = (tail(path) if path else "" for path in (instance.stdout, instance.stderr))
+        return Logs(stdout=stdout, stderr=stderr)
+
+    def _forget(self, run: Run) -> None:
+        self.records.delete(run.run_id)
+        shutil.rmtree(self.supervisor.folder(run), ignore_errors=True)
+
+    def _validate(self, run: Run, options: RunOptions) -> Validation:
+        """A rule file can name any file to include, so it is read in full only where its user may run it."""
+        self._check_place(run.cluster_id)
+        try:
+            name = self._workflow_name(run)
+        except (ValueError, RecursionError) as error:
+            return Validation(valid=False, problems=[Problem(file=RULE_FILE, message=str(error))])
+        if run.name == _UNNAMED and name:
+            self.records.update(run.run_id, name=name[:200])
+        self._provide_profile(run, options.profile)
+        detached = self.supervisor.detached(run)
+        detached.stage()
+        try:
+            return Validation.model_validate(detached.ask("validate", *plan_arguments(options), "--json"))
+        except ValidationError:
+            raise RemoteError("The answer of `gridflow validate` is unreadable; are the versions the same?") from None
+
+    def _workflow_name(self, run: Run) -> str | None:
+        if (file := self.folder(run).find(RULE_FILE)).stat().st_size > MAX_RULE_FILE:
+            raise ValueError(f"A rule file may have {MAX_RULE_FILE >> 20} MiB; move samples to a sheet.")
+        workflow = tomllib.loads(file.read_text("utf-8-sig")).get("workflow")
+        return name if isinstance(workflow, dict) and isinstance(name := workflow.get("name"), str) else None
+
+    def _provide_profile(self, run: Run, name: str | None) -> None:
+        folder = self.folder(run)
+        is_given = any(readable(folder.path, f"profiles/{name}.{kind}").exists() for kind in ("toml", "oxoflow"))
+        if name in self.profiles() and not is_given:
+            shutil.copyfile(
+                self._config.profiles_dir / f"{name}.toml", folder.place_for_upload(f"profiles/{name}.toml")
+            )
+
+    def _check_place(self, cluster_id: str | None) -> None:
+        if cluster_id:
+            self._registry.for_new_run(cluster_id)
+        elif not self.allows_local_runs():
+            raise Forbidden("Running on the server itself is off. Choose a cluster, or ask an admin to allow it.")
+
+    def _check_upload(self, size: int, files: int) -> None:
+        if size > self._config.max_upload << 20:
+            raise OverLimit(
+                f"A run's uploads may total {self._config.max_upload} MiB (max_upload)."
+                " Put larger inputs on the cluster, and name them by absolute path."
+            )
+        if files > MAX_FILES:
+            raise OverLimit(f"A run may have {MAX_FILES} uploaded files; upload an archive and unpack it in a rule.")
+
+    @contextmanager
+    def _exclusive(self, run: Run) -> Iterator[Run]:
+        """The run as it is now, which no other request may change meanwhile."""
+        with self._lock:
+            if run.run_id in self._in_use:
+                raise Conflict("Another request is changing this run; wait for it to end.")
+            self._in_use.add(run.run_id)
+        try:
+            yield self.get(run.run_id)
+        finally:
+            self._in_use.discard(run.run_id)
+
+    @contextmanager
+    def _idle(self, run: Run) -> Iterator[Run]:
+        with self._exclusive(run) as run:
+            if run.is_active:
+                raise Conflict(f"The run is {run.status}; wait for it to end, or cancel it.")
+            yield run
+
+
+def _refuse_if_interrupted(run: Run) -> None:
+    if run.status == "interrupted":
+        raise Conflict("The run's jobs may still be in the queue; cancel it first.")

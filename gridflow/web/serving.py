@@ -1,0 +1,98 @@
+"""Starts the server."""
+
+from __future__ import annotations
+
+import fcntl
+import ipaddress
+import logging
+import os
+import socket
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+import uvicorn
+
+from gridflow.errors import ConfigError
+from gridflow.remote.server_config import ServerConfig
+from gridflow.web.app import create_app
+from gridflow.web.context import Server
+
+log = logging.getLogger(__name__)
+
+_NETWORK_DISKS = ("nfs", "nfs4", "lustre", "gpfs", "cifs", "beegfs", "ceph")
+
+
+def serve(config: ServerConfig, announce: Callable[[str], None]) -> None:
+    """Serve until a signal comes. `announce` is given the address to open, once it takes connections."""
+    if config.mode == "personal" and not _is_loopback(config.host):
+        raise ConfigError(
+            f"Personal mode listens only on loopback, not on {config.host}."
+            f" Use a tunnel (ssh -L {config.port}:127.0.0.1:{config.port} HOST), or --mode team."
+        )
+    server = Server(config)
+    if not server.is_personal and not any(user.admin for user in server.accounts.users()):
+        raise ConfigError(f"{config.mode} mode needs an admin. Add one with: gridflow users add NAME --admin")
+    _warn_of_risks(config)
+    with open(config.data_dir / "server.lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError(f"Another server is using {config.data_dir}.") from None
+        settings = _uvicorn_settings(server)
+        with _listen(config) as listener:
+            announce(_address(server, listener.getsockname()[1]))
+            uvicorn.Server(settings).run([listener])
+
+
+def _uvicorn_settings(server: Server) -> uvicorn.Config:
+    settings = uvicorn.Config(
+        create_app(server),
+        ssl_certfile=server.config.tls_certificate,
+        ssl_keyfile=server.config.tls_key,
+        log_config=None,
+        # It would hold the token in the address.
+        access_log=False,
+        # Anyone on a login node connects from loopback, and could name a new address for each guess at a password.
+        forwarded_allow_ips=list(server.config.trusted_proxies),
+        timeout_graceful_shutdown=5,
+    )
+    try:
+        settings.load()
+    except (ssl.SSLError, FileNotFoundError, PermissionError) as error:
+        raise ConfigError(f"tls_certificate and tls_key must name a certificate and its key, as PEM: {error}") from None
+    return settings
+
+
+def _listen(config: ServerConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        return socket.create_server((config.host, config.port), family=family)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise OSError(
+            f"Cannot listen on {config.host}:{config.port}: {reason}. Try another --port or --host."
+        ) from None
+
+
+def _address(server: Server, port: int) -> str:
+    host = socket.gethostname() if server.config.host in ("0.0.0.0", "::") else server.config.host
+    address = f"{'https' if server.config.tls_certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/"
+    return f"{address}?token={server.personal_token}" if server.is_personal else address
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _warn_of_risks(config: ServerConfig) -> None:
+    if not _is_loopback(config.host) and not config.tls_certificate:
+        log.warning("Passwords will cross the network unencrypted. Set tls_certificate and tls_key, or use a proxy.")
+    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    folder = config.data_dir.resolve()
+    if (kind := next((mounts[place] for place in (folder, *folder.parents) if place in mounts), "")) in _NETWORK_DISKS:
+        log.warning("%s is on %s, where SQLite's locks may fail. Set data_dir to a local disk.", folder, kind)

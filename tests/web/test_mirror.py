@@ -1,0 +1,190 @@
+"""Copies between a folder and its remote twin. The other side is a bash on this machine, or a canned answer."""
+
+import io
+import os
+import shutil
+import tarfile
+from types import SimpleNamespace
+
+import pytest
+
+from gridflow.remote import mirror as mirror_module
+from gridflow.remote.connection import Connection
+from gridflow.remote.mirror import Mirror
+from gridflow.remote.shell import RemoteError, Shell, Unreachable
+
+ODD_NAMES = [
+    "a b",
+    "-rf",
+    "$(touch x)",
+    "new\nline",
+    "é/ü",
+    "back\\slash",
+    "*",
+    os.fsdecode(b"\xff"),
+    "d/" * 70 + "deep",
+]
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    (tmp_path / "here").mkdir()
+    return Mirror(Shell.here(), tmp_path / "here", str(tmp_path / "there"), {})
+
+
+@pytest.fixture
+def here(mirror):
+    return mirror.folder
+
+
+@pytest.fixture
+def there(tmp_path):
+    return tmp_path / "there"
+
+
+def write(folder, path, text):
+    (folder / path).parent.mkdir(parents=True, exist_ok=True)
+    (folder / path).write_text(text)
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_files_of_any_name_go_there_and_come_back(mirror, here, there):
+    for name in ODD_NAMES:
+        write(here, f"in/{name}", "sent")
+    write(here, ".git/config", "stays")
+    write(here, "tool.sh", "true")
+    (here / "tool.sh").chmod(0o755)
+    assert mirror.push() == []
+    assert contents(there) == {f"in/{name}": "sent" for name in ODD_NAMES} | {"tool.sh": "true"}
+    assert os.access(there / "tool.sh", os.X_OK)
+    for name in ODD_NAMES:
+        write(there, name, "made")
+    os.link(there / "a b", there / "hard")
+    (there / "empty").mkdir()
+    assert mirror.pull() == []
+    assert contents(here) == contents(there) | {".git/config": "stays"}
+    assert (here / "empty").is_dir()
+    assert not mirror.has_changes()
+
+
+def test_only_changes_travel_and_no_edit_is_overwritten(mirror, here, there):
+    for name in ("same", "mine", "theirs", "both", "removed", "purged"):
+        write(here, name, "old")
+    mirror.push()
+    untouched = [(folder / "same").stat().st_ctime_ns for folder in (here, there)]
+    for folder, name in [(here, "mine"), (there, "theirs"), (here, "both"), (there, "both")]:
+        write(folder, name, f"from {folder.name}")
+    (here / "removed").unlink()
+    (there / "purged").unlink()
+    (note,) = mirror.pull()
+    assert "NAME.remote: 'both'" in note
+    expected = {"same": "old", "mine": "from here", "theirs": "from there", "purged": "old"}
+    assert contents(here) == expected | {"both": "from here", "both.remote": "from there"}
+    assert mirror.has_changes()
+    mirror.push()
+    assert contents(there) == contents(here)
+    assert [(folder / "same").stat().st_ctime_ns for folder in (here, there)] == untouched
+
+
+def test_state_follows_the_cluster_but_built_environments_stay_there(mirror, here, there):
+    for name in ("old", "kept", "environments/conda/bin/tool"):
+        write(there, f".gridflow/{name}", "state")
+    mirror.pull()
+    (there / ".gridflow/old").unlink()
+    mirror.pull()
+    assert contents(here) == {".gridflow/kept": "state"}
+    assert (here / ".gridflow").stat().st_mode & 0o077 == 0
+
+
+def test_links_come_back_only_if_they_stay_inside(mirror, here, there, tmp_path):
+    write(tmp_path, "outside.txt", "private")
+    write(there, "results/a.txt", "result")
+    inside = {"relative": "results/a.txt", "results/absolute": there / "results/a.txt", "self": ".", "bent": "self/.."}
+    for name, target in (inside | {"up": "../outside.txt", "root": tmp_path / "outside.txt"}).items():
+        (there / name).symlink_to(target)
+    (note,) = mirror.pull()
+    assert "'up'" in note and "'root'" in note
+    links = {str(path.relative_to(here)): path for path in here.rglob("*") if path.is_symlink()}
+    assert links.keys() == inside.keys()
+    assert all(link.resolve().is_relative_to(here) for link in links.values())
+    assert links["results/absolute"].read_text() == "result"
+
+
+def test_a_link_is_sent_as_a_link_and_never_written_through(mirror, here, there, tmp_path):
+    write(tmp_path, "outside/file", "private")
+    (here / "door").symlink_to(tmp_path / "outside")
+    assert "'door'" in mirror.push()[0]
+    assert (there / "door").is_symlink()
+    assert mirror.pull() == []
+    (there / "door").unlink()
+    write(there, "door/file", "changed")
+    assert "'door/file'" in mirror.pull()[0]
+    assert contents(tmp_path / "outside") == {"file": "private"}
+
+
+def test_what_does_not_fit_stays_on_the_cluster(mirror, here, there, monkeypatch):
+    write(there, "large", "x" * 1000)
+    write(there, "small", "x")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=mirror_module.SPARE_BYTES + 100))
+    assert "no room for them: 'large'" in mirror.pull()[0]
+    assert contents(here) == {"small": "x"}
+
+
+@pytest.fixture
+def canned(ssh, here):
+    """A mirror whose other side lists these files and answers with this archive."""
+
+    def make(listed, archive, status=0):
+        listing = b"".join(os.fsencode(name) + b"\0f\0004\0001\0\0" for name in listed)
+        (ssh.folder / "list").write_bytes(b"gridflow-answers\n/remote\0" + listing)
+        (ssh.folder / "pack").write_bytes(b"gridflow-answers\n" + archive)
+        ssh.answer(f"cd {ssh.folder}; grep -aq '^agent list' && cat list || {{ cat pack; exit {status}; }}")
+        return Mirror(Shell.through(Connection(id="c", ssh_host="login.invalid")), here, "/remote", {})
+
+    return make
+
+
+def archive_of(*members):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        for name, kind, target in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname, member.mode = kind, target, 0o6777
+            member.size = 4 if kind == tarfile.REGTYPE else 0
+            archive.addfile(member, io.BytesIO(b"data"))
+    return buffer.getvalue()
+
+
+def test_no_member_of_the_archive_leads_out_of_the_folder(canned, here, tmp_path):
+    write(tmp_path, "outside/file", "private")
+    names = ["../outside/file", f"{tmp_path}/outside/file", ".git/hooks/x", "./.git/config", "door/file", "good"]
+    links = [("door", tarfile.SYMTYPE, "../outside"), ("good", tarfile.LNKTYPE, "../outside/file")]
+    others = [("pipe", tarfile.FIFOTYPE, ""), ("unasked", tarfile.REGTYPE, "")]
+    (note,) = canned(names, archive_of(*links, *others, *((name, tarfile.REGTYPE, "") for name in names))).pull()
+    assert "'../outside/file'" in note
+    assert contents(tmp_path / "outside") == {"file": "private"}
+    assert contents(here) == {"door/file": "data", "good": "data"}
+    assert (here / "good").stat().st_mode & 0o7777 == 0o755
+
+
+@pytest.mark.parametrize(("length", "status", "error"), [(1024 + 514, 255, Unreachable), (1024, 0, RemoteError)])
+def test_an_archive_that_is_cut_short_is_an_error_and_leaves_no_half_file(canned, here, length, status, error):
+    archive = archive_of(("a", tarfile.REGTYPE, ""), ("b", tarfile.REGTYPE, ""))
+    with pytest.raises(error):
+        canned(["a", "b"], archive[:length], status).pull()
+    assert contents(here) == {"a": "data"}
+
+
+def test_what_login_scripts_print_is_no_part_of_an_answer(here, there):
+    noisy = Shell("noisy", ("bash", "-c", "printf 'Welcome\\0'; bash -s; printf Goodbye"), ("gridflow",))
+    write(there, "result", "made")
+    Mirror(noisy, here, str(there), {}).pull()
+    assert contents(here) == {"result": "made"}
+
+
+def test_a_host_that_hangs_counts_as_unreachable(monkeypatch):
+    monkeypatch.setattr("gridflow.remote.shell.ANSWER_SECONDS", 0.1)
+    with pytest.raises(Unreachable, match="did not answer in time"):
+        Shell("slow", ("sleep", "300"), ("gridflow",)).call("poll", "folder")
