@@ -17,11 +17,12 @@ from gridflow.schedulers.base import Queue, expand_indices
 
 _RESCHEDULED = (24, 25)
 _OVER_A_LIMIT = 37
-_DIED_OF_A_SIGNAL = 100
+_DIED_OF_A_SIGNAL = (17, 100)
+_AFTER_THE_JOB = range(12, 17)
 _KILLED = 137
 _YEAR_5000 = 1e11
 # The other codes of sge_status(5) blame the job: its shell, its logs, its directory or its own exit status.
-_HOST_FAILURES = (*range(1, 12), *range(18, 23), 36)
+_HOST_FAILURES = (*range(1, 12), *range(18, 23), 36, 38)
 # Usage is sampled, so the last figure before a kill can be a little under the limit.
 _NEAR_THE_LIMIT = 0.95
 _UNIVA_DATES = ("%m/%d/%Y %H:%M:%S.%f", "%m/%d/%Y %H:%M:%S", "%Y-%m-%d %H:%M:%S.%f")
@@ -89,9 +90,9 @@ def read_ending(record: Mapping[str, str], resources: Resources) -> Status:
         return Status(State.PENDING, words)
     if record.get("deleted_by", "NONE") != "NONE":
         return Status(State.CANCELLED, f"deleted by {record['deleted_by']}", usage)
-    if failed in (_OVER_A_LIMIT, _DIED_OF_A_SIGNAL):
+    if failed in (_OVER_A_LIMIT, *_DIED_OF_A_SIGNAL):
         return _killed(usage, resources, by_limit=failed == _OVER_A_LIMIT)
-    if failed:
+    if failed and failed not in _AFTER_THE_JOB:
         return Status(State.NODE_FAILURE if failed in _HOST_FAILURES else State.FAILED, words, Usage())
     return _exited(usage)
 

@@ -78,7 +78,7 @@ class Slurm(Scheduler):
         re.I,
     )
     # Slurm follows every broken limit with one general sentence about submit limits, so only the limit's name tells.
-    busy = re.compile(r"(Max|Grp)Submit\w*Limit|temporarily (unavailable|unable to accept|disabled)|queue full", re.I)
+    busy = re.compile(r"(Max|Grp)SubmitJob|temporarily (unavailable|unable to accept|disabled)|queue full", re.I)
     too_large = re.compile(r"Invalid job array specification")
 
     drmaa_signature = re.compile(r"slurm", re.I)

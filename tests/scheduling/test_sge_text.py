@@ -112,6 +112,8 @@ def test_an_error_is_never_an_empty_queue(reply):
         ({"failed": "100 : assumedly after job", "exit_status": 137}, State.CANCELLED),
         ({"failed": "100 : assumedly after job", "exit_status": 139}, State.FAILED),
         ({"failed": "100 : x", "exit_status": 137, "ru_wallclock": "60", "deleted_by": "me@a"}, State.CANCELLED),
+        ({"failed": "17  : through signal", "exit_status": 137}, State.CANCELLED),
+        ({"failed": "15  : in epilog"}, State.COMPLETED),
         ({"failed": "26  : opening input/output file"}, State.FAILED),
         ({"failed": "21  : in recognizing job"}, State.NODE_FAILURE),
         ({"failed": "25  : rescheduling", "exit_status": 137}, State.PENDING),

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import gridflow
 from gridflow import schedulers, selection
 from gridflow.backends.commands import asker
 from gridflow.errors import Unanswered
@@ -128,3 +129,18 @@ def test_the_folder_does_not_grow(tmp_path):
 
 def test_without_a_folder_each_asks_for_itself(tmp_path):
     assert SharedAnswers(str(tmp_path / "missing"), patience=1000).get(["q"], 1000, lambda: 1).value == 1
+
+
+def run_in_worker(number):
+    return gridflow.run(f"sleep 3; echo {number}")[0].stdout
+
+
+@pytest.mark.parametrize(("site", "command"), [("slurm", "squeue"), ("sge-drmaa", "qstat")], indirect=["site"])
+def test_forty_workers_poll_a_real_scheduler_as_one(site, command, commands):
+    commands.add(command, f'date +%s.%N >>{commands.folder}/times-"${{1#-}}"; real "$@"')
+    with FORK.Pool(40) as pool:
+        assert pool.map(run_in_worker, range(40), chunksize=1) == [f"{number}\n" for number in range(40)]
+    [log] = commands.folder.glob("times-u" if command == "qstat" else "times--user=*")
+    times = [float(line) for line in log.read_text().split()]
+    # A slow machine only spreads the queries further apart. The poll interval is one second.
+    assert len(times) <= (times[-1] - times[0]) / 0.9 + 2

@@ -84,6 +84,7 @@ def test_the_id_is_found_among_noise(reply, job):
         (Reply(1, "", "sbatch: error: Socket timed out on send/recv operation"), Unanswered, "Socket timed out"),
         (Reply(-9), Unanswered, "Slurm job submission failed"),
         (Reply(1, "", f"sbatch: error: QOSMaxSubmitJobPerUserLimit\n{POLICY}"), Busy, "QOSMaxSubmit"),
+        (Reply(1, "", f"sbatch: error: MaxSubmitJobsPerAccount\n{POLICY}"), Busy, "PerAccount"),
         (Reply(1, "", f"sbatch: error: AssocMaxSubmitJobLimit\n{POLICY}"), Busy, "AssocMaxSubmit"),
         (Reply(1, "", f"sbatch: error: QOSMaxWallDurationPerJobLimit\n{POLICY}"), Refused, "QOSMaxWall"),
         (Reply(1, "", "sbatch: error: invalid partition specified: x"), Refused, "Slurm job submission failed"),
