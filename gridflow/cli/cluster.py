@@ -1,0 +1,250 @@
+"""`gridflow cluster`: scripts to submit by hand, and questions to the scheduler."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from gridflow import schedulers
+from gridflow.backends.commands import asker
+from gridflow.cli.rule_files import (
+    checked_plan,
+    json_option,
+    parsed_with,
+    planning_options,
+    print_lines,
+    read_options,
+    verbose_option,
+)
+from gridflow.config import load_settings
+from gridflow.errors import ConfigError
+from gridflow.model import Status
+from gridflow.schedulers.base import Ask, Inquiry, Scheduler
+from gridflow.settings import SCHEDULERS, Settings, arguments
+from gridflow.workflow.backend_names import parse_backend
+
+_VARIABLES = ("GRIDFLOW_CLUSTER_BACKEND", "OXO_FLOW_CLUSTER_BACKEND")
+_UNKNOWN = "unknown"
+
+_backend_option = click.option(
+    "-b",
+    "--backend",
+    metavar="NAME",
+    help="slurm, pbs, sge or lsf; by default $GRIDFLOW_CLUSTER_BACKEND, then the site config, then slurm.",
+)
+
+
+def _job_ids(ids: Sequence[str]) -> list[str]:
+    for job in ids:
+        if not re.fullmatch(r"[0-9][\w.;@\[\]-]*", job):
+            raise ConfigError(f"{job!r} is not a job id: give ids such as 12345 or 12345_7, with blanks between")
+    return list(dict.fromkeys(ids))
+
+
+@click.group()
+def cluster() -> None:
+    """Write job scripts, and ask the scheduler about jobs.
+
+    \b
+    Example:
+      gridflow cluster submit analysis.oxoflow -b sge
+    """
+
+
+@cluster.command()
+@planning_options
+@_backend_option
+@click.option("-q", "--queue", "--partition", "queue", metavar="NAME", help="The queue of rules that name none.")
+@click.option("-a", "--account", metavar="NAME", help="The account to charge.")
+@click.option("--walltime", metavar="TIME", help="The time limit of rules that set none.")
+@click.option(
+    "--extra-arg",
+    "extra_args",
+    multiple=True,
+    metavar="ARG",
+    callback=parsed_with(arguments),
+    help="A further directive, passed on unchecked. Repeatable.",
+)
+@click.option("-o", "--output", type=click.Path(file_okay=False), default="cluster_scripts", show_default=True)
+@click.option("--with-dependencies", is_flag=True, help="Add submit.sh, which submits the scripts in their order.")
+@click.option("--dry-run", is_flag=True, help="Print the scripts, and write nothing.")
+@json_option
+def submit(
+    backend: str | None, output: str, with_dependencies: bool, dry_run: bool, as_json: bool, **flags: Any
+) -> None:
+    """Write one job script for each instance, and submit nothing. The scripts need no gridflow.
+
+    \b
+    Example:
+      gridflow cluster submit analysis.oxoflow -q long --extra-arg=--exclusive
+    """
+    from gridflow.workflow.scripts import LOGS, SUBMIT_SCRIPT, Scripts
+
+    settings = {f"cluster_{name}": value for name in ("queue", "account", "walltime") if (value := flags.pop(name))}
+    plan, _ = checked_plan(
+        read_options(settings=settings, backend=_named_backend(backend) or "auto", for_scripts=True, **flags)
+    )
+    scheduler = _scheduler(plan.site.settings.queue_manager, plan.site.settings)
+    scripts = Scripts(plan, scheduler, with_dependencies)
+    texts = {os.path.join(output, script.name): script.text for script in scripts}
+    if with_dependencies:
+        texts[os.path.join(output, SUBMIT_SCRIPT)] = scripts.submit_script()
+    if not dry_run:
+        # The scheduler opens a job's logs before the script can make their folder.
+        for folder in (output, os.path.join(plan.directory, LOGS)):
+            os.makedirs(folder, exist_ok=True)
+        for path, text in texts.items():
+            with open(path, "w", encoding="utf-8", opener=lambda name, mode: os.open(name, mode, 0o777)) as file:
+                file.write(text)
+    if as_json:
+        click.echo(json.dumps({"backend": scheduler.name, "written": not dry_run, "scripts": list(texts)}))
+    elif dry_run:
+        print_lines(f"==> {path} <==\n{text}" for path, text in texts.items())
+    else:
+        print_lines(texts)
+        click.echo(
+            f"Cluster: wrote {len(texts):,} script(s) for {scheduler.submit_command}; nothing was submitted", err=True
+        )
+
+
+@cluster.command()
+@click.argument("ids", nargs=-1, callback=parsed_with(_job_ids))
+@_backend_option
+@json_option
+@verbose_option
+def status(ids: Sequence[str], backend: str | None, as_json: bool) -> None:
+    """Show all your queued jobs, or these jobs, with accounting's word on those that have ended.
+
+    The exit status is 1 if a job is not known.
+
+    \b
+    Example:
+      gridflow cluster status 12345 12346
+    """
+    scheduler, ask = _connect(backend)
+    found: Mapping[str, Status | None] = _look_up(scheduler, ask, ids) if ids else scheduler.statuses(ask, [])
+    if as_json:
+        click.echo(json.dumps({"backend": scheduler.name, "jobs": [_as_json(*pair) for pair in found.items()]}))
+    else:
+        click.echo(f"Cluster: {len(found)} {'job(s)' if ids else 'queued job(s)'}")
+        print_lines(f"  {job}: {_spelled(one)}" for job, one in found.items())
+    raise SystemExit(int(None in found.values()))
+
+
+@cluster.command()
+@click.argument("ids", nargs=-1, required=True, callback=parsed_with(_job_ids))
+@_backend_option
+@json_option
+@verbose_option
+def cancel(ids: Sequence[str], backend: str | None, as_json: bool) -> None:
+    """Cancel jobs by id. One that has already ended is no error.
+
+    \b
+    Example:
+      gridflow cluster cancel 12345
+    """
+    scheduler, ask = _connect(backend)
+    scheduler.cancel(ask, ids)
+    click.echo(json.dumps({"cancelled": ids}) if as_json else f"Cluster: asked to cancel {' '.join(ids)}")
+
+
+@cluster.command()
+@click.argument("ids", nargs=-1, required=True, callback=parsed_with(_job_ids))
+@_backend_option
+@json_option
+@verbose_option
+def logs(ids: Sequence[str], backend: str | None, as_json: bool) -> None:
+    """Show the scheduler's record of jobs: state, exit status, host, times and memory.
+
+    \b
+    Example:
+      gridflow cluster logs 12345
+    """
+    scheduler, ask = _connect(backend)
+    found = _look_up(scheduler, ask, ids)
+    records = [_as_json(*pair) for pair in found.items()]
+    if as_json:
+        click.echo(json.dumps({"backend": scheduler.name, "jobs": records}))
+    else:
+        lines = ([f"{key}: {value}" for key, value in record.items() if value not in (None, "")] for record in records)
+        click.echo("\n\n".join(map("\n".join, lines)))
+    raise SystemExit(int(None in found.values()))
+
+
+def _named_backend(flag: str | None) -> str | None:
+    name = flag if flag is not None else next(filter(None, map(os.environ.get, _VARIABLES)), None)
+    return None if name is None else _with_scripts(parse_backend(name))
+
+
+def _with_scripts(name: str) -> str:
+    if name not in (*SCHEDULERS, "pbs"):
+        raise ConfigError(f"unknown cluster backend '{name}' — expected slurm, pbs, sge, or lsf")
+    return name
+
+
+def _scheduler(name: str | None, settings: Settings) -> Scheduler:
+    if name == "pbs":
+        from gridflow.selection import detect
+
+        found, _ = detect(dataclasses.replace(settings, queue_manager=name))
+        # Away from the cluster nothing tells the two apart, and both accept Torque's way of asking.
+        name = found if found in SCHEDULERS else "torque"
+    return schedulers.load("slurm" if name in (None, "local") else _with_scripts(str(name)))
+
+
+def _connect(flag: str | None) -> tuple[Scheduler, Ask]:
+    name, settings = _named_backend(flag), load_settings()
+    scheduler = _scheduler(name or settings.queue_manager, settings)
+    return scheduler, asker(scheduler, settings)
+
+
+def _look_up(scheduler: Scheduler, ask: Ask, ids: Sequence[str]) -> dict[str, Status | None]:
+    """By element. An array's id stands for all of its elements, of which some may have left the queue."""
+    known = scheduler.statuses(ask, ids)
+    if ended := [job for job in ids if job not in known or known[job].state.is_final]:
+        elements: dict[str, list[str]] = {}
+        for job in ended:
+            elements.setdefault(_whole_job(job), []).append(job)
+        inquiries = [
+            Inquiry(job, elements=tuple(one for one in asked if one != job)) for job, asked in elements.items()
+        ]
+        live = {element: one for element, one in known.items() if not one.state.is_final}
+        known = known | scheduler.account(ask, inquiries) | live
+    by_number: dict[str, dict[str, Status | None]] = {}
+    for element, one in known.items():
+        by_number.setdefault(_number(element), {})[element] = one
+    found: dict[str, Status | None] = {}
+    for job in ids:
+        is_whole = job not in known and job.partition("[]")[0].isdecimal()
+        found |= (is_whole and by_number.get(_number(job))) or {job: known.get(job)}
+    return found
+
+
+def _whole_job(element: str) -> str:
+    """From 12_3 (Slurm), 12.3 (Grid Engine), 12[3] (LSF) or 12[3].server (PBS)."""
+    return re.sub(r"^(\d+)(?:[_.]\d+|\[\d+\])(?=;|$)", r"\1", re.sub(r"\[\d+\]\.", "[].", element))
+
+
+def _number(job: str) -> str:
+    return re.split(r"\D", job)[0]
+
+
+def _spelled(status: Status | None) -> str:
+    if status is None:
+        return f"{_UNKNOWN} (not in the queue, and accounting has no record of it)"
+    detail = status.detail if status.detail.lower() != status.state else ""
+    exit_status = f"exit status {status.usage.exit_status}" if status.usage.exit_status else ""
+    notes = ", ".join(filter(None, (detail, exit_status)))
+    return f"{status.state} ({notes})" if notes else status.state
+
+
+def _as_json(job: str, status: Status | None) -> dict[str, Any]:
+    if status is None:
+        return {"id": job, "state": _UNKNOWN}
+    return {"id": job, "state": status.state, "detail": status.detail, **dataclasses.asdict(status.usage)}

@@ -1,0 +1,91 @@
+"""`gridflow validate`, `dry-run` and `graph`: they read, and change nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Any
+
+import click
+
+from gridflow.cli import BadInput
+from gridflow.cli.rule_files import (
+    backend_option,
+    checked_plan,
+    json_option,
+    planning_options,
+    print_lines,
+    read_options,
+)
+from gridflow.workflow.problems import Problems
+
+
+@click.command()
+@planning_options
+@backend_option
+@json_option
+def validate(as_json: bool, **flags: Any) -> None:
+    """Report every problem of a rule file. Also called `check`.
+
+    The exit status is 2 if there is an error, and 0 if there are only warnings.
+
+    \b
+    Example:
+      gridflow validate analysis.oxoflow --profile slurm
+    """
+    from gridflow.workflow.plan import make_plan
+
+    options, problems = read_options(**flags), Problems()
+    plan = make_plan(options, problems)
+    if as_json:
+        found = [dataclasses.asdict(problem) for problem in problems.all()]
+        click.echo(json.dumps({"valid": plan is not None, "problems": found}, indent=2))
+    else:
+        print_lines(f"{problem.level}: {problem}" for problem in problems.all())
+        verdict = f"valid, with {len(plan.instances):,} instance(s)" if plan else "not valid"
+        errors, warnings = len(problems.of_level("error")), len(problems.of_level("warning"))
+        click.echo(f"{options.file} is {verdict}: {errors} error(s), {warnings} warning(s)")
+    if plan is None:
+        raise SystemExit(BadInput.exit_code)
+
+
+@click.command("dry-run")
+@planning_options
+@backend_option
+@click.option("--rerun", is_flag=True, help="Show what `run --rerun` would do.")
+@json_option
+def dry_run(as_json: bool, **flags: Any) -> None:
+    """Show each instance, with its command, its resources and why it would run.
+
+    \b
+    Example:
+      gridflow dry-run analysis.oxoflow --samples first:2 min_quality=30
+    """
+    from gridflow.workflow.preview import Preview
+
+    plan, problems = checked_plan(read_options(**flags))
+    preview = Preview(plan)
+    print_lines(preview.as_json(problems.all()) if as_json else preview.as_lines())
+
+
+@click.command()
+@planning_options
+@click.option("-f", "--format", "form", type=click.Choice(["dot", "mermaid"], case_sensitive=False), default="dot")
+@click.option("--instances", is_flag=True, help="Draw each instance, not each rule.")
+@click.option("-o", "--output", type=click.File("w", "utf-8"), default="-", help="Write to this file.")
+@json_option
+def graph(form: str, instances: bool, output: Any, as_json: bool, **flags: Any) -> None:
+    """Write the graph of a rule file, in DOT or Mermaid.
+
+    \b
+    Example:
+      gridflow graph analysis.oxoflow | dot -Tsvg > analysis.svg
+    """
+    from gridflow.workflow.graph import as_dot, as_mermaid, build_graph
+
+    built = build_graph(checked_plan(read_options(**flags))[0], instances)
+    if as_json:
+        nodes = [{"name": name, "instances": count} for name, count in built.nodes.items()]
+        click.echo(json.dumps({"workflow": built.name, "nodes": nodes, "edges": built.edges}), output)
+    else:
+        output.writelines(f"{line}\n" for line in (as_dot if form == "dot" else as_mermaid)(built))

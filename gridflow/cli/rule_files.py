@@ -1,0 +1,139 @@
+"""The arguments and the output that the commands for rule files share."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from gridflow.errors import ConfigError
+from gridflow.workflow.backend_names import parse_backend
+from gridflow.workflow.options import Options
+from gridflow.workflow.problems import Level, Problems
+
+if TYPE_CHECKING:
+    from gridflow.workflow.model import Plan
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OVERRIDE = re.compile(r"([A-Za-z_][\w.-]*)=(.*)", re.S)
+
+
+def combined(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def parsed_with(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    """A callback, so that the error of a shared parser names the flag."""
+
+    def callback(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+        try:
+            return None if value is None else parse(value)
+        except ConfigError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def _log_more(ctx: click.Context, param: click.Parameter, value: bool) -> None:
+    ctx.meta["verbose"] = value
+    if value:
+        logging.getLogger("gridflow").setLevel(logging.DEBUG)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, expose_value=False, callback=_log_more, help="Log each step and scheduler command."
+)
+backend_option = click.option(
+    "-b",
+    "--backend",
+    metavar="NAME",
+    callback=parsed_with(lambda name: name if name == "auto" else parse_backend(name)),
+    help='Use this scheduler, even without a profile; "auto" is the site\'s own.',
+)
+
+
+def planning_options(command: F) -> F:
+    return combined(
+        click.argument("words", nargs=-1, metavar="[FILE] [KEY=VALUE]..."),
+        click.option(
+            "-d", "--workdir", type=click.Path(file_okay=False), help="Where to work; by default beside FILE."
+        ),
+        click.option("--profile", metavar="NAME", help="Apply profiles/NAME.toml from the folder of FILE."),
+        click.option(
+            "--samples",
+            multiple=True,
+            metavar="LIST",
+            help="Names with commas between, first:N, ready, @SHEET (replaces the samples) or +@SHEET (adds to them).",
+        ),
+        click.option(
+            "-t",
+            "--target",
+            "targets",
+            multiple=True,
+            metavar="NAME",
+            help="Only this rule, instance, name prefix or output, with what it needs. Repeatable.",
+        ),
+        verbose_option,
+    )(command)
+
+
+def read_options(words: Sequence[str], **flags: Any) -> Options:
+    overrides: dict[str, str] = {}
+    files: list[str] = []
+    for word in words:
+        if (match := _OVERRIDE.fullmatch(word)) and not (
+            word.endswith(".oxoflow") and os.path.isfile(word) and not files
+        ):
+            overrides[match[1]] = match[2]
+        else:
+            files.append(word)
+    if len(files) > 1:
+        raise click.UsageError(f"{files[1]!r} is neither the one rule file nor KEY=VALUE")
+    file = files[0] if files else "."
+    flags["samples"] = [_with_absolute_sheet(choice) for choice in flags.get("samples", ())]
+    return Options(_default_file(file) if os.path.isdir(file) else file, overrides=overrides, **flags)
+
+
+def _with_absolute_sheet(choice: str) -> str:
+    sign, _, path = choice.partition("@")
+    return f"{sign}@{os.path.abspath(os.path.expanduser(path))}" if sign in ("", "+") and path else choice
+
+
+def _default_file(folder: str) -> str:
+    if not (names := sorted(glob.glob("*.oxoflow", root_dir=folder))):
+        raise ConfigError(f"there is no *.oxoflow file in {os.path.abspath(folder)}: name the rule file")
+    return os.path.normpath(os.path.join(folder, "main.oxoflow" if "main.oxoflow" in names else names[0]))
+
+
+def checked_plan(options: Options, missing: Level = "warning") -> tuple[Plan, Problems]:
+    """The plan, with its warnings shown. Its errors are raised."""
+    from gridflow.workflow.plan import make_plan
+
+    problems = Problems(missing)
+    plan = make_plan(options, problems)
+    for warning in problems.of_level("warning"):
+        click.echo(f"warning: {warning}", err=True)
+    problems.raise_errors()
+    assert plan is not None
+    return plan, problems
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    remaining = iter(lines)
+    while batch := list(itertools.islice(remaining, 500)):
+        sys.stdout.write("\n".join(batch) + "\n")
+    sys.stdout.flush()

@@ -1,0 +1,1 @@
+"""Rule files: reading, planning, running and resuming them. docs/rule-files.md describes the format."""

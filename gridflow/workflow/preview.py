@@ -1,0 +1,92 @@
+"""What a run would do, for people and as JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from textwrap import indent
+from typing import Any
+
+from gridflow.resources import format_memory, format_walltime
+from gridflow.store.folder import StateFolder
+from gridflow.workflow.checkpoint import read_checkpoint
+from gridflow.workflow.freshness import Judge
+from gridflow.workflow.model import Instance, Plan, Step
+from gridflow.workflow.problems import Problem
+from gridflow.workflow.stamps import Stamper
+
+_UP_TO_DATE = "it is up to date"
+
+
+class Preview:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        checkpoint = read_checkpoint(StateFolder(plan.directory, plan.site.settings).path)
+        self._verdict = Judge(plan, checkpoint, Stamper(plan)).verdict()
+        self._instances = [instance for instance in plan.instances if instance not in self._verdict.skipped]
+
+    def as_lines(self) -> Iterator[str]:
+        to_run, skipped = self._verdict.to_run, self._verdict.skipped
+        for instance in self._instances:
+            if instance not in to_run:
+                yield f"{instance.name}: up to date"
+                continue
+            yield f"{instance.name}: would run, because {to_run[instance]}"
+            yield f"  resources: {_spelled(instance.step)}"
+            for title, items in (("after", instance.depends_on()), ("output", instance.outputs)):
+                if items:
+                    yield f"  {title}: {', '.join(items)}"
+            yield f"  command:\n{indent(instance.command().strip(), '    ')}"
+        yield from (f"{instance.name}: skipped, because {reason}" for instance, reason in skipped.items())
+        running = sum(instance in to_run for instance in self._instances)
+        yield f"{running:,} to run, {len(self._instances) - running:,} up to date, {len(skipped):,} skipped"
+
+    def as_json(self, warnings: Sequence[Problem]) -> Iterator[str]:
+        """One object, an instance to a line, so that a large plan is never in memory twice."""
+        skipped = self._verdict.skipped.items()
+        head = {
+            "workflow": self._plan.name,
+            "directory": self._plan.directory,
+            "problems": [dataclasses.asdict(problem) for problem in warnings],
+            "skipped": [{"name": one.name, "rule": one.step.rule.name, "reason": reason} for one, reason in skipped],
+        }
+        yield f'{json.dumps(head)[:-1]}, "instances": ['
+        encode = json.JSONEncoder(check_circular=False).encode
+        for number, instance in enumerate(self._instances, 1):
+            yield encode(self._entry(instance)) + ("," if number < len(self._instances) else "")
+        yield "]}"
+
+    def _entry(self, instance: Instance) -> dict[str, Any]:
+        return {
+            "name": instance.name,
+            "rule": instance.step.rule.name,
+            "command": instance.command(),
+            "depends_on": instance.depends_on(),
+            "inputs": instance.inputs,
+            "outputs": instance.outputs,
+            "resources": _resources(instance.step),
+            "will_run": instance in self._verdict.to_run,
+            "reason": self._verdict.to_run.get(instance, _UP_TO_DATE),
+        }
+
+
+@functools.lru_cache(maxsize=256)
+def _resources(step: Step) -> dict[str, Any]:
+    request, asked = step.request, step.request.resources
+    found = {
+        "threads": asked.threads,
+        "memory": "auto" if request.auto_memory else asked.memory and format_memory(asked.memory),
+        "time_limit": "auto" if request.auto_time else asked.walltime and format_walltime(asked.walltime),
+        "gpu": asked.gpus,
+        "gpu_model": asked.gpu_model,
+        "disk": step.rule.resources.disk,
+    }
+    if not request.local:
+        found |= {"partition": asked.queue, "account": asked.account, "pack": request.pack}
+    return {key: value for key, value in found.items() if value}
+
+
+def _spelled(step: Step) -> str:
+    return ", ".join(f"{key} {value}" for key, value in _resources(step).items())

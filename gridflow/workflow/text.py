@@ -1,0 +1,79 @@
+"""Keeping sample names and paths as text when they enter a command, and telling globs from plain paths."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterator
+
+from gridflow.errors import ConfigError
+
+# A shell gives # and ~ a meaning only at the start of a word.
+_SYNTAX = re.compile(r"[^\w@%+=:,./^#~-]|^[#~]")
+_PLAIN_NAME = re.compile(r"\w[\w@%+=:,.-]*")
+GLOB_PART = re.compile(r"(\*+|\?|\[[\w!^*?.\[-]+\])")
+
+
+class Risky(str):
+    """A name from the user's data that a shell, or a path, might read as more than a name."""
+
+    __slots__ = ()
+
+
+class Glob(str):
+    """A path that the rule wrote with `*`, `?` or `[...]`. In `pattern`, those of a sample's name are escaped."""
+
+    pattern: str
+
+
+def as_data(text: str) -> str:
+    return text if _PLAIN_NAME.fullmatch(text) else Risky(text)
+
+
+def plain(text: str, placeholder: str) -> str:
+    """The text, if it is safe to put into a command as it is."""
+    if type(text) is Glob:
+        is_safe = not _SYNTAX.search(GLOB_PART.sub("x", text)) and text == text.pattern
+    else:
+        is_safe = not _SYNTAX.search(text)
+    if not is_safe:
+        raise ConfigError(
+            f"{text[:200]!r} has blanks or shell syntax, which {placeholder} would hand to the shell: "
+            f"write {placeholder[:-1]}:q}}, outside any quotes"
+        )
+    return text
+
+
+def quote(text: str) -> str:
+    """One word for the shell. A glob's own wildcards stay outside the quotes."""
+    if type(text) is not Glob:
+        return shlex.quote(text)
+    parts = GLOB_PART.split(text.pattern)
+    return "".join(part if index % 2 or not part else shlex.quote(part) for index, part in enumerate(parts))
+
+
+def file_name(text: str) -> str:
+    """The nearest name that is safe as one part of a path, for the shell and for every scheduler."""
+    return re.sub(r"[^\w.+@=-]|^\.", "_", text)
+
+
+def matches(path: str, directory: str) -> list[str]:
+    """The files that a path stands for now."""
+    if type(path) is Glob and (found := glob.glob(path.pattern, root_dir=directory, recursive=True)):
+        return sorted(found)
+    return [path] if os.path.exists(os.path.join(directory, path)) else []
+
+
+def path_key(path: str, directory: str) -> str:
+    """One spelling for each file: normalised, and relative if it is inside the directory."""
+    if "./" in path or "//" in path or path[-1:] in "/.":
+        path = os.path.normpath(path)
+    return path.removeprefix(f"{directory}/") if path[0] == "/" else path
+
+
+def parents(key: str) -> Iterator[str]:
+    """The folders that hold a path, innermost first."""
+    while key := key.rpartition("/")[0]:
+        yield key
