@@ -1,1 +1,74 @@
+"""Run shell statements on the site's scheduler: `gridflow.run("bwa mem ...", job_threads=8)`."""
+
+from __future__ import annotations
+
+from gridflow import threads as _threads
+
 __version__ = "0.1.0"
+
+# Each name is imported when it is first used, and even `typing` is not loaded here.
+_MODULES = {
+    "run": "api",
+    "submit": "api",
+    "Job": "job",
+    "Attempt": "model",
+    "Result": "model",
+    "State": "model",
+    "ConfigError": "errors",
+    "JobError": "errors",
+    "get_parameters": "config",
+    "get_params": "config",
+    "start_session": "selection",
+    "close_session": "selection",
+    "get_executor": "executors",
+    "parse_memory": "resources",
+    "parse_walltime": "resources",
+}
+
+__all__ = [
+    "Attempt",
+    "ConfigError",
+    "Job",
+    "JobError",
+    "Result",
+    "State",
+    "close_session",
+    "executors",
+    "get_executor",
+    "get_parameters",
+    "get_params",
+    "parse_memory",
+    "parse_walltime",
+    "run",
+    "start_session",
+    "submit",
+]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridflow import executors
+    from gridflow.api import run, submit
+    from gridflow.config import get_parameters, get_params
+    from gridflow.errors import ConfigError, JobError
+    from gridflow.executors import get_executor
+    from gridflow.job import Job
+    from gridflow.model import Attempt, Result, State
+    from gridflow.resources import parse_memory, parse_walltime
+    from gridflow.selection import close_session, start_session
+else:
+
+    def __getattr__(name: str) -> object:
+        import importlib
+
+        if name == "executors":
+            return importlib.import_module("gridflow.executors")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'gridflow' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"gridflow.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+
+_threads.catch_interrupts()

@@ -93,6 +93,9 @@ class Usage:
         return Usage(*(b if a is None else a for a, b in zip(mine, theirs, strict=True)))
 
 
+NO_USAGE = Usage()
+
+
 @dataclass(frozen=True, slots=True)
 class Status:
     """What is known of one job, or of one element of an array."""
@@ -100,9 +103,11 @@ class Status:
     state: State
     detail: str = ""
     """The scheduler's own words: why the job waits, or what ended it."""
-    usage: Usage = Usage()
+    usage: Usage = NO_USAGE
     stuck: bool = False
     """The job is queued but can never start."""
+    elsewhere: bool = False
+    """The job is alive on a server that the listing does not cover."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,3 +169,8 @@ def read_log(path: str | None, last_bytes: int | None = None) -> str:
             return log.read(last_bytes).decode(errors="replace")
     except FileNotFoundError:
         return ""
+
+
+def shown(job_id: str) -> str:
+    """An id without the part that says where to ask for it."""
+    return job_id.partition(";")[0]

@@ -16,6 +16,9 @@ FAMILY = os.urandom(4).hex()
 on_interrupt: list[Callable[[], None]] = []
 """Called from the signal handler, so they may only post a message."""
 
+spawning = threading.RLock()
+"""Held around `Popen`. A fork in the middle of it would copy its pipes, which would then never reach their end."""
+
 _interrupted: WeakSet[threading.Thread] = WeakSet()
 
 
@@ -59,3 +62,4 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 os.register_at_fork(after_in_child=_interrupted.clear)
+os.register_at_fork(before=spawning.acquire, after_in_parent=spawning.release, after_in_child=spawning.release)

@@ -9,12 +9,25 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from gridflow import config, selection
 from tests import testbed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-_OUTSIDE = ("GRIDFLOW_", "OXO_FLOW_", "SLURM_", "SBATCH_", "SGE_", "PBS_", "LSF_", "LSB_", "DRMAA_", "KUBE", "XDG_CONFIG")
+_OUTSIDE = (
+    "GRIDFLOW_",
+    "OXO_FLOW_",
+    "SLURM_",
+    "SBATCH_",
+    "SGE_",
+    "PBS_",
+    "LSF_",
+    "LSB_",
+    "DRMAA_",
+    "KUBE",
+    "XDG_CONFIG",
+)
 
 SITES = {
     "local": ("local", "never", "LocalExecutor"),
@@ -46,6 +59,10 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, str(home / "no-cluster"))
     monkeypatch.setenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER", "local")
     monkeypatch.chdir(tmp_path)
+    config.reset()
+    yield
+    selection.close_session()
+    selection.reset()
 
 
 @pytest.fixture(autouse=True)

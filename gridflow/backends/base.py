@@ -42,6 +42,8 @@ class Backend(ABC):
     False: the backend sees each statement's exit itself. Its final statuses stand, and by the time that it gives
     one, the statement's output is in `batch.log(position)` plus `.out` and `.err`.
     """
+    is_on_this_host: ClassVar[bool] = False
+    """Whether statements run beside the driver, so that no queue is spared and no shared disk lags."""
     gather_time: ClassVar[float] = 0.03
     """How long to wait for more tasks that could join an array."""
 

@@ -59,7 +59,7 @@ def _about_batch(batch: Batch, request: Request, scheduler: Scheduler) -> Iterat
     yield from (f"gf_{name}={quote(str(value))}" for name, value in values.items())
     yield f'gf_job="{scheduler.job_id_expression}"; gf_job=${{gf_job:-unknown}}'
     index = f"$((${scheduler.index_variable} - {scheduler.first_index}))"
-    yield f'gf_element={index if batch.elements > 1 else 0}; ((gf_element >= 0)) || exit 1'
+    yield f"gf_element={index if batch.elements > 1 else 0}; ((gf_element >= 0)) || exit 1"
     yield f"gf_make_tmp() {{ TMPDIR=$gf_outer_tmp; {make_tmp(request)}; }}"
     # The folder was made under the caller's mask, which a thread cannot read without changing it.
     yield f"umask {~os.stat(batch.work).st_mode & 0o777:03o}"

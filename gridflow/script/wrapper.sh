@@ -20,29 +20,20 @@ gf_read_clock() { gf_clock=${EPOCHREALTIME:-$(command -p date +%s.%N)}; }
 
 gf_notify() { : >|"$gf_inbox/$gf_token.$1"; }
 
-gf_add_descendants() {
-    local list child children
-    for list in /proc/"$1"/task/*/children; do
-        children=()
-        read -ra children <"$list"
-        for child in "${children[@]}"; do
-            gf_pids+=("$child")
-            gf_add_descendants "$child"
-        done
-    done
-} 2>/dev/null
-
 # A process whose parent has died is no descendant any more, but it still has the statement's environment.
 gf_find_processes() {
-    local path
+    local pid generation=$gf_child
     gf_pids=()
-    gf_add_descendants "$gf_child"
-    for path in $(command -p grep -lszxF "GRIDFLOW_ATTEMPT=$GRIDFLOW_ATTEMPT" /proc/[0-9]*/environ); do
-        path=${path//[^0-9]/}
-        [[ $path == "$gf_child" || $path == "$$" ]] || gf_pids+=("$path")
+    for pid in $(command -p grep -lszxF "GRIDFLOW_ATTEMPT=$GRIDFLOW_ATTEMPT" /proc/[0-9]*/environ); do
+        pid=${pid//[^0-9]/}
+        gf_pids[pid]=$pid
     done
+    while generation=$(command -p pgrep -d , -P "$generation"); do
+        for pid in ${generation//,/ }; do gf_pids[pid]=$pid; done
+    done
+    unset "gf_pids[$gf_child]"
     ((${#gf_pids[@]}))
-}
+} 2>/dev/null
 
 # Done within five seconds, since a scheduler may allow no more between its own TERM and KILL.
 gf_end_processes() {
@@ -56,8 +47,7 @@ gf_end_processes() {
 
 gf_sample_memory() {
     local pid name amount rest rss=0 vmem=0
-    gf_pids=()
-    gf_add_descendants "$gf_child"
+    gf_find_processes
     for pid in "${gf_pids[@]}"; do
         while read -r name amount rest; do
             case $name in
@@ -101,7 +91,7 @@ gf_watch() {
     until IFS='' read -r -d '|' -t "${pauses[turn]:-1}" -u 9 part; do
         gf_figures+=$part
         ((turn++)) || gf_notify "$1"
-        [[ -z $gf_sample ]] || gf_sample_memory
+        [[ $gf_sample ]] && ((turn < 20 || turn % 5 == 0)) && gf_sample_memory
         if [[ $gf_packed ]]; then
             [[ -e $gf_work/$1.stop ]] && gf_for=stop
             ((gf_limit && SECONDS - began > gf_limit)) && gf_for='time'

@@ -7,7 +7,7 @@ import re
 import signal
 from dataclasses import dataclass
 
-from gridflow.model import Usage
+from gridflow.model import NO_USAGE, Usage
 
 WITHDRAWN = "withdrawn\n"
 
@@ -34,7 +34,7 @@ class Claim:
 
     job: str | None = None
     element: int | None = None
-    usage: Usage = Usage()
+    usage: Usage = NO_USAGE
     exit: Exit | None = None
 
 

@@ -40,25 +40,25 @@ class Driver:
     def others(self) -> list[str]:
         return [name for name in fresh_listing(self.folder.open) if name != self.name]
 
-    def open(self, entries: Sequence[Entry]) -> None:
+    def open(self, entries: Sequence[Entry], superseded: Sequence[str] = ()) -> None:
         """Add entries of one batch. The caller flushes the journal, and closes them even if this raises."""
         with self._lock:
-            self._open_entries += len(entries)
+            self._open_entries += len(entries) - len(superseded)
             self.journal.intend(entries)
-            if self._open_entries == len(entries) or not os.path.exists(self._marker):
+            if superseded:
+                self.journal.close(superseded)
+            if not os.path.exists(self._marker):
                 self._beat()
             if not self._is_beating:
                 self._is_beating = start_thread(self._keep_beating)
 
     def close(self, refs: Sequence[str]) -> None:
+        """The caller flushes the journal."""
         with self._lock:
             self._open_entries -= len(refs)
             self.journal.close(refs)
-            try:
-                self.journal.flush()
-            finally:
-                if not self._open_entries:
-                    remove_file(self._marker)
+            if not self._open_entries:
+                remove_file(self._marker)
 
     def retire(self) -> None:
         """Leave nothing to be adopted."""

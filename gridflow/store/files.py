@@ -23,6 +23,14 @@ def remove_file(path: str) -> None:
         os.unlink(path)
 
 
+def is_first_to_create(path: str) -> bool:
+    try:
+        with open(path, "x"):
+            return True
+    except OSError:
+        return False
+
+
 def read_text(path: str) -> str | None:
     try:
         with open(path, "rb", buffering=0) as file:

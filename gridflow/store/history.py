@@ -96,7 +96,9 @@ class History:
 
     def _other_files(self, kind: str) -> list[str]:
         place = self._place(kind)
-        return [f"{place}/{name}" for name in fresh_listing(place) if name.endswith(".json") and name != self._file_name]
+        return [
+            f"{place}/{name}" for name in fresh_listing(place) if name.endswith(".json") and name != self._file_name
+        ]
 
 
 def _read(path: str) -> Summary:

@@ -10,11 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from gridflow.model import Attempt, FileStamps, State, Usage
+from gridflow.model import NO_USAGE, Attempt, FileStamps, State, Usage
 from gridflow.resources import Resources
 from gridflow.store.batch import Batch
-
-_NO_USAGE = Usage()
 
 
 @dataclass(slots=True)
@@ -55,7 +53,7 @@ class Entry:
     job_id: str | None = None
     state: State = State.PENDING
     cause: str = ""
-    usage: Usage = _NO_USAGE
+    usage: Usage = NO_USAGE
     closed: float | None = None
     """When the result was handed to a caller, or a later attempt took its place."""
 

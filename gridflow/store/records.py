@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gridflow.model import State, Usage
+from gridflow.model import State, Usage, shown
 from gridflow.resources import Resources
 from gridflow.store.driver import owned
 from gridflow.store.files import fresh_listing
@@ -35,6 +35,8 @@ class Record:
     virtual_memory: bool
     driver: str
     ref: str = ""
+    array_id: str | None = None
+    """The id of the whole submission."""
 
     @property
     def peak_memory(self) -> int | None:
@@ -64,6 +66,7 @@ def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[Re
             virtual_memory=sent.virtual_memory,
             driver=driver,
             ref=entry.ref,
+            array_id=sent.job and shown(sent.job),
         )
 
 

@@ -1,0 +1,42 @@
+"""`run` and `submit`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from types import FrameType
+from typing import Any
+
+from gridflow.errors import ConfigError
+from gridflow.job import Job
+from gridflow.launch import launch, run_tasks
+from gridflow.model import Result, State, Task
+from gridflow.options import make_tasks
+
+
+def run(statement: str | Iterable[str], **options: Any) -> list[Result]:
+    """Run one shell statement, or a list of them side by side, and return their results in order.
+
+    Placeholders such as `%(infile)s`, and options such as `job_memory`, are taken from the loaded settings, then from
+    the caller's local variables, then from the keywords. A list runs to its end before one `JobError` reports every
+    failure. A bad option raises `ConfigError` before anything is submitted.
+    """
+    statements = [statement] if isinstance(statement, str) or not isinstance(statement, Iterable) else list(statement)
+    return run_tasks(_tasks(statements, sys._getframe(1), options))
+
+
+def submit(statement: str, **options: Any) -> Job:
+    """Start one shell statement, with the options of `run`, and return its future at once."""
+    if not isinstance(statement, str):
+        raise ConfigError(f"submit takes one statement, not {type(statement).__name__}: call it for each, or use run")
+    if jobs := launch(_tasks([statement], sys._getframe(1), options)):
+        return jobs[0]
+    job = Job()
+    job._job_state = State.CANCELLED
+    job.set_result(Result(statement, None, "", State.CANCELLED, cause="dry run"))
+    return job
+
+
+def _tasks(statements: list[str], frame: FrameType, options: Mapping[str, Any]) -> list[Task]:
+    caller = f"{frame.f_globals.get('__name__', '')}.{frame.f_code.co_name}"
+    return make_tasks(statements, frame.f_locals, options, caller)

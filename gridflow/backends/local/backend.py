@@ -1,0 +1,116 @@
+"""The local backend: its own statements go through the pool, and a dead driver's are watched by their claims."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+
+from gridflow.backends.base import Backend, Listing, Receipt, Report
+from gridflow.backends.local.pool import Need, Pool, machine_memory
+from gridflow.backends.local.processes import end_attempts, processes_by_attempt
+from gridflow.backends.local.statement import Launcher, LocalRun, time_limit_status, tmp_folder
+from gridflow.config.notices import warn_once
+from gridflow.errors import ImpossibleRequest
+from gridflow.model import Request, State, Status, Task
+from gridflow.resources import format_memory
+from gridflow.store.batch import Batch
+from gridflow.store.claim import Claim
+from gridflow.store.files import read_text, replace_file
+
+
+@functools.cache
+def _pool() -> Pool:
+    return Pool()
+
+
+_runs: dict[str, list[LocalRun]] = {}
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+os.register_at_fork(after_in_child=_runs.clear)
+
+
+class LocalBackend(Backend):
+    name = "local"
+    executor = "LocalExecutor"
+    is_on_this_host = True
+    gather_time = 0.0
+
+    def __init__(self, is_fallback: bool = False) -> None:
+        self._is_fallback = is_fallback
+        self._pool = _pool()
+        self._timed_out: set[str] = set()
+
+    def prepare(self, request: Request) -> Request:
+        if (need := Need.of(request)).is_too_large:
+            pool = f"{need.all_threads} threads and {format_memory(need.all_memory or machine_memory())}"
+            if self._is_fallback:
+                raise ImpossibleRequest(
+                    f"no scheduler was found, and {need} is more than this machine's {pool}: "
+                    'ask for less, or set cluster_queue_manager to "local" to run it here all the same'
+                )
+            warn_once(__name__, f"{need} is more than this machine's {pool}: such a statement runs alone")
+        return request
+
+    def submit(self, batch: Batch, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
+        launcher = Launcher.of(batch, request, report)
+        replace_file(f"{batch.work}/tmp-parent", launcher.tmp_parent)
+        runs = _runs[batch.token] = [LocalRun(launcher, position, task) for position, task in enumerate(tasks)]
+        self._pool.add(list(runs), request.priority)
+        return Receipt(batch.token, self.executor)
+
+    def element_id(self, batch: Batch, job: str, position: int) -> str:
+        return batch.ref(position)
+
+    def poll(self, jobs: Mapping[str, Batch]) -> Listing:
+        self._pool.say_what_waits()
+        statuses = {}
+        # Processes first: one that ends after this has written its claim by the time that is read.
+        alive = set(processes_by_attempt()) if jobs.keys() - _runs.keys() else set()
+        for token, batch in jobs.items():
+            if (runs := _runs.get(token)) is not None:
+                waiting = Status(State.PENDING, f"waiting for {runs[0].need}")
+                statuses.update({run.ref: waiting if run.status.state is State.PENDING else run.status for run in runs})
+                continue
+            for position in batch.taken_positions():
+                if claim := batch.claim(position):
+                    statuses[batch.ref(position)] = self._adopted_status(batch, position, claim, alive)
+        return Listing(statuses)
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        to_end = []
+        # From the back, so that ending one run does not let a cancelled one start.
+        for token, _, position in (one.partition(".") for one in reversed(ids)):
+            if (runs := _runs.get(token)) is None:
+                to_end.append(f"{token}.{position}")
+                continue
+            chosen = [runs[int(position)]] if position else reversed(runs)
+            to_end += [run.ref for run in chosen if run.mark_ended(State.CANCELLED)]
+        self._pool.wake()
+        if to_end:
+            end_attempts(set(to_end))
+
+    def find(self, batch: Batch) -> str | None:
+        return batch.token if batch.taken_positions() else None
+
+    def release(self, batch: Batch, job: str) -> None:
+        if _runs.pop(job, None) is None and (parent := read_text(f"{batch.work}/tmp-parent")):
+            for position in batch.taken_positions():
+                shutil.rmtree(tmp_folder(parent, batch.ref(position)), ignore_errors=True)
+
+    def _adopted_status(self, batch: Batch, position: int, claim: Claim, alive: set[str]) -> Status:
+        ref, usage, walltime = batch.ref(position), claim.usage, batch.resources.walltime
+        is_running = claim.exit is None and ref in alive
+        if is_running and walltime and time.time() - (usage.start_time or 0) > walltime:
+            self._timed_out.add(ref)
+            end_attempts([ref])
+        if ref in self._timed_out:
+            return time_limit_status(walltime, usage)
+        if claim.exit:
+            return Status(State.FAILED if claim.exit.status else State.COMPLETED, usage=usage)
+        if is_running:
+            return Status(State.RUNNING)
+        where = "" if usage.hostname == os.uname().nodename else f" on {usage.hostname}, which cannot be seen from here"
+        return Status(State.LOST, f"it left no record of its exit{where}", usage)

@@ -1,0 +1,68 @@
+"""Finds and ends the processes of local statements, including those of a driver that has died."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from gridflow.script.shell import ATTEMPT_VARIABLE
+
+if TYPE_CHECKING:
+    import psutil
+
+_GRACE_SECONDS = 4.0
+
+
+def processes_by_attempt() -> dict[str, list[psutil.Process]]:
+    import psutil
+
+    found: dict[str, list[psutil.Process]] = {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if ref := process.environ().get(ATTEMPT_VARIABLE):
+                found.setdefault(ref, []).append(process)
+    return found
+
+
+def end_attempts(refs: Collection[str]) -> None:
+    """TERM to every process of these attempts, and KILL to those that outlast a short grace."""
+    import psutil
+
+    _signal_and_wait(_trees(refs), psutil.Process.terminate)
+    # Twice, for what a dying process starts in the meantime.
+    for _ in range(2):
+        _signal_and_wait(_trees(refs), psutil.Process.kill)
+
+
+def _trees(refs: Collection[str]) -> set[psutil.Process]:
+    import psutil
+
+    marked = [process for ref, processes in processes_by_attempt().items() if ref in refs for process in processes]
+    trees = set(marked)
+    for process in marked:
+        # A process can clear its environment, but not its parentage.
+        with contextlib.suppress(psutil.Error):
+            if process.parent() not in trees:
+                trees.update(process.children(recursive=True))
+    return trees
+
+
+def _signal_and_wait(processes: set[psutil.Process], send: Callable[[psutil.Process], None]) -> None:
+    import psutil
+
+    def is_alive(process: psutil.Process) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            send(process)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while (processes := set(filter(is_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()

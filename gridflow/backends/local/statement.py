@@ -1,0 +1,194 @@
+"""One statement's run on this machine. It records its own exit, so that it can outlive the driver."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, replace
+
+from gridflow.backends.base import Report
+from gridflow.backends.local.pool import Need
+from gridflow.backends.local.processes import end_attempts
+from gridflow.model import Request, State, Status, Task, Usage
+from gridflow.resources import format_walltime
+from gridflow.script.shell import ATTEMPT_VARIABLE, as_argument, prelude, thread_variables
+from gridflow.store.batch import Batch
+from gridflow.store.files import remove_file
+from gridflow.threads import run_in_thread, spawning
+
+_GNU_TIME = "/usr/bin/time"
+_GNU_TIME_RECORD = "exit status=%x wall=%e user=%U system=%S rss=%M"
+_BASH_RECORD = (
+    'exec 3>&2 2>>"$0"; TIMEFORMAT="exit wall=%R user=%U system=%S"; time "$@" 2>&3 3>&-; '
+    's=$?; echo "exit status=$s" >&2; exit $s'
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Launcher:
+    """What the statements of one batch share."""
+
+    batch: Batch
+    request: Request
+    report: Report
+    need: Need
+    variables: dict[bytes, bytes]
+    bash: str
+    tmp_parent: str
+
+    @classmethod
+    def of(cls, batch: Batch, request: Request, report: Report) -> Launcher:
+        variables = dict(request.variables) | thread_variables(request.resources.threads) | {"PWD": request.directory}
+        encoded = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+        bash = shutil.which("bash", path=os.defpath) or shutil.which("bash") or "bash"
+        return cls(batch, request, report, Need.of(request), encoded, bash, _tmp_parent(request, variables))
+
+
+def tmp_folder(parent: str, ref: str) -> str:
+    return f"{parent}/gridflow.{ref}"
+
+
+def time_limit_status(walltime: int | None, usage: Usage) -> Status:
+    return Status(State.TIMEOUT, f"it reached its time limit of {format_walltime(walltime or 0)}", usage)
+
+
+class LocalRun:
+    __slots__ = ("_command", "_ended_as", "_launcher", "_lock", "is_withdrawn", "label", "need", "position", "status")
+
+    def __init__(self, launcher: Launcher, position: int, task: Task) -> None:
+        self._launcher = launcher
+        self._command = task.command
+        self._ended_as: State | None = None
+        self._lock = threading.Lock()
+        self.position = position
+        self.need = launcher.need
+        self.label = task.label
+        self.is_withdrawn = False
+        self.status = Status(State.PENDING)
+
+    @property
+    def ref(self) -> str:
+        return self._launcher.batch.ref(self.position)
+
+    def mark_ended(self, state: State) -> bool:
+        """Whether it has processes to end. One that has not started now never will."""
+        with self._lock:
+            if self.status.state is State.PENDING:
+                self.is_withdrawn = True
+                self._publish(Status(State.CANCELLED, "it was cancelled before it started"))
+            self._ended_as = self._ended_as or state
+            return self.status.state is State.RUNNING
+
+    def run(self) -> None:
+        tmp = tmp_folder(self._launcher.tmp_parent, self.ref)
+        try:
+            with self._lock:
+                if self.is_withdrawn:
+                    return
+                start = time.time()
+                process = self._spawn(start, tmp)
+                self._publish(Status(State.RUNNING))
+            ending = self._await(process, start)
+        except FileExistsError:
+            ending = Status(State.CANCELLED, "it was withdrawn before it started")
+        except (OSError, ValueError) as error:
+            ending = Status(State.FAILED, f"it could not be started: {error}")
+        try:
+            os.rmdir(tmp)
+        except OSError:
+            shutil.rmtree(tmp, ignore_errors=True)
+        self._publish(ending)
+
+    def _publish(self, status: Status) -> None:
+        self.status = status
+        self._launcher.report(self.position, status)
+
+    def _spawn(self, start: float, tmp: str) -> subprocess.Popen[bytes]:
+        launcher, batch = self._launcher, self._launcher.batch
+        claim, log = batch.claim_path(self.position), batch.log(self.position)
+        with open(claim, "xb", buffering=0) as file:
+            file.write(f"{batch.token} {self.position}\nrun host={os.uname().nodename} start={start}\n".encode())
+        os.mkdir(tmp, 0o700)
+        command = prelude(launcher.request) + as_argument(self._command, f"{batch.work}/statement.{self.position}")
+        if _has_gnu_time():
+            recorder = [_GNU_TIME, "-f", _GNU_TIME_RECORD, "-a", "-o", claim]
+        else:
+            recorder = [launcher.bash, "--norc", "-c", _BASH_RECORD, claim]
+        own = {b"TMPDIR": os.fsencode(tmp), ATTEMPT_VARIABLE.encode(): self.ref.encode()}
+        with open(f"{log}.out", "wb", buffering=0) as out, open(f"{log}.err", "wb", buffering=0) as err, spawning:
+            # A session of its own keeps the statement running if the terminal, or the driver, goes.
+            return subprocess.Popen(
+                [*recorder, launcher.bash, "--norc", "-c", command],
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                cwd=launcher.request.directory,
+                env=launcher.variables | own,
+                start_new_session=True,
+            )
+
+    def _await(self, process: subprocess.Popen[bytes], start: float) -> Status:
+        batch, walltime = self._launcher.batch, self._launcher.batch.resources.walltime
+        has_exited = threading.Event() if walltime else None
+        if has_exited:
+            run_in_thread(functools.partial(self._enforce, walltime, has_exited))
+        returned, peak = _wait(process)
+        end = time.time()
+        if has_exited:
+            has_exited.set()
+        if self._ended_as or returned < 0:
+            end_attempts([self.ref])
+        claim = batch.claim(self.position)
+        recorded = claim.usage if claim else Usage()
+        status = recorded.exit_status or (returned if returned >= 0 else 128 - returned)
+        usage = Usage(status, os.uname().nodename, start, end, end - start, recorded.cpu_t, recorded.max_rss or peak)
+        for suffix in ("out", "err"):
+            with contextlib.suppress(OSError):
+                if not os.path.getsize(path := f"{batch.log(self.position)}.{suffix}"):
+                    remove_file(path)
+        if self._ended_as is State.TIMEOUT:
+            return time_limit_status(walltime, replace(usage, exit_status=status or None))
+        if self._ended_as is State.CANCELLED:
+            return Status(State.CANCELLED, "it was cancelled", replace(usage, exit_status=status or None))
+        return Status(State.FAILED if status else State.COMPLETED, usage=usage)
+
+    def _enforce(self, walltime: int | None, has_exited: threading.Event) -> None:
+        if not has_exited.wait(walltime) and self.mark_ended(State.TIMEOUT):
+            end_attempts([self.ref])
+
+
+def _wait(process: subprocess.Popen[bytes]) -> tuple[int, int | None]:
+    """The exit code, and the peak memory if only the kernel can tell it."""
+    if _has_gnu_time() or "gevent.monkey" in sys.modules:
+        return process.wait(), None
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    # A child starts with its parent's peak, so only a higher figure is its own.
+    is_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return process.returncode, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) if is_own else None
+
+
+@functools.cache
+def _has_gnu_time() -> bool:
+    return sys.platform == "linux" and os.access(_GNU_TIME, os.X_OK)
+
+
+def _tmp_parent(request: Request, variables: dict[str, str]) -> str:
+    """`cluster_tmpdir` may name a variable that only the cluster's nodes have."""
+    from string import Template
+
+    with contextlib.suppress(KeyError, ValueError, OSError):
+        if request.settings.tmpdir:
+            parent = os.path.join(request.directory, Template(request.settings.tmpdir).substitute(variables))
+            os.makedirs(parent, exist_ok=True)
+            return parent
+    own = variables.get("TMPDIR")
+    return os.path.join(request.directory, own) if own and os.access(own, os.W_OK) else tempfile.gettempdir()

@@ -1,0 +1,1 @@
+"""The only wait loop. docs/architecture.md describes its parts."""
