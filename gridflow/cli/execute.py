@@ -119,7 +119,9 @@ def _environment(ctx: click.Context, param: click.Parameter, values: Sequence[st
 @click.option(
     "--max-submitted", "cluster_max_submitted", type=click.IntRange(1), metavar="N", help="Jobs in the queue at once."
 )
-@click.option("--ignore-pipe-errors", is_flag=True, help="Let only the last command of a pipe fail the job.")
+@click.option(
+    "--ignore-pipe-errors", is_flag=True, default=None, help="Let only the last command of a pipe fail the job."
+)
 @click.option("--dry-run", is_flag=True, help="Check everything and list the statements, but run nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print each job's result in place of its output.")
 def execute(

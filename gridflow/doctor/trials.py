@@ -75,8 +75,8 @@ def _run(settings: Settings, wait: float) -> Result | None:
     is_local = settings.queue_manager == "local"
     resources = Resources() if is_local else resources_for(settings, walltime=_WALLTIME)
     request = Request(directory, current_variables(), resources, settings, name=_NAME, kind=_NAME, reattach=False)
-    with tempfile.NamedTemporaryFile(prefix=f".{_NAME}-", dir=directory) as marker:
-        statement = f"if [ -e {shlex.quote(marker.name)} ]; then echo visible; else echo hidden; fi"
+    with tempfile.TemporaryDirectory(prefix=f".{_NAME}-", dir=directory) as marker:
+        statement = f"if [ -e {shlex.quote(marker)} ]; then echo visible; else echo hidden; fi"
         (job,) = launch.launch([Task(statement, statement, request, _NAME)])
         if concurrent.futures.wait([job], wait).done:
             return launch.outcome(job)

@@ -112,7 +112,9 @@ def test_a_build_that_was_cut_short_starts_afresh(channel):
     assert not mark.with_name("debris").exists()
 
 
-@pytest.mark.parametrize("spec", [{"conda": "e.yaml"}, {"pixi": "pixi.toml"}, {"venv": "r.txt"}], ids=str)
+@pytest.mark.parametrize(
+    "spec", [{"conda": "e.yaml"}, {"pixi": "pixi.toml"}, {"venv": "r.txt"}, {"apptainer": "x.sif"}], ids=str
+)
 def test_a_missing_file_cannot_be_built(spec):
     with pytest.raises(ConfigError, match="does not exist"):
         build(spec)
