@@ -12,7 +12,7 @@ from gridflow.errors import ConfigError
 
 MIB = 1024 * 1024
 
-_MIB_PER_UNIT = {"K": Fraction(1, 1024), "M": 1, "": 1, "G": 1024, "T": 1024 * 1024}
+_MIB_PER_UNIT: dict[str, Fraction | int] = {"K": Fraction(1, 1024), "M": 1, "": 1, "G": 1024, "T": 1024 * 1024}
 _SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _MEMORY = re.compile(rf"({_NUMBER}) ?([KMGT]?)(I?B)?")

@@ -77,7 +77,7 @@ class Context(Mapping[str, Any]):
         """Give a placeholder a value, unless it has one."""
         self._values.setdefault(key, value)
 
-    def option(self, key: str, parse: Callable[[Any], T]) -> T | None:
+    def option(self, key: str, parse: Callable[[Any], T | None]) -> T | None:
         """`None` if the option is absent or blank."""
         if is_unset(value := self.options.get(key)):
             return None

@@ -6,7 +6,7 @@ launch=.gridflow-launch
 
 fail() { printf '%s\n' "$1" >&2; exit 1; }
 answer() { printf '%s\0' "$@"; }
-answer_with() { "$@" </dev/null | tr -d '\0'; printf '\0'; }
+answer_with() { "$@" </dev/null | tr -d '\0' | head -c $((256 << 20)); printf '\0'; }
 enter() { cd -- "$folder" || exit 1; }
 
 need_gridflow() {
@@ -93,11 +93,14 @@ verb_tail() {
 }
 
 verb_list() {
+    local path staying=(-path "./$launch")
     mkdir -p -- "$folder" && enter || exit 1
     answer "$(pwd -P)"
-    # Built environments and the scheduler's cached answers hold only on this machine.
-    find . -mindepth 1 \( -path "./$launch" -o -path ./.exit-code -o -path ./.gridflow/environments \
-        -o -path ./.gridflow/cache \) -prune -o -printf '%P\0%y\0%s\0%Ts\0%l\0'
+    # These hold only here. Elsewhere, the ids of unsettled jobs would name the jobs of another scheduler.
+    for path in .gridflow/{environments,cache,open,'run.*'} .exit-code; do
+        staying+=(-o -path "./$path")
+    done
+    find . -mindepth 1 \( "${staying[@]}" \) -prune -o -printf '%P\0%y\0%s\0%Ts\0%l\0'
 }
 
 verb_unpack() { enter; tar --no-same-owner -xf -; }

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from gridflow.errors import ConfigError
 from gridflow.remote.detached import DetachedRun, Progress, pause_after
+from gridflow.remote.paths import STATE
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import load_server_config
 from gridflow.remote.shell import Unreachable
+from gridflow.workflow.control import is_running
 
 _EXIT_STATUS = {"completed": 0, "cancelled": 130}
 
@@ -24,6 +26,8 @@ def run_and_follow(name: str, rule_file: str, arguments: list[str]) -> int:
         raise ConfigError(f"There is no rule file {rule_file}.")
     if file.parent.resolve() in (Path.home().resolve(), Path("/")):
         raise ConfigError(f"All of {file.parent} would be copied to {name}: put the rule file in a folder of its own.")
+    if is_running(str(file.parent / STATE)):
+        raise BlockingIOError(f"Another run is using {file.parent}: wait for it, or stop it with `gridflow cancel`.")
     run_id = f"{re.sub(r'[^A-Za-z0-9_-]', '_', file.parent.resolve().name)[:40]}-{secrets.token_hex(4)}"
     run = DetachedRun(file.parent, connection, run_id)
     # Of an option that is given twice the last counts, so the user's own --backend wins.

@@ -15,8 +15,6 @@ from gridflow.workflow.schema import Defaults, Document, Header, Include, Pair, 
 from gridflow.workflow.tables import check, check_all, read_toml
 from gridflow.workflow.values import Config
 
-_SHAPING_KEYS = frozenset(("input", "output", "log", "shell", "script", "params", "scatter", "transform"))
-
 
 @dataclass(slots=True)
 class Source:
@@ -64,7 +62,7 @@ def load(options: Options, problems: Problems) -> Workflow:
     workflow.rules = _gather(workflow, document, place, defaults, [os.path.realpath(options.file)])
     workflow.config.settle(options.overrides)
     _check_names(workflow)
-    if not document.rules and not document.include:
+    if not (document.rules or document.include or place.problems.of_level("error")):
         place.error("rules", "there is nothing to run: add a [[rules]] table with a name and a shell command")
     return workflow
 
@@ -102,7 +100,7 @@ def _gather(workflow: Workflow, document: Document, place: Place, defaults: Defa
     for index, raw in enumerate(document.rules):
         at = Place(place.problems, place.file, str(raw.get("name") or f"number {index + 1}"))
         if rule := check(Rule, raw, at):
-            sources.append(Source(rule, at, defaults, _SHAPING_KEYS.intersection(raw) <= rule.model_fields_set))
+            sources.append(Source(rule, at, defaults, raw.keys() <= rule.model_fields_set))
     return sources
 
 

@@ -30,6 +30,9 @@ class Expansion:
     def __init__(self, workflow: Workflow, site: Site, source: Source, axes: Axes, condition: Condition | None) -> None:
         self.rule, self.place = source.rule, source.place
         self.instances: list[Instance] = []
+        self.is_sound = source.is_whole
+        """False once a mistake has been reported of which the commands would only show echoes."""
+        self._is_whole = source.is_whole
         self._config = workflow.config
         self._parser = Parser(workflow.config, self.rule.params)
         inputs, outputs = self._parse(self.rule.input, "input"), self._parse(self.rule.output, "output")
@@ -52,7 +55,8 @@ class Expansion:
         self.step.is_temporary = bool(self.rule.transform and self.rule.transform.cleanup and combine)
         for step in filter(None, (self.step, self._combine)):
             step.condition = condition
-        self._check_command(draft.pieces)
+        if self.is_sound:
+            self._check_command(draft.pieces, draft.has_command)
 
     @property
     def size(self) -> int:
@@ -136,13 +140,15 @@ class Expansion:
             return [pieces for path in paths for pieces in self._parser.parse_paths(path)]
         except ConfigError as error:
             self.place.error(key, error)
-            self.place = self.place.muted()
+            self.is_sound = False
             return []
 
     def _templates(self, paths: list[Pieces], key: str, known: Collection[str]) -> list[PathTemplate]:
         templates = [PathTemplate(pieces, known) for pieces in paths]
         for name in (name for template in templates for name in template.unbound):
-            self.place.error(key, f"the wildcard {{{name}}} is unbound: {_how_to_bind(name, known)}")
+            self.is_sound = False
+            if self._is_whole:
+                self.place.error(key, f"the wildcard {{{name}}} is unbound: {_how_to_bind(name, known)}")
         return templates
 
     def _input_list(self, table: ExpandInput) -> tuple[PathTemplate, dict[str, list[str]]] | None:
@@ -151,6 +157,7 @@ class Expansion:
             variables = {name: self._listed(value) for name, value in table.variables.items()}
         except ConfigError as error:
             self.place.error("expand_inputs", error)
+            self.is_sound = False
             return None
         (template,) = self._templates([pieces], "expand_inputs", self._known.union(variables))
         return template, {name: values for name, values in variables.items() if name in template.names}
@@ -162,8 +169,8 @@ class Expansion:
             return [item.strip(" \"'") for item in value[1:-1].split(",") if item.strip()]
         return self._config.items(value) if value.startswith("config.") else [value]
 
-    def _check_command(self, pieces: Pieces) -> None:
-        if self.rule.output and not any(isinstance(piece, tuple) or str(piece).strip() for piece in pieces):
+    def _check_command(self, pieces: Pieces, has_command: bool) -> None:
+        if self.rule.output and not has_command:
             self.place.error("shell", "nothing makes the rule's outputs: give it a shell command or a script")
         if self.rule.transform and self.rule.shell:
             self.place.warn("shell", "is ignored, since the transform's map and combine run instead")
@@ -181,7 +188,7 @@ def expand(workflow: Workflow, site: Site, cohort: Cohort) -> tuple[list[Expansi
     disabled: list[Expansion] = []
     for source in workflow.rules:
         applies, condition = _decide(workflow, site, source)
-        if not applies or not source.is_whole:
+        if not applies:
             source = replace(source, place=source.place.muted())
         (active if applies else disabled).append(Expansion(workflow, site, source, axes, condition))
     rules = {expansion.rule.name: expansion for expansion in (*active, *disabled)}

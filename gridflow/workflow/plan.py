@@ -7,6 +7,7 @@ import gc
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.resources import MIB, format_memory, parse_memory
@@ -58,7 +59,7 @@ def _plan(workflow: Workflow, options: Options) -> Plan:
     active, disabled = expand(workflow, site, cohort)
     linker = Linker(active, disabled, options.directory)
     plan = Plan(workflow.header.name, site, linker.in_order(), producers=linker.producers)
-    _check_commands(active)
+    _check_commands(expansion for expansion in active if expansion.is_sound)
     for expansion in disabled:
         plan.skipped.update(dict.fromkeys(expansion.instances, f"its condition is false: {expansion.rule.when}"))
     _narrow_to_targets(plan, options.targets, workflow.place)
@@ -74,7 +75,7 @@ def _plan(workflow: Workflow, options: Options) -> Plan:
 def _linked(workflow: Workflow, site: Site, cohort: Cohort) -> Linker:
     """A trial expansion. The real one reports whatever is wrong."""
     rules = workflow.rules
-    workflow.rules = [type(source)(source.rule, source.place.muted(), source.defaults) for source in rules]
+    workflow.rules = [replace(source, place=source.place.muted()) for source in rules]
     try:
         return Linker(*expand(workflow, site, cohort), site.options.directory)
     finally:

@@ -53,6 +53,7 @@ class Draft:
         self._scripts: list[str] = []
         self.key = "transform.combine" if combine else "transform.map" if source.rule.transform else "shell"
         parts = list(self._parts())
+        self.has_command = bool(parts)
         if len(parts) > 1:
             # Each has a subshell, so that a `cd` or an `exit` in one does not reach the next.
             parts = [["(\n", *part, "\n)\n"] for part in parts]
@@ -175,7 +176,7 @@ class Draft:
                     piece = self._bind_hole(hole, wildcards, request)
                 except ConfigError as error:
                     # ${memory} and its like are bash's own variables when the rule has no such value.
-                    if not hole.follows_dollar:
+                    if not hole.follows_dollar and self._source.is_whole:
                         self._place.error(key, f"{hole.spelling} has no value: {error}")
                     piece = hole.spelling
             bound.append(piece)

@@ -6,7 +6,7 @@ import os
 import sys
 
 command = os.path.basename(sys.argv[0])
-reads_script = command == "bsub" or (command == "qsub" and not os.path.isfile(sys.argv[-1]))
+reads_script = command == "bsub" or (command == "qsub" and not any(map(os.path.isfile, sys.argv[1:][-1:])))
 request = [command, sys.argv[1:], dict(os.environ), os.getcwd(), sys.stdin.buffer.read() if reads_script else b""]
 # By a relative path, since the path of a socket is limited to 108 bytes.
 os.chdir(os.path.dirname(os.path.realpath(sys.argv[0])))

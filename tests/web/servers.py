@@ -42,6 +42,11 @@ shell = "echo second >> {gate}.starts; cat {{input}} {{input}} > {{output}}"
 """
 
 
+def starts(gate):
+    file = gate.with_suffix(".starts")
+    return file.read_text().split() if file.exists() else []
+
+
 class Client(httpx.Client):
     def __init__(self, address, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}

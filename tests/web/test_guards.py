@@ -3,9 +3,12 @@
 import gzip
 import os
 import socket
+from itertools import pairwise
 
 import pytest
+from pydantic import ValidationError
 
+from gridflow.remote.connection import Connection
 from gridflow.remote.detached import Progress
 from gridflow.web import accounts, app, folder, runs
 from gridflow.web.folder import RunFolder
@@ -172,10 +175,6 @@ def test_foreign_host_headers_are_refused(serve):
     ],
 )
 def test_connection_values_that_ssh_would_read_as_more_are_refused(field):
-    from pydantic import ValidationError
-
-    from gridflow.remote.connection import Connection
-
     with pytest.raises(ValidationError, match=next(iter(field))):
         Connection(**{"id": "c", "ssh_host": "login.invalid", **field})
 
@@ -188,7 +187,7 @@ def test_ssh_is_given_values_only_as_values_and_always_checks_the_host_key(team,
     assert not admin.ok("POST", "/api/clusters/c/probe")["ok"]
     (call,) = ssh.calls()
     assert call[-3:] == ["--", "login.invalid", "bash -l -s"]
-    options = {value for flag, value in zip(call, call[1:], strict=False) if flag == "-o"}
+    options = {value for flag, value in pairwise(call) if flag == "-o"}
     assert options >= {"BatchMode=yes", "StrictHostKeyChecking=yes", "Port=2200", "User=lab@campus"}
     assert options >= {'IdentityFile="/my keys/id"', 'UserKnownHostsFile="/my hosts"'}
     assert "true" not in " ".join(call)

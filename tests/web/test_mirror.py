@@ -89,8 +89,8 @@ def test_only_changes_travel_and_no_edit_is_overwritten(mirror, here, there):
     assert [(folder / "same").stat().st_ctime_ns for folder in (here, there)] == untouched
 
 
-def test_state_follows_the_cluster_but_built_environments_stay_there(mirror, here, there):
-    for name in ("old", "kept", "environments/conda/bin/tool"):
+def test_state_follows_the_cluster_but_what_holds_only_there_stays(mirror, here, there):
+    for name in ("old", "kept", "environments/conda/bin/tool", "open/driver", "run.lock"):
         write(there, f".gridflow/{name}", "state")
     mirror.pull()
     (there / ".gridflow/old").unlink()

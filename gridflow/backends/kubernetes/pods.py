@@ -16,7 +16,8 @@ _NEVER_STARTS = re.compile(
 # These heal when a registry comes back or somebody creates what is missing, so they count only once they have lasted.
 _MAY_NEVER_START = re.compile(
     r"ErrImagePull|ImagePullBackOff|ImageInspectError|CreateContainer(Config)?Error|hostPath type check failed"
-    r'|(persistentvolumeclaim|secret|configmap|serviceaccount) "[^"]*" not found|unable to validate against any security'
+    r'|(persistentvolumeclaim|secret|configmap|serviceaccount) "[^"]*" not found'
+    r"|unable to validate against any security"
 )
 _QUOTA = re.compile(r"exceeded quota: .*, requested: (\S+), used: \S+, limited: (\S+)")
 _CPU_TIME = re.compile(r"(\d+)m ?(\d+(?:[.,]\d+)?)s")

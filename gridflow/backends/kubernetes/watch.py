@@ -39,7 +39,7 @@ class Watch:
         self._sampled: dict[str, tuple[float, Usage]] = {}
 
     def statuses(self, survey: Survey, logs_until: float) -> dict[int, Status]:
-        """By index. After `logs_until`, pods that have ended count as running, and their logs wait for the next poll."""
+        """By index. After `logs_until`, a pod that has ended counts as running, and its log waits a poll."""
         self.running = {}
         found = self._from_pods(survey.pods.get(self._name, ()), survey, logs_until)
         if podless := set(range(self.batch.elements)) - found.keys():

@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from cgatcore import pipeline
+from cgatcore import pipeline  # type: ignore[import-untyped]
 
 from scripts.benchmarks.workers import work
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-import psij
-from psij.executors.batch.slurm import SlurmExecutorConfig
+import psij  # type: ignore[import-not-found]
+from psij.executors.batch.slurm import SlurmExecutorConfig  # type: ignore[import-not-found]
 
 from scripts.benchmarks.workers import work
 

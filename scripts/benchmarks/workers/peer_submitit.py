@@ -1,6 +1,6 @@
 """The statements as one array job, through submitit."""
 
-import submitit
+import submitit  # type: ignore[import-not-found]
 
 from scripts.benchmarks.workers import work
 

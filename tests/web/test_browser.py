@@ -1,0 +1,157 @@
+"""The pages in real Chromium, with the testbed's sshd and Slurm behind them."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.testbed import missing, until
+from tests.web.servers import PASSWORD, Client, gated, one_rule, starts
+
+PATIENCE_MS = 180_000
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+LABELS = {
+    "id": "Id",
+    "ssh_host": "Host",
+    "ssh_port": "Port",
+    "ssh_user": "User",
+    "ssh_key": "Key file",
+    "known_hosts": "Known hosts file",
+    "remote_dir": "Remote folder",
+    "gridflow_path": "Path of gridflow",
+}
+
+
+@pytest.fixture
+def page():
+    """A page that must raise no error, break no content policy and load nothing from another host."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or missing("Chromium is not on the PATH")
+    expect.set_options(timeout=PATIENCE_MS)
+    faults = []
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
+        page = browser.new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+        page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog.message))
+        yield page
+    assert faults == []
+
+
+def click(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=True).click()
+
+
+def expect_status(page, status):
+    expect(page.locator("#status")).to_have_text(re.compile(f"{status}|completed|failed|cancelled|interrupted"))
+    assert page.locator("#status").inner_text().strip() == status, page.locator("main").inner_text()
+
+
+def start_gated_run(page, server, cluster, gate):
+    with Client(server.address, server.token) as api:
+        api.ok("POST", "/api/clusters", json=cluster)
+    page.goto(server.link)
+    click(page, "New run")
+    page.get_by_label("Rule file").fill(gated(gate))
+    click(page, "Start run")
+    expect_status(page, "running")
+    until(lambda: starts(gate))
+
+
+def test_register_probe_run_on_slurm_and_preview(page, command, cluster, tmp_path):
+    page.goto(command().link)
+    click(page, "Clusters", "link")
+    click(page, "Add cluster")
+    for key, label in LABELS.items():
+        page.get_by_label(label, exact=True).fill(str(cluster[key]))
+    click(page, "Save")
+    click(page, "Probe")
+    expect(page.locator(".problems li.good")).to_have_count(5)
+    expect(page.locator(".problems li").last).to_contain_text("slurm")
+
+    (tmp_path / "project/profiles").mkdir(parents=True)
+    (tmp_path / "project/profiles/quick.toml").write_text(
+        "[cluster]\nbackend='slurm'\npartition='short'\nwalltime='5m'"
+    )
+    (tmp_path / "project/genes.txt").write_text("TP53\n")
+    shell = 'printf "gene\\tqueue\\tjob\\n$(cat {input})\\t$SLURM_JOB_PARTITION\\t$SLURM_JOB_ID\\n" > {output}'
+    rule_file = one_rule(shell, "where.tsv") + "input = ['genes.txt']\nmemory = '1G'\n"
+    (tmp_path / "project/genes.oxoflow").write_text(rule_file.replace("1G", "1GB"))
+    click(page, "Runs", "link")
+    click(page, "New run")
+    page.get_by_label("Add a folder").set_input_files(tmp_path / "project")
+    page.get_by_label("Profile").select_option("quick")
+    page.get_by_label("Execute on cluster").select_option("testbed")
+    click(page, "Validate")
+    expect(page.locator("#problems .bad")).to_contain_text("1G")
+    page.get_by_label("Rule file").fill(rule_file)
+    click(page, "Start run")
+    expect_status(page, "completed")
+    expect(page.locator(".graph .node.good")).to_contain_text("only")
+    job = page.locator("#view td.code").inner_text().strip()
+
+    click(page, "Results", "link")
+    click(page, "where.tsv", "link")
+    expect(page.locator("#preview td")).to_have_text(["TP53", "short", job])
+    click(page, "Report", "link")
+    expect(page.frame_locator("iframe").locator("body")).to_contain_text("only")
+
+
+def test_cancel_empties_the_queue(page, command, cluster, gate, queued):
+    start_gated_run(page, command(), cluster, gate)
+    (job,) = queued()
+    expect(page.locator("#view")).to_contain_text(job)
+    expect(page.locator(".graph .node.busy")).to_contain_text("first")
+    click(page, "Cancel run")
+    expect_status(page, "cancelled")
+    assert (queued(), starts(gate)) == ([], ["first"])
+
+
+def test_a_run_outlives_a_restart_of_the_server(page, command, cluster, gate, queued):
+    server = command()
+    start_gated_run(page, server, cluster, gate)
+    jobs = queued()
+    server.kill()
+    expect(page.locator("#offline")).to_be_visible()
+    command(port=server.port)
+    expect(page.locator("#offline")).to_be_hidden()
+    assert (len(jobs), queued()) == (1, jobs)
+    gate.touch()
+    expect_status(page, "completed")
+    assert starts(gate) == ["first", "second"]
+    click(page, "Results", "link")
+    click(page, "second.txt", "link")
+    expect(page.locator("#preview")).to_have_text("one one")
+
+
+def test_an_admin_signs_in_and_what_users_name_stays_text(page, team):
+    markup = "<img src=x onerror=alert(1)>"
+    run = team.user("user").new_run(markup, cluster_id="hpc", draft=True, name=markup, files={f"{markup}.html": markup})
+    team.user("admin", admin=True)
+    page.goto(team.address)
+    page.get_by_label("Name").fill("admin")
+    page.get_by_label("Password").fill("wrong")
+    click(page, "Sign in")
+    expect(page.get_by_role("alert")).to_have_text("Wrong name or password.")
+    page.get_by_label("Password").fill(PASSWORD)
+    click(page, "Sign in")
+    click(page, markup, "link")
+    click(page, "Files", "link")
+    click(page, f"{markup}.html", "link")
+    expect(page.locator("#preview")).to_have_text(markup)
+    click(page, "Edit rule file")
+    expect(page.get_by_label("Rule file", exact=True)).to_have_value(markup)
+    page.get_by_label("Rule file", exact=True).fill("# edited")
+    click(page, "Save")
+    until(lambda: page.title() and Path(team.folder(run), "main.oxoflow").read_text() == "# edited")
+
+    page.goto(f"{team.address}/account")
+    page.get_by_label("What it is for").fill(markup)
+    click(page, "Make a token")
+    expect(page.locator("#tokens")).to_contain_text(markup)
+    assert team.client(page.locator("output").inner_text()).ok("GET", "/api/me")["name"] == "admin"
+    click(page, "Sign out")
+    expect(page.get_by_role("heading")).to_have_text("Sign in")

@@ -1,0 +1,68 @@
+"""The examples of docs/web.md, and server.toml as people save it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gridflow.errors import ConfigError
+from gridflow.remote.connection import Connection
+from gridflow.remote.server_config import ServerConfig, load_server_config
+from tests.testbed import missing
+from tests.web.servers import EXAMPLE
+
+PAGE = (Path(__file__).parents[2] / "docs/web.md").read_text()
+
+
+def examples(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+def load(content):
+    Path("server.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_server_config("server.toml")
+
+
+def test_the_config_examples_load_and_every_key_is_described():
+    clusters, settings = examples("toml")
+    config = load(settings + clusters)
+    assert (config.mode, config.max_upload, config.allow_local_runs) == ("team", 50 * 1024, False)
+    assert (config.clusters[0].id, config.clusters[0].ssh_user) == ("hpc", "lab01")
+    assert load("\ufeff" + (settings + clusters).replace("\n", "\r\n")) == config
+    assert load(settings + clusters.replace("[clusters.hpc]", "[[clusters]]\nid = 'hpc'")) == config
+    for key in {*ServerConfig.model_fields, *Connection.model_fields} - {"id", "clusters"}:
+        assert f"`{key}`" in PAGE
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[clusters.hpc]\nssh_hots = 'a'", "clusters.hpc: unknown key 'ssh_hots'; did you mean 'ssh_host'"),
+        ("[clusters.hpc]\nssh_host = 'me@a'", "clusters.hpc.ssh_host: give only a host name"),
+        ("[clusters]\nssh_host = 'a'", "such as [clusters.hpc]"),
+        ("max_upload = '2GB'", "2G"),
+        ("mode = team", "line 1"),
+        ("mode = 'team'".encode("utf-16"), "save the file as UTF-8"),
+    ],
+)
+def test_a_bad_config_file_is_named_with_its_fault(content, message):
+    with pytest.raises(ConfigError, match=f"server.toml: .*{re.escape(message)}"):
+        load(content)
+
+
+def test_the_terminal_and_api_examples(command, login_node):
+    shutil.which("curl") or missing("curl is not installed")
+    Path("gc").mkdir()
+    Path("gc/main.oxoflow").write_text(EXAMPLE)
+    server = command()
+    variables = os.environ | {"URL": server.address.rstrip("/"), "TOKEN": server.token}
+    in_terminal, with_curl = examples("bash")
+    functions = with_curl.partition("\n\n")[0]
+    register = f"{functions}\napi clusters --json '{json.dumps(login_node | {'id': 'hpc'})}'\n"
+    printed = subprocess.check_output(["bash", "-ec", register + in_terminal + with_curl], env=variables, text=True)
+    assert Path("gc/gc.tsv").read_text().startswith("sample\tbases\tgc\nliver\t60000\t0.")
+    assert printed.endswith(Path("gc/gc.tsv").read_text())

@@ -1,0 +1,141 @@
+"""Signals, a second run in the folder, and the jobs that a dead run leaves."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from gridflow.settings import Settings
+from gridflow.store.folder import StateFolder
+from gridflow.workflow.control import request_cancel
+from tests.testbed import until
+from tests.workflow.support import SAMPLES, counted, gridflow, profile, ran, states, status, workflow
+
+WAIT = "for _ in $(seq 1500); do [ -e go ] && break; sleep 0.1; done"
+
+
+def waiting_workflow(word="first"):
+    shell = f"echo {word} >> {{output}}; {WAIT}; echo end >> {{output}}; touch {{sample}}.ended"
+    workflow(
+        SAMPLES,
+        counted("slow", shell, mark="{sample}", output=["{sample}.out"]),
+        counted("last", "cat {input} > {output}", input=["S1.out", "S2.out"], output=["all"]),
+    )
+
+
+def running(start, *arguments):
+    waiting_workflow()
+    process = start("run", "-j", "2", *arguments)
+    until(lambda: len(list(Path().glob("*.out"))) == 2 and len(job_ids()) == 2)
+    return process
+
+
+def job_ids():
+    return [instance["job_id"] for instance in status()["instances"] if instance["job_id"]]
+
+
+@pytest.mark.parametrize("site", ["local", "slurm"], indirect=True)
+@pytest.mark.parametrize("way", ["ctrl-c", "command"])
+def test_cancelling(site, start, way):
+    process = running(start, *profile(site))
+    assert status()["state"] == "running"
+    process.send_signal(signal.SIGINT) if way == "ctrl-c" else gridflow("cancel")
+    assert process.wait() == (130 if way == "ctrl-c" else 1)
+    assert status()["state"] == "cancelled"
+    assert states() == {"slow_batch_S1": "incomplete", "slow_batch_S2": "incomplete", "last": "waiting"}
+    assert not list(Path().glob("*.out"))
+    Path("go").touch()
+    gridflow("resume")
+    assert Path("all").read_text() == "first\nend\n" * 2
+
+
+@pytest.mark.parametrize(
+    ("site", "signum", "ends_unwatched"),
+    [("slurm", signal.SIGKILL, False), ("slurm", signal.SIGHUP, True), ("sge-drmaa", signal.SIGTERM, False)],
+    indirect=["site"],
+)
+def test_the_jobs_of_a_killed_run_are_adopted(site, start, signum, ends_unwatched):
+    process = running(start, *profile(site))
+    before = job_ids()
+    process.send_signal(signum)
+    process.wait()
+    assert status()["state"] == "interrupted"
+    assert "gridflow cancel" in gridflow("clean", "--force", status=1).stderr
+    if ends_unwatched:
+        Path("go").touch()
+        until(lambda: len(list(Path().glob("*.ended"))) == 2)
+    second = start("run", *profile(site))
+    if not ends_unwatched:
+        until(lambda: states()["slow_batch_S1"] == "running" and status()["state"] == "running")
+        Path("go").touch()
+    assert second.wait() == 0, second.stdout.read()
+    assert sorted(ran()) == ["S1", "S2", "last"]
+    assert job_ids()[:2] == before
+    assert Path("all").read_text() == "first\nend\n" * 2
+
+
+@pytest.mark.parametrize("site", ["local", "slurm"], indirect=True)
+def test_a_job_whose_rule_changed_is_stopped_before_it_is_replaced(site, start):
+    process = running(start, *profile(site))
+    process.kill()
+    process.wait()
+    ran()
+    waiting_workflow("second")
+    second = start("run", "-j", "2", *profile(site))
+    until(lambda: Path("ran").exists() and len(Path("ran").read_text().split()) == 2)
+    Path("go").touch()
+    assert second.wait() == 0, second.stdout.read()
+    assert Path("all").read_text() == "second\nend\n" * 2
+
+
+def test_a_killed_local_run_gives_whole_outputs_the_next_time(start):
+    process = running(start)
+    process.kill()
+    process.wait()
+    second = start("run", "-j", "2")
+    until(lambda: status()["state"] == "running")
+    Path("go").touch()
+    assert second.wait() == 0, second.stdout.read()
+    assert Path("all").read_text() == "first\nend\n" * 2
+
+
+def as_if_on_another_host():
+    claim, _, owner = Path(".gridflow/run.owner").read_text().rpartition("\n")
+    Path(".gridflow/run.owner").write_text(
+        f"{claim}\n{json.dumps({**json.loads(owner), 'boot': 'x', 'host': 'login2'})}"
+    )
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_two_runs_exclude_each_other(start, is_remote):
+    process = running(start)
+    if is_remote:
+        as_if_on_another_host()
+    said = gridflow("run", status=1).stderr
+    assert f"process {process.pid} on {'login2' if is_remote else os.uname().nodename}" in said
+    assert request_cancel(StateFolder(".", Settings()), wait=100)
+    assert process.wait() == 1
+    assert not request_cancel(StateFolder(".", Settings()), wait=100)
+
+
+def test_the_lock_of_a_dead_run_on_another_host_gives_way(start, monkeypatch):
+    process = running(start)
+    process.kill()
+    process.wait()
+    as_if_on_another_host()
+    Path("go").touch()
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_DRIVER_TIMEOUT", "1s")
+    gridflow("run")
+    assert status()["state"] == "completed"
+
+
+def test_only_one_of_several_runs_takes_over_a_dead_lock(start):
+    process = running(start)
+    process.kill()
+    process.wait()
+    rivals = [start("run", "-j", "2") for _ in range(3)]
+    until(lambda: [rival.poll() for rival in rivals].count(1) == 2)
+    Path("go").touch()
+    assert sorted(rival.wait() for rival in rivals) == [0, 1, 1]
