@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import signal
 import sys
 import threading
 from concurrent.futures import as_completed
@@ -56,8 +55,6 @@ def _crash(failure: threading.ExceptHookArgs) -> None:
 
 
 def main(seed: int, size: int, life: int) -> None:
-    # Under nohup, the driver would inherit deafness to this signal.
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     threading.excepthook = _crash
     logging.basicConfig(level=logging.INFO, format=f"%(created).3f life {life} %(levelname)s %(message)s")
     driver = Driver(life)

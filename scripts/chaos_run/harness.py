@@ -98,7 +98,8 @@ class Harness:
         command = python_module("chaos_run.driver", str(self._seed), str(self._evidence.size), str(self._life))
         with open(self._folder / "driver.log", "a") as log:
             self._driver = subprocess.Popen(
-                command,
+                # Under nohup, the driver would inherit deafness to SIGHUP.
+                ["env", "--default-signal", *command],
                 cwd=self._folder,
                 env=self._variables,
                 stdin=subprocess.DEVNULL,
