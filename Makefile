@@ -1,6 +1,8 @@
 PYTHON ?= python3
 WORKERS ?= 4
 BIN := $(CURDIR)/.venv/bin
+# Tests and benchmarks start Python thousands of times, and a user's Python keeps its bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 .PHONY: demo test lint check-install benchmark chaos

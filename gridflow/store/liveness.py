@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gridflow.store.files import read_text, replace_file
@@ -21,11 +21,17 @@ def describe_this_process(timeout: float) -> str:
     return json.dumps({"format": FORMAT, **identity, "timeout": timeout})
 
 
-def is_alive(folder: StateFolder, driver: str) -> bool | None:
-    """`None` if only watching its counter can tell."""
-    identity = _identity(folder, driver)
+def process_is_alive(identity: Mapping[str, Any]) -> bool | None:
+    """Of a process as `describe_this_process` gave it. `None` if it is on another host."""
     if identity.get("boot") and identity["boot"] == _boot():
         return bool(_start(identity["pid"]) == identity["start"])
+    return None
+
+
+def is_alive(folder: StateFolder, driver: str) -> bool | None:
+    """`None` if only watching its counter can tell."""
+    if (verdict := process_is_alive(_identity(folder, driver))) is not None:
+        return verdict
     beat = _beat(folder, driver)
     return False if beat is not None and beat == read_text(f"{folder.home(driver)}/last-beat") else None
 

@@ -1,0 +1,123 @@
+"""Many statements in few allocations, each with a result of its own."""
+
+import os
+import subprocess
+from collections import Counter
+
+import pytest
+
+import gridflow
+from gridflow import batching, launch
+from gridflow.options import make_tasks
+from tests.engine.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running
+from tests.testbed import until
+
+clusters = on("slurm", "sge", "sge-drmaa", "slurm-drmaa", "torque", "pbspro", "lsf")
+
+
+def submit_together(statements, **options):
+    return launch.launch(make_tasks(statements, {}, options, "test"))
+
+
+def test_shapes():
+    assert batching.shape(10, 1000, 4, None) == batching.Shape(10, 3, True)
+    assert batching.shape(10, 2, 4, None) == batching.Shape(8, 2, True)
+    assert batching.shape(1, 1000, "auto", None) == batching.Shape(1, 1, False)
+    assert batching.shape(32, 1000, "auto", 10.0).elements == 32
+    assert batching.shape(1000, 1000, "auto", 0.002).elements == 4
+    assert batching.shape(100_000, 1000, "auto", None) == batching.Shape(5000, 64, True)
+
+
+def test_an_allocations_time_has_room_for_one_statement_and_fits_the_queue():
+    assert batching.allocation_time(None, 100, 14400, 600) == 600
+    assert batching.allocation_time(60, 5, 14400, None) == 600
+    assert batching.allocation_time(86400, 5, 14400, None) == 86460
+
+
+@clusters
+def test_each_statement_keeps_its_own_result(site):
+    statements = [f"echo out{n}; echo err{n} >&2; ls $TMPDIR; touch $TMPDIR/x; exit {n % 3}" for n in range(12)]
+    results = gridflow.run(statements, job_pack=6, ignore_errors=True)
+
+    assert [(r.stdout, r.stderr, r.exit_status) for r in results] == [
+        (f"out{n}\n", f"err{n}\n", n % 3) for n in range(12)
+    ]
+    assert max(Counter(result.job_id for result in results).values()) == 6
+    assert {result.executor for result in results} == {site.executor}
+
+
+@on("slurm", "sge-drmaa")
+def test_auto_leaves_no_spare_allocation_and_few_files(site):
+    results = gridflow.run(["true"] * 200, job_pack="auto")
+    (array,) = {record.array_id for record in records()}
+    listing = {"slurm": ["squeue", "-h", "-o", "%F"], "sge": ["qstat"]}[site.scheduler]
+
+    assert [result.state for result in results] == ["completed"] * 200
+    until(lambda: array not in subprocess.run(listing, capture_output=True, text=True).stdout.split())
+    until(lambda: sum(len(files) for _, _, files in os.walk(".gridflow")) < 80)
+
+
+@on("slurm")
+@pytest.mark.parametrize("pack", [4, "auto"])
+def test_a_slow_statement_holds_up_no_other(site, pack):
+    slow, *others = submit_together([gated("slow"), *["true"] * 7], job_pack=pack)
+
+    assert [job.result(200).state for job in others] == ["completed"] * 7 and not slow.done()
+    go()
+    assert slow.result().stdout == "slow\n"
+
+
+@on("slurm")
+def test_a_statement_has_its_own_time_limit_and_retries(site):
+    statements = ["[ -e tried ] || { touch tried; sleep 300; }", "true", "[ -e failed ] || { touch failed; false; }"]
+    results = gridflow.run(statements, job_pack=3, job_time="8s", job_retries=1)
+
+    assert [[attempt.state for attempt in result.attempts] for result in results] == [
+        ["timeout", "completed"],
+        ["completed"],
+        ["failed", "completed"],
+    ]
+
+
+@on("slurm", "sge-drmaa")
+def test_when_an_allocation_dies(site):
+    done, interrupted, unstarted = submit_together([quick("a"), gated("b"), quick("c")], job_pack=3)
+    await_starts(2)
+    done.result()
+    subprocess.run([{"slurm": "scancel", "sge": "qdel"}[site.scheduler], done.id], check=True)
+
+    assert interrupted.exception().results[0].state == "cancelled"
+    assert len(unstarted.result().attempts) == 1 and unstarted.id != done.id
+    assert started() == ["a", "b", "c"]
+
+
+@on("slurm")
+def test_cancelling_one_statement_leaves_the_others(site):
+    first, second = submit_together([gated("a"), quick("b")], job_pack=2)
+    await_starts(1)
+    first.cancel()
+
+    assert second.result().stdout == "b\n" and launch.outcome(first).state == "cancelled"
+    assert "a" not in still_running()
+
+
+@on("sge")
+def test_no_statement_starts_with_too_little_of_the_allocation_left(site):
+    # The allocation has 180 seconds and a statement needs 130.
+    long = gridflow.run(["sleep 52", "true"], job_pack=2, job_time="120s", cluster_pack_time="1m")
+
+    assert long[0].job_id != long[1].job_id and [len(result.attempts) for result in long] == [1, 1]
+
+
+@on("slurm", "sge-drmaa")
+def test_a_pack_is_adopted(site, program):
+    code = f"show(gridflow.run({[quick('a'), gated('b'), quick('c')]!r}, job_pack=3))"
+    first = program(code)
+    await_starts(2)
+    await_ids(3)
+    first.kill()
+    second = program(code)
+    second.await_words("adopted")
+    go()
+
+    assert second.outputs() == started() == ["a", "b", "c"]
