@@ -25,7 +25,7 @@ from gridflow.cli.rule_files import (
 from gridflow.config import load_settings
 from gridflow.errors import ConfigError
 from gridflow.model import Status
-from gridflow.schedulers.base import Ask, Inquiry, Scheduler
+from gridflow.schedulers.base import Ask, Inquiry, Reply, Scheduler
 from gridflow.settings import SCHEDULERS, Settings, arguments
 from gridflow.workflow.backend_names import parse_backend
 
@@ -90,7 +90,7 @@ def submit(
     plan, _ = checked_plan(
         read_options(settings=settings, backend=_named_backend(backend) or "auto", for_scripts=True, **flags)
     )
-    scheduler = _scheduler(plan.site.settings.queue_manager, plan.site.settings)
+    scheduler = _scheduler(plan.site.settings.queue_manager, plan.site.settings, only_writes=True)
     scripts = Scripts(plan, scheduler, with_dependencies)
     texts = {os.path.join(output, script.name): script.text for script in scripts}
     if with_dependencies:
@@ -128,7 +128,8 @@ def status(ids: Sequence[str], backend: str | None, as_json: bool) -> None:
       gridflow cluster status 12345 12346
     """
     scheduler, ask = _connect(backend)
-    found: Mapping[str, Status | None] = _look_up(scheduler, ask, ids) if ids else scheduler.statuses(ask, [])
+    ask = ask if as_json else _announcing(ask)
+    found: Mapping[str, Status | None] = _look_up(scheduler, ask, ids) if ids else _queued(scheduler, ask)
     if as_json:
         click.echo(json.dumps({"backend": scheduler.name, "jobs": [_as_json(*pair) for pair in found.items()]}))
     else:
@@ -188,11 +189,17 @@ def _with_scripts(name: str) -> str:
     return name
 
 
-def _scheduler(name: str | None, settings: Settings) -> Scheduler:
+def _scheduler(name: str | None, settings: Settings, only_writes: bool = False) -> Scheduler:
     if name == "pbs":
         from gridflow.selection import detect
 
-        found, _ = detect(dataclasses.replace(settings, queue_manager=name))
+        try:
+            found, _ = detect(dataclasses.replace(settings, queue_manager=name))
+        except ConfigError:
+            # The qsub here is another scheduler's, which is no reason not to write scripts for elsewhere.
+            if not only_writes:
+                raise
+            found = None
         # Away from the cluster nothing tells the two apart, and both accept Torque's way of asking.
         name = found if found in SCHEDULERS else "torque"
     return schedulers.load("slurm" if name in (None, "local") else _with_scripts(str(name)))
@@ -202,6 +209,19 @@ def _connect(flag: str | None) -> tuple[Scheduler, Ask]:
     name, settings = _named_backend(flag), load_settings()
     scheduler = _scheduler(name or settings.queue_manager, settings)
     return scheduler, asker(scheduler, settings)
+
+
+def _announcing(ask: Ask) -> Ask:
+    def announce_and_ask(argv: Sequence[str], stdin: str | None = None) -> Reply:
+        click.echo(f"Cluster: Executing '{' '.join(argv)}'...", err=True)
+        return ask(argv, stdin)
+
+    return announce_and_ask
+
+
+def _queued(scheduler: Scheduler, ask: Ask) -> dict[str, Status]:
+    """Some schedulers go on listing a job for minutes after its end."""
+    return {job: one for job, one in scheduler.statuses(ask, []).items() if not one.state.is_final}
 
 
 def _look_up(scheduler: Scheduler, ask: Ask, ids: Sequence[str]) -> dict[str, Status | None]:
@@ -215,7 +235,10 @@ def _look_up(scheduler: Scheduler, ask: Ask, ids: Sequence[str]) -> dict[str, St
             Inquiry(job, elements=tuple(one for one in asked if one != job)) for job, asked in elements.items()
         ]
         live = {element: one for element, one in known.items() if not one.state.is_final}
-        known = known | scheduler.account(ask, inquiries) | live
+        # Accounting lags: it may still show as live what the queue knows has ended, and an array as one job.
+        listed = set(map(_number, known))
+        records = scheduler.account(ask, inquiries).items()
+        known |= {job: one for job, one in records if one.state.is_final or _number(job) not in listed} | live
     by_number: dict[str, dict[str, Status | None]] = {}
     for element, one in known.items():
         by_number.setdefault(_number(element), {})[element] = one

@@ -47,6 +47,13 @@ def parsed_with(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.P
     return callback
 
 
+def _not_blank(choices: Sequence[str]) -> Sequence[str]:
+    """An unset shell variable must not turn a part of the work into all of it."""
+    if not all(choice.strip(", ") for choice in choices):
+        raise ConfigError("it is empty: give a name, or leave the option out")
+    return choices
+
+
 def _log_more(ctx: click.Context, param: click.Parameter, value: bool) -> None:
     ctx.meta["verbose"] = value
     if value:
@@ -77,6 +84,7 @@ def planning_options(command: F) -> F:
             "--samples",
             multiple=True,
             metavar="LIST",
+            callback=parsed_with(_not_blank),
             help="Names with commas between, first:N, ready, @SHEET (replaces the samples) or +@SHEET (adds to them).",
         ),
         click.option(
@@ -85,6 +93,7 @@ def planning_options(command: F) -> F:
             "targets",
             multiple=True,
             metavar="NAME",
+            callback=parsed_with(_not_blank),
             help="Only this rule, instance, name prefix or output, with what it needs. Repeatable.",
         ),
         verbose_option,

@@ -126,9 +126,26 @@ def test_status_and_cancel(site):
     submit = ["sbatch", "--parsable"] if site == "slurm" else ["qsub", "-terse"]
     job = subprocess.check_output([*submit, "cluster_scripts/slow.sh"], text=True).strip()
     testbed.until(lambda: os.path.exists("started") and f"  {job}: running" in invoke("cluster", "status").stdout)
+    assert invoke("cluster", "status").stderr.startswith(
+        f"Cluster: Executing '{'squeue' if site == 'slurm' else 'qstat'}"
+    )
     invoke("cluster", "cancel", job)
     testbed.until(lambda: job_states([job]) == ["cancelled"])
     assert "unknown" in invoke("cluster", "status", "9999999", status=1).stdout
+
+
+def test_accounting_that_lags_does_not_hide_what_the_queue_knows(monkeypatch):
+    ended = [f"{job}|COMPLETED|0:0|1|main|None" for job in ("7_0", "7_1", "8")]
+    lagging = [
+        f"{job}|{state}|0:0|Unknown|Unknown|Unknown|0|0|||None" for job, state in ((7, "PENDING"), (8, "RUNNING"))
+    ]
+    for client, lines in (("squeue", [*ended, "9|PENDING|0:0|1|main|None"]), ("sacct", lagging)):
+        write(client, "#!/bin/sh\n" + "".join(f"echo '{line}'\n" for line in lines))
+        os.chmod(client, 0o755)
+    monkeypatch.setenv("PATH", os.getcwd())
+    shown = invoke("cluster", "status", "-b", "slurm", "7", "8").stdout
+    assert shown == "Cluster: 3 job(s)\n  7_0: completed\n  7_1: completed\n  8: completed\n"
+    assert invoke("cluster", "status", "-b", "slurm").stdout == "Cluster: 1 queued job(s)\n  9: pending\n"
 
 
 def script(*arguments):
@@ -173,6 +190,12 @@ def test_the_backend_is_the_flag_then_the_variables_then_the_site_then_slurm(ali
     monkeypatch.setenv("GRIDFLOW_CLUSTER_BACKEND", "sge")
     assert "\n#$ -pe smp 16" in script()
     assert "\n#SBATCH " in script("-b", "slurm")
+
+
+def test_pbs_scripts_are_written_where_qsub_is_grid_engines(align, use_testbed):
+    use_testbed("sge")
+    assert "\n#PBS -l nodes=1:ppn=16" in script("-b", "pbs")
+    assert "qsub" in invoke("cluster", "status", "-b", "pbs", status=2).stderr
 
 
 @pytest.mark.parametrize("command", [["submit"], ["status"], ["cancel", "1"], ["logs", "1"]])
