@@ -17,8 +17,8 @@ from gridflow.workflow.model import Instance
 from gridflow.workflow.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort
 from gridflow.workflow.schema import ExpandInput
 from gridflow.workflow.site import Site
-from gridflow.workflow.steps import Draft
-from gridflow.workflow.templates import Parser, PathTemplate, Pieces, Wildcards, holes
+from gridflow.workflow.steps import FILE_NAMES, RESOURCE_NAMES, Draft
+from gridflow.workflow.templates import Parser, PathTemplate, Pieces, Wildcards, bare_holes, holes
 from gridflow.workflow.text import file_name
 
 CHUNKS = ".oxo-flow/chunks"
@@ -174,9 +174,11 @@ class Expansion:
             self.place.error("shell", "nothing makes the rule's outputs: give it a shell command or a script")
         if self.rule.transform and self.rule.shell:
             self.place.warn("shell", "is ignored, since the transform's map and combine run instead")
+        bound, bare = {*self._known, *FILE_NAMES, *RESOURCE_NAMES}, bare_holes(pieces)
         for hole in holes(pieces):
-            if hole.name in (*SAMPLE_FIELDS, *PAIR_FIELDS) and hole.name not in self._known and not hole.follows_dollar:
-                advice = _how_to_bind(hole.name, self._known)
+            is_meant = hole.quoted or hole in bare or hole.name in (*SAMPLE_FIELDS, *PAIR_FIELDS)
+            if is_meant and hole.name.partition(".")[0] not in bound and not (hole.follows_dollar or ".." in hole.name):
+                advice = _how_to_bind(hole.name, bound)
                 self.place.warn(self.key, f"the wildcard {hole.spelling} is unbound, and stays as it is: {advice}")
 
 
@@ -255,4 +257,5 @@ def _how_to_bind(name: str, known: Collection[str]) -> str:
         return "declare samples ([[sample_groups]], sample_pattern or --samples), and use it in input, output or shell"
     if name in PAIR_FIELDS:
         return "declare [[pairs]] or a pairs_file, and use it in input, output or shell"
-    return f"declare it in [[values]], in a scatter or in metadata{did_you_mean(name, {*known, *SAMPLE_FIELDS})}"
+    hint = did_you_mean(name.rpartition(".")[2], {*known, *SAMPLE_FIELDS})
+    return f"declare it in [[values]], in a scatter or in the metadata of the rule's samples{hint}"

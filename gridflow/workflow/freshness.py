@@ -73,7 +73,7 @@ class Judge:
         to_run = verdict.to_run
         serials: dict[Node, int] = {}
         for node in self._plan.nodes:
-            waits_for = next((need for need in node.needs if need in to_run), None)
+            waits_for = next(filter(to_run.__contains__, node.needs), None)
             serial = 0 if waits_for else max([serials.get(need, 0) for need in node.needs], default=0)
             if isinstance(node, Barrier):
                 serials[node] = serial
@@ -116,7 +116,10 @@ class Judge:
         return f"it did not complete last time ({state})"
 
     def _missing_output(self, instance: Instance) -> str | None:
-        return next((path for path in instance.outputs if not matches(path, self._directory)), None)
+        for path in instance.outputs:
+            if not matches(path, self._directory):
+                return path
+        return None
 
     def _looks_done(self, instance: Instance) -> bool:
         """Outputs that gridflow has never had a hand in are judged as make would."""

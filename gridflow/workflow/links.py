@@ -38,7 +38,9 @@ class Linker:
         ordered: dict[Node, None] = {}
         instances = self.instances.values()
         for instance in instances:
-            if not _place_after_needs(instance, ordered):
+            if all(map(ordered.__contains__, instance.needs)):
+                ordered[instance] = None
+            elif not _place_after_needs(instance, ordered):
                 self._report_cycle()
                 return list(instances)
         return list(ordered)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gridflow.environments import Environment
@@ -70,11 +70,8 @@ class Instance:
         return Task(statement, preamble + command, step.request, self.name, inputs, outputs)
 
     def depends_on(self) -> list[str]:
-        return list(dict.fromkeys(instance.name for instance in self.upstream()))
-
-    def upstream(self) -> Iterator[Instance]:
-        for need in self.needs:
-            yield from need.needs if isinstance(need, Barrier) else (need,)
+        names = [one.name for need in self.needs for one in (need.needs if isinstance(need, Barrier) else (need,))]
+        return names if len(self.needs) < 2 else list(dict.fromkeys(names))
 
 
 @dataclass(slots=True, eq=False)

@@ -86,6 +86,10 @@ def find_cohort(workflow: Workflow, options: Options) -> Cohort:
     if (has_samples or has_pairs) and not pairs and not any(group.samples for group in groups):
         place.missing("workflow", "no sample or pair was found: check the sheet, the pattern or the list")
     group_names = list(dict.fromkeys(group.name for group in groups))
+    spellings: dict[str, str] = {}
+    for name in group_names:
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            place.warn("sample_groups", f'"{first}" and "{name}" are two groups: spell them alike if they are one')
     return Cohort(
         _sample_rows(groups, place) if has_samples else None,
         _pair_rows(pairs, place) if has_pairs else None,

@@ -6,7 +6,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from gridflow.errors import ConfigError
@@ -24,8 +24,10 @@ _GROUP_COLUMNS = {
     **dict.fromkeys(("sample", "sample_id", "sample_name"), "samples"),
 }
 _PAIR_COLUMNS = {"tumor": "experiment", "normal": "control", "tumor_type": "experiment_type"}
+_OWN_COLUMNS = {*SampleGroup.model_fields, *Pair.model_fields}
 _SEPARATORS = "\t,;|"
 _HEADER_WITHIN = 50
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|NULL|NUM|REF|SPILL|VALUE|CALC)!|NAME\?)")
 
 Row = dict[str, Any]
 
@@ -101,18 +103,39 @@ def _table_rows(
     if len(set(named)) < len(named):
         raise place.fatal(f"line {start}", f"two columns mean the same ({', '.join(named)}): rename or remove one")
     titles = [cell.strip() for cell in next(csv.reader([lines[start - 1]], delimiter=separator))]
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    for raw in reader:
-        cells = [cell.strip() for cell in raw]
-        where = f"line {start + reader.line_num}"
-        if not any(cells) or cells[0].startswith("#") or cells == titles:
+    for where, cells in _cells(lines, start, separator, place):
+        broken = next(filter(_SPREADSHEET_ERROR.fullmatch, cells), None)
+        if not any(cells) or cells == titles or (cells[0].startswith("#") and cells[0] != broken):
             continue
-        row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
         if any(cells[len(header) :]):
             place.error(where, f"has more cells than the header: put quotes around a cell that holds {separator!r}")
             continue
-        row.pop("", None)
-        yield where, row
+        if broken:
+            place.warn(where, f"holds the spreadsheet error {broken}, which is taken as text: correct the cell")
+        cells += [""] * (len(header) - len(cells))
+        yield where, _row(zip(titles, header, cells, strict=False))
+
+
+def _cells(lines: list[str], start: int, separator: str, place: Place) -> Iterator[tuple[str, list[str]]]:
+    # Only a quote that is never closed can take the empty line at the end into a cell.
+    reader = csv.reader([*lines[start:], ""], delimiter=separator, skipinitialspace=True)
+    number = start + 1
+    for cells in reader:
+        if cells and start + reader.line_num > len(lines):
+            raise place.fatal(f"line {number}", "has a quote that is never closed: close it, or remove it")
+        yield f"line {number}", [cell.strip() for cell in cells]
+        number = start + reader.line_num + 1
+
+
+def _row(cells: Iterable[tuple[str, str, Any]]) -> Row:
+    """From each cell's title, column name and value. A rule may write the column `Tissue` as {Tissue} or {tissue}."""
+    row = {}
+    for title, name, value in cells:
+        if name:
+            row[name] = value
+            if name not in _OWN_COLUMNS:
+                row[title] = value
+    return row
 
 
 def _json_rows(
@@ -125,4 +148,4 @@ def _json_rows(
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise place.fatal(None, f"use a list of objects, each with {' and '.join(required)}")
     for number, item in enumerate(items, 1):
-        yield f"item {number}", {_column(key, aliases): value for key, value in item.items()}
+        yield f"item {number}", _row((key, _column(key, aliases), value) for key, value in item.items())

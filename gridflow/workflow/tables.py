@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -42,11 +43,15 @@ def read_text(place: Place) -> str:
 
 
 def read_toml(place: Place) -> dict[str, Any]:
+    text = read_text(place)
     try:
-        return tomllib.loads(read_text(place))
+        return tomllib.loads(text)
     except ValueError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        # Shown with escapes, since the cause is often a no-break space or a curly quote.
+        line = ": " + ascii(text.split("\n")[int(number[1]) - 1][:200]) if number else ""
         hint = "; write a command with backslashes between ''' and '''" if "\\" in str(error) else ""
-        raise place.fatal(None, f"is not valid TOML: {error}{hint}") from None
+        raise place.fatal(None, f"is not valid TOML: {error}{line}{hint}") from None
     except RecursionError:
         raise place.fatal(None, "nests its lists or tables too deeply") from None
 

@@ -19,6 +19,8 @@ Wildcards = Mapping[str, str]
 Files = Mapping[str, Sequence[str]]
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)(?:\[([0-9]{1,9})\])?(:q)?\}")
+# Where braces belong to another language: in quotes, in a comment, or from a here-document on.
+_FOREIGN = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*|<<.*""", re.S)
 
 
 class Hole(NamedTuple):
@@ -120,6 +122,13 @@ def holes(pieces: Pieces) -> Iterator[Hole]:
             yield from holes(piece.pieces)
 
 
+def bare_holes(pieces: Pieces) -> set[Hole]:
+    """Those that the shell would pass on as words, braces and all, if nothing filled them."""
+    text = "".join(piece if isinstance(piece, str) else f"\0{index}\0" for index, piece in enumerate(pieces))
+    bare = (pieces[int(index)] for index in _FOREIGN.sub("", text).split("\0")[1::2])
+    return {piece for piece in bare if isinstance(piece, Hole)}
+
+
 def render(pieces: Pieces, wildcards: Wildcards, files: Files, is_quoted: bool = False) -> str:
     parts = []
     for piece in pieces:
@@ -129,11 +138,10 @@ def render(pieces: Pieces, wildcards: Wildcards, files: Files, is_quoted: bool =
             parts.append(shlex.quote(render(piece.pieces, wildcards, files, is_quoted=True)))
         elif piece.is_file:
             paths = _pick(files[piece.name], piece)
-            if piece.quoted:
-                paths = [quote(path) for path in paths]
-            elif not is_quoted:
-                paths = [plain(path, piece.spelling) for path in paths]
-            parts.append(" ".join(paths))
+            if not (piece.quoted or is_quoted):
+                for path in paths:
+                    plain(path, piece.spelling)
+            parts.append(" ".join(map(quote, paths) if piece.quoted else paths))
         else:
             value = _wildcard(wildcards, piece.name)
             if piece.quoted:

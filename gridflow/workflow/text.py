@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from gridflow.errors import ConfigError
 
 # A shell gives # and ~ a meaning only at the start of a word.
-_SYNTAX = re.compile(r"[^\w@%+=:,./^#~-]|^[#~]")
+_PLAIN_WORD = re.compile(r"(?![#~])[\w@%+=:,./^#~-]*")
 _PLAIN_NAME = re.compile(r"\w[\w@%+=:,.-]*")
 GLOB_PART = re.compile(r"(\*+|\?|\[[\w!^*?.\[-]+\])")
 
@@ -35,9 +35,9 @@ def as_data(text: str) -> str:
 def plain(text: str, placeholder: str) -> str:
     """The text, if it is safe to put into a command as it is."""
     if type(text) is Glob:
-        is_safe = not _SYNTAX.search(GLOB_PART.sub("x", text)) and text == text.pattern
+        is_safe = text == text.pattern and _PLAIN_WORD.fullmatch(GLOB_PART.sub("x", text))
     else:
-        is_safe = not _SYNTAX.search(text)
+        is_safe = _PLAIN_WORD.fullmatch(text)
     if not is_safe:
         raise ConfigError(
             f"{text[:200]!r} has blanks or shell syntax, which {placeholder} would hand to the shell: "
@@ -63,7 +63,8 @@ def matches(path: str, directory: str) -> list[str]:
     """The files that a path stands for now."""
     if type(path) is Glob and (found := glob.glob(path.pattern, root_dir=directory, recursive=True)):
         return sorted(found)
-    return [path] if os.path.exists(os.path.join(directory, path)) else []
+    # A plan asks this of every output, and os.path.exists pays for an exception on each that is absent.
+    return [path] if os.access(path if path[0] == "/" else f"{directory}/{path}", os.F_OK) else []
 
 
 def path_key(path: str, directory: str) -> str:

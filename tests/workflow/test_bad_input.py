@@ -65,6 +65,7 @@ def test_every_problem_is_reported_at_once():
         ('[rules]\nname = "r"', "double brackets"),
         ("", "nothing to run"),
         ("name = \n", "line 4"),
+        ("a =\xa01", r"'a =\xa01'"),
         ("a = " + "[" * 5000, "too deeply"),
         ('[config]\na = "{config.b}"\nb = "{config.a}"\n' + rule("r", "{config.a}"), "refer to themselves"),
         ('[config]\nk = { required = true, help = "the size" }\n' + rule("r", "{config.k}"), "k=VALUE (the size)"),
@@ -147,6 +148,8 @@ def test_a_bad_cluster_block(block, words):
         (["absent.oxoflow"], "No such file"),
         (["--profile", "nope"], "profiles/nope.toml"),
         (["-t", "aling"], "did you mean 'align'"),
+        (["--samples", ""], "empty"),
+        (["-t", ""], "empty"),
         (["--samples", "S3"], 'no sample "S3"'),
         (["--samples", "first:x"], "first:2"),
         (["--samples", "@absent.csv"], "No such file"),
@@ -199,6 +202,8 @@ def test_sheets_bring_metadata_and_pairs():
         ("name,samples\ncase,a,b\n", "line 2", "quotes"),
         ("name,samples\ncase,a\nother,\n", "line 3", "no sample"),
         ("sample,sample_id\na,b\n", "line 1", "two columns"),
+        ('sample,note\na,"5 cm\nb,none\n', "line 2", "never closed"),
+        ('sample,note\na,"two\nlines"\nb,"', "line 4", "never closed"),
         ("case,a\n", None, "no header"),
         ("name,samples\ncase,é\n".encode("cp1252"), "line 2", "UTF-8"),
     ],
@@ -208,3 +213,39 @@ def test_an_unclear_sheet_names_the_line(text, key, words):
     problem = problems()[0]
     assert (problem["file"], problem["key"]) == ("sheet.csv", key)
     assert words in problem["message"]
+
+
+def test_a_column_can_be_written_as_the_sheet_spells_it():
+    write("s.csv", "Sample,Read_Length\na,100\n")
+    workflow(rule("r", "{sample} {Read_Length} {read_length}"), header='sample_groups_file = "s.csv"')
+    assert commands() == {"r_samples_a": "a 100 100"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("note,sample\n#N/A,a\nfine,b\n", "spreadsheet error #N/A"),
+        ("sample,depth\na,#DIV/0!\nb,3\n", "spreadsheet error #DIV/0!"),
+        ("group,sample\ncase,a\nCase,b\n", '"case" and "Case" are two groups'),
+    ],
+)
+def test_a_doubtful_cell_warns_and_its_row_is_kept(text, words):
+    with_sheet(text)
+    (warning,) = problems(level="warning")
+    assert words in warning["message"]
+    assert list(commands().values()) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("shell", "words"),
+    [
+        ("x {sample} {tissue}", "{tissue} is unbound"),
+        ('x "{tissue:q}"', "{tissue:q} is unbound"),
+        ("awk '{print}' > {ouput} # it's", "did you mean 'output'"),
+        ("x {wildcards.sample}", "did you mean 'sample'"),
+    ],
+)
+def test_a_placeholder_that_nothing_fills_warns(shell, words):
+    workflow(SAMPLES, rule("r", shell))
+    (warning,) = problems(level="warning")
+    assert words in warning["message"]

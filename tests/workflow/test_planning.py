@@ -56,13 +56,16 @@ def test_placeholders_are_filled():
     "shell",
     [
         "awk '{print $1}' | awk '{print}'",
-        "echo ${HOME} ${x:-y} ${a[0]} {1..3} {a,b} {} ${memory}",
+        "echo ${HOME} ${x:-y} ${a[0]} {1..3} {a..c} {a,b} {} ${memory}",
+        "python <<END\nprint(f'{x}', {y})\nEND",
+        'python -c "print({x})" # {y}',
         """echo '{"a": {{b}}}' 5%s""",
     ],
 )
 def test_other_braces_stay(shell):
     workflow(rule("r", shell))
     assert commands() == {"r": shell}
+    assert not problems(level="warning")
 
 
 def test_effective_resources_are_capped_only_on_this_machine(monkeypatch):
