@@ -27,20 +27,21 @@ SITES = {
 
 
 @dataclass(frozen=True)
-class Controller:
+class Daemon:
     program: str
     pid_file: str
     variable: str
-    """Leads the clients to the controller, and the controller to its files."""
+    """Leads the clients to the daemon, and the daemon to its files."""
     place: str
     """Where that variable points in the testbed's folder."""
-    ping: tuple[str, ...]
 
 
-CONTROLLERS = {
-    "slurm": Controller("slurmctld", "slurm/slurmctld.pid", "SLURM_CONF", "slurm/slurm.conf", ("sinfo",)),
-    "sge": Controller("/usr/lib/gridengine/sge_qmaster", "sge/qmaster/qmaster.pid", "SGE_ROOT", "sge", ("qstat",)),
+_CONTROLLERS = {
+    "slurm": Daemon("slurmctld", "slurm/slurmctld.pid", "SLURM_CONF", "slurm/slurm.conf"),
+    "sge": Daemon("/usr/lib/gridengine/sge_qmaster", "sge/qmaster/qmaster.pid", "SGE_ROOT", "sge"),
 }
+_PINGS = {"slurm": "sinfo", "sge": "qstat"}
+_GRID_ENGINE_NODE = Daemon("/usr/lib/gridengine/sge_execd", "sge/execd/localhost/execd.pid", "SGE_ROOT", "sge")
 
 
 class Testbed:
@@ -64,35 +65,46 @@ class Testbed:
         return testbed
 
     def controller(self, scheduler: str) -> psutil.Process | None:
-        """The process in the pid file, if it is a controller and serves this folder: a stale id may be anyone's."""
-        expected = CONTROLLERS[scheduler]
-        try:
-            process = psutil.Process(int((self.folder / expected.pid_file).read_text()))
-            places = (process.environ()[expected.variable], self.variables[expected.variable])
-            is_controller = process.name() == Path(expected.program).name
-        except (OSError, ValueError, KeyError, psutil.Error):
-            return None
-        is_ours = all(Path(place).resolve() == self.folder / expected.place for place in places)
-        return process if is_controller and is_ours else None
+        return self._process(_CONTROLLERS[scheduler])
 
     def stop_controller(self, scheduler: str) -> None:
-        process = self.controller(scheduler)
-        if process is None:
-            raise click.ClickException(f"the {scheduler} controller has died: see its log under {self.folder}")
-        process.terminate()
-        if not wait_for(lambda: not _is_alive(process), 120):
-            raise click.ClickException(f"the {scheduler} controller does not stop: see its log under {self.folder}")
+        self._stop(_CONTROLLERS[scheduler])
 
     def start_controller(self, scheduler: str) -> None:
-        controller = CONTROLLERS[scheduler]
-        subprocess.run(
-            [controller.program], env=self.variables, cwd="/", stdin=subprocess.DEVNULL, start_new_session=True
-        )
-        if not wait_for(lambda: self.command(*controller.ping).returncode == 0, 120):
-            raise click.ClickException(f"the {scheduler} controller does not start: see its log under {self.folder}")
+        # Left to itself, Grid Engine's node looks for its controller once a minute, and then keeps the slots of
+        # finished DRMAA jobs for ten more. A new daemon does neither, and takes over the running jobs.
+        if scheduler == "sge":
+            self._stop(_GRID_ENGINE_NODE)
+        self._start(_CONTROLLERS[scheduler], lambda: self.command(_PINGS[scheduler]).returncode == 0)
+        if scheduler == "sge":
+            self._start(_GRID_ENGINE_NODE, lambda: self._process(_GRID_ENGINE_NODE))
 
     def command(self, *argv: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(argv, env=self.variables, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    def _process(self, daemon: Daemon) -> psutil.Process | None:
+        """The process in the pid file, if it is that program and serves this folder: a stale id may be anyone's."""
+        try:
+            process = psutil.Process(int((self.folder / daemon.pid_file).read_text()))
+            places = (process.environ()[daemon.variable], self.variables[daemon.variable])
+            is_that_program = process.name() == Path(daemon.program).name
+        except (OSError, ValueError, KeyError, psutil.Error):
+            return None
+        is_ours = all(Path(place).resolve() == self.folder / daemon.place for place in places)
+        return process if is_that_program and is_ours else None
+
+    def _stop(self, daemon: Daemon) -> None:
+        process = self._process(daemon)
+        if process is None:
+            raise click.ClickException(f"{daemon.program} has died: see its log under {self.folder}")
+        process.terminate()
+        if not wait_for(lambda: not _is_alive(process), 120):
+            raise click.ClickException(f"{daemon.program} does not stop: see its log under {self.folder}")
+
+    def _start(self, daemon: Daemon, is_up: Callable[[], object]) -> None:
+        subprocess.run([daemon.program], env=self.variables, cwd="/", stdin=subprocess.DEVNULL, start_new_session=True)
+        if not wait_for(is_up, 120):
+            raise click.ClickException(f"{daemon.program} does not start: see its log under {self.folder}")
 
 
 def make_environment(testbed: Testbed | None, site: str, folder: Path) -> dict[str, str]:
