@@ -39,7 +39,7 @@ class Queue(ABC):
 
     @abstractmethod
     def hasten(self) -> None:
-        """Let requeued jobs start again without the scheduler's usual pause."""
+        """Let jobs start again without the usual pause after a requeue, or a wait for an administrator."""
 
     def name(self, element: Element) -> str:
         return f"{element.job}{self.separator}{element.index}" if element.index else element.job
@@ -73,6 +73,9 @@ class SlurmQueue(Queue):
         for element, reason in self._with_reasons():
             if reason == "BeginTime":
                 self.testbed.command("scontrol", "update", f"JobId={self.name(element)}", "StartTime=now")
+        # Now and then a job that is cancelled while it starts hangs in slurmstepd, and Slurm drains the node.
+        for node in set(self._ask("sinfo", "-h", "-N", "-t", "drain", "-o", "%N").split()):
+            self.testbed.command("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
     def _with_reasons(self) -> list[tuple[Element, str]]:
         rows = (line.split("|", 3) for line in self._ask("squeue", "-h", "-r", "-o", "%i|%T|%r|%Z").splitlines())
@@ -103,7 +106,7 @@ class GridEngineQueue(Queue):
         return "rescheduling of" in self.testbed.command("qmod", "-f", "-rj", self.name(element)).stdout
 
     def hasten(self) -> None:
-        """Grid Engine makes no such pause."""
+        """Grid Engine needs neither."""
 
 
 def queue_of(scheduler: str, testbed: Testbed, folder: Path) -> Queue:
