@@ -24,7 +24,9 @@ def draw(outcomes: dict[str, Outcome]) -> str:
             y += _LINE
             shapes += _bar(name, outcome.rows[name], longest, y)
         y += _MARGIN
-    note = "Median wall time; shorter is better. Each panel has its own scale. Dark grey: the same work with no tool."
+    note = (
+        "Median wall time, each panel to its own scale. Dark grey: the same work with no tool. Light grey: other tools."
+    )
     shapes.append(_text(_MARGIN, y + 8, note, 'font-size="11"'))
     height = y + 8 + _MARGIN
     return (

@@ -78,6 +78,7 @@ def _slurm_list(size: int) -> Measure:
     contenders = (
         array("slurm", size),
         gridflow("gridflow", "slurm", size),
+        gridflow(_PACKED, "slurm", size, pack="auto"),
         peers.cgatcore("cgat-core", "slurm", size, 20),
         *(peers.submitit("submitit", size, 80, fastest=fastest) for fastest in (False, True)),
         *(peers.psij("PSI/J", "slurm", size, 80, fastest=fastest) for fastest in (False, True)),
@@ -113,7 +114,7 @@ def _packed(name: str, site: str, size: int, times: int) -> Measure:
     target = Target(
         f"at least {times} times faster than the hand-written array", "seconds", ARRAY, ">=", times, _PACKED
     )
-    return Measure(name, f"{size:,} packed statements on {_PATHS[site]}", ("seconds",), contenders, (target,))
+    return Measure(name, f"Packing {size:,} statements on {_PATHS[site]}", ("seconds",), contenders, (target,))
 
 
 def _packed_many(size: int) -> Measure:
@@ -122,7 +123,7 @@ def _packed_many(size: int) -> Measure:
         Target("within 2.5 times xargs -P", "seconds", _PACKED, "<=", 2.5, over=XARGS),
         Target("at most 20 sbatch calls", "sbatch", _PACKED, "<=", 20),
     )
-    return Measure("pack-many", f"{size:,} packed statements on Slurm", ("seconds",), contenders, targets)
+    return Measure("pack-many", f"Packing {size:,} statements on Slurm", ("seconds",), contenders, targets)
 
 
 def _packed_long(size: int, slots: int, seconds: int) -> Measure:
@@ -168,7 +169,12 @@ def _waiting(size: int, slots: int, seconds: int) -> Measure:
         return Contender(name, "gridflow", site, command, size, 1, 240, statement, finishes=False)
 
     # Slurm's testbed cannot run them all: each job there has a daemon that reads all of /proc every second.
-    contenders = (replace(waiting("sge", size), slots=size), waiting("slurm", min(size, slots)))
+    on_slurm = waiting("slurm", min(size, slots))
+    # Under h_vmem, each of the jobs would sample its memory, on the cores that the driver is measured on.
+    on_grid_engine = replace(
+        waiting("sge", size), slots=size, variables={"GRIDFLOW_CLUSTER_MEMORY_RESOURCE": "mem_free"}
+    )
+    contenders = (on_grid_engine, on_slurm)
     targets = tuple(Target(f"{each.name}: under 1% of a core", "load", each.name, "<", 1) for each in contenders)
     return Measure(
         "waiting", f"A driver that waits on {size:,} jobs", ("load", "load_with_commands"), contenders, targets
