@@ -15,12 +15,14 @@ from typing import IO, NamedTuple
 
 from gridflow.remote.paths import BOOKKEEPING, STATE, OutsideFolder, link_inside, plain, writable
 from gridflow.remote.shell import Feed, RemoteError, Shell
+from gridflow.workflow import checkpoint
 
 Stamp = tuple[int, int]
 """Size, and modification time in nanoseconds."""
 
 SPARE_BYTES = 256 << 20
 _NOT_SENT = (*BOOKKEEPING, ".git")
+_CHECKPOINT = f"{STATE}/{checkpoint.FILE_NAME}"
 _NAMES_SHOWN = 5
 
 
@@ -51,7 +53,7 @@ class Mirror:
     def push(self) -> list[str]:
         """Send what is new here and delete there what was deleted here. Returns notes for the user."""
         _, there = self._list()
-        here = dict(self._walk())
+        here = dict(self._walk()) | self._state_to_send()
         if deleted := [path for path in self.synced if path not in here and not _is_state(path)]:
             self.shell.call("delete", self.remote_folder, feed=_names(deleted))
             for path in deleted:
@@ -93,6 +95,13 @@ class Mirror:
             *_note("Changed on both sides, so the cluster's version is saved as NAME.remote", conflicts),
         ]
 
+    def _state_to_send(self) -> dict[str, os.stat_result]:
+        """The checkpoint, without which stale outputs would pass as done, and the records that came from there."""
+        if not (state := self.folder / STATE).is_dir() or state.is_symlink():
+            return {}
+        sent = {path: found for path, found in self._walk(f"{STATE}/") if path in self.synced or path == _CHECKPOINT}
+        return {STATE: state.stat(), **sent} if sent else {}
+
     def _walk(self, below: str = "") -> Iterator[tuple[str, os.stat_result]]:
         for entry in list(os.scandir(self.folder / below)):
             if below or entry.name not in _NOT_SENT:
@@ -118,7 +127,7 @@ class Mirror:
     def _forget(self, path: str) -> None:
         """Only gridflow's own files follow a deletion: a purge of the cluster's scratch disk must not reach here."""
         del self.synced[path]
-        if _is_state(path):
+        if _is_state(path) and path != _CHECKPOINT:
             with suppress(OutsideFolder):
                 writable(self.folder, path).unlink(missing_ok=True)
 

@@ -99,6 +99,24 @@ def test_state_follows_the_cluster_but_what_holds_only_there_stays(mirror, here,
     assert (here / ".gridflow").stat().st_mode & 0o077 == 0
 
 
+def test_the_checkpoint_goes_there_and_records_that_were_lost_there_go_back(mirror, here, there):
+    for name in ("checkpoint.jsonl", "drivers/local/job.sh"):
+        write(here, f".gridflow/{name}", "from here")
+    (here / ".gridflow").chmod(0o700)
+    mirror.push()
+    assert contents(there) == {".gridflow/checkpoint.jsonl": "from here"}
+    for name in ("checkpoint.jsonl", "drivers/remote/0.err"):
+        write(there, f".gridflow/{name}", "from there")
+    mirror.pull()
+    before = contents(there)
+    shutil.rmtree(there)
+    mirror.push()
+    assert (contents(there), (there / ".gridflow").stat().st_mode & 0o077) == (before, 0)
+    shutil.rmtree(there)
+    mirror.pull()
+    assert (here / ".gridflow/checkpoint.jsonl").read_text() == "from there"
+
+
 def test_links_come_back_only_if_they_stay_inside(mirror, here, there, tmp_path):
     write(tmp_path, "outside.txt", "private")
     write(there, "results/a.txt", "result")
