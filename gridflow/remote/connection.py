@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError, core_schema
 
 from gridflow.errors import did_you_mean
@@ -38,6 +38,7 @@ class Spelled:
         return {**handler(schema), "pattern": f"^{self.pattern}$"}
 
 
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _FIRST = "starting with a letter or digit"
 Name = Annotated[str, Spelled(r"[A-Za-z0-9][A-Za-z0-9._-]*", f"use letters, digits and . _ -, {_FIRST}", 64)]
 UserName = Annotated[str, Spelled(r"[A-Za-z0-9_][A-Za-z0-9._@-]*", f"use letters, digits and . _ @ -, {_FIRST}", 64)]
@@ -71,7 +72,8 @@ class Strict(BaseModel):
 def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's errors as one line. It leaves out the values, one of which may be a password."""
     places = ((".".join(str(part) for part in error["loc"] if part != "body"), error["msg"]) for error in errors)
-    return "; ".join(f"{place}: {message}" if place else message for place, message in places)
+    text = "; ".join(f"{place}: {message}" if place else message for place, message in places)
+    return text.replace("Value error, ", "")
 
 
 class Connection(Strict):
@@ -82,7 +84,7 @@ class Connection(Strict):
     ssh_user: UserName | None = None
     ssh_key: _SshPath | None = Field(None, description="A private key on the server.")
     known_hosts: _SshPath | None = Field(None, description="A file on the server that holds the host's key.")
-    scheduler: Scheduler = Field("auto", description="`local` runs the jobs on the host itself.")
+    scheduler: Annotated[Scheduler, AnyCase] = Field("auto", description="`local` runs the jobs on the host itself.")
     remote_dir: Line = Field("~/gridflow", description="A folder that the compute nodes see too.")
     gridflow_path: Line = Field("gridflow", description="The gridflow command on the host.")
     enabled: bool = True

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 import secrets
 import sys
 import time
 from pathlib import Path
+from typing import TextIO
 
 from gridflow.errors import ConfigError
 from gridflow.remote.detached import DetachedRun, Progress, pause_after
@@ -16,10 +18,25 @@ from gridflow.remote.server_config import load_server_config
 from gridflow.remote.shell import Unreachable
 from gridflow.workflow.control import is_running
 
+_BAD_INPUT = 2
 _EXIT_STATUS = {"completed": 0, "cancelled": 130}
 
 
 def run_and_follow(name: str, rule_file: str, arguments: list[str]) -> int:
+    # The remote log mixes output and errors, so the JSON is printed on this side.
+    as_json = "--json" in arguments
+    progress = _run(
+        name, rule_file, [word for word in arguments if word != "--json"], sys.stderr if as_json else sys.stdout
+    )
+    is_refused = progress.exit_code == _BAD_INPUT
+    if as_json:
+        # After a refusal, the remote status is still that of the run before.
+        status = {} if is_refused else progress.status or {}
+        print(json.dumps({**status, "state": progress.outcome}))
+    return _BAD_INPUT if is_refused else _EXIT_STATUS.get(progress.outcome or "", 1)
+
+
+def _run(name: str, rule_file: str, arguments: list[str], log: TextIO) -> Progress:
     connection = Registry(load_server_config()).for_new_run(name)
     file = Path(rule_file).absolute()
     if not file.is_file():
@@ -35,18 +52,18 @@ def run_and_follow(name: str, rule_file: str, arguments: list[str]) -> int:
     place = f"{connection.ssh_host}:{run.memory.remote_folder}"
     if earlier := run.memory.arguments:
         _say(f"Following the run that was started earlier in {place}")
-        progress = _follow(run, run.memory.ended + 1, earlier)
+        progress = _follow(run, run.memory.ended + 1, earlier, log)
         is_same_work = earlier == command and not run.mirror.has_changes()
         if is_same_work and progress.outcome != "interrupted":
-            return _exit_status(progress)
+            return progress
     _say(f"Running in {place}")
     # A connection that does not work at all is an error, not something to wait for.
     run.stage()
-    return _exit_status(_follow(run, run.memory.ended + 1, command))
+    return _follow(run, run.memory.ended + 1, command, log)
 
 
-def _follow(run: DetachedRun, attempt: int, command: list[str]) -> Progress:
-    follower = _Follower(run, attempt, command)
+def _follow(run: DetachedRun, attempt: int, command: list[str], log: TextIO) -> Progress:
+    follower = _Follower(run, attempt, command, log)
     try:
         return follower.to_the_end(cancel=False)
     except KeyboardInterrupt:
@@ -56,8 +73,8 @@ def _follow(run: DetachedRun, attempt: int, command: list[str]) -> Progress:
 
 
 class _Follower:
-    def __init__(self, run: DetachedRun, attempt: int, command: list[str]) -> None:
-        self._run, self._attempt, self._command = run, attempt, command
+    def __init__(self, run: DetachedRun, attempt: int, command: list[str], log: TextIO) -> None:
+        self._run, self._attempt, self._command, self._log = run, attempt, command, log
         self._shown = 0
 
     def to_the_end(self, cancel: bool) -> Progress:
@@ -75,7 +92,7 @@ class _Follower:
     def _step(self, cancel: bool) -> Progress:
         progress = self._run.advance(self._attempt, self._command, cancel)
         if (unseen := progress.log_size - self._shown) > 0:
-            print(progress.log[-unseen:].decode(errors="replace"), end="", flush=True)
+            print(progress.log[-unseen:].decode(errors="replace"), end="", file=self._log, flush=True)
             self._shown = progress.log_size
         if progress.outcome:
             self._run.collect(self._attempt)
@@ -83,10 +100,6 @@ class _Follower:
         while self._run.notes:
             _say(self._run.notes.pop(0))
         return progress
-
-
-def _exit_status(progress: Progress) -> int:
-    return 2 if progress.exit_code == 2 else _EXIT_STATUS.get(progress.outcome or "", 1)
 
 
 def _say(message: str) -> None:

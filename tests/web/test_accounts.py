@@ -2,9 +2,12 @@
 
 import json
 import sqlite3
+import ssl
 import subprocess
 import sys
+from pathlib import Path
 
+import httpx
 import pytest
 from click.testing import CliRunner
 
@@ -30,6 +33,27 @@ def test_personal_mode_needs_the_token_that_it_prints(command):
         assert browser.ok("GET", "/api/runs") == {"items": [], "next_cursor": None, "total": 0}
         assert browser.post("/api/login", json={"name": "a", "password": "b"}).status_code == 404
     assert "Another server is using" in gridflow("serve", "--port", "0").output
+
+
+def test_https_makes_the_cookie_secure(command):
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out certificate.pem"
+    names = "-subj /CN=gridflow -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split(), *names.split()], check=True, capture_output=True)
+    Path("server.toml").write_text("tls_certificate = 'key.pem'")
+    assert "a certificate and its key" in gridflow("serve", "--config", "server.toml", "--port", "0").output
+    Path("server.toml").write_text("tls_certificate = 'certificate.pem'\ntls_key = 'key.pem'")
+    trust = ssl.create_default_context(cafile="certificate.pem")
+    response = httpx.get(command("--config", "server.toml").link, verify=trust, timeout=120, trust_env=False)
+    assert (response.url.scheme, "; Secure" in response.headers["set-cookie"]) == ("https", True)
+
+
+@pytest.mark.parametrize(("proxies", "is_believed"), [([], False), (["127.0.0.1"], True)])
+def test_only_a_trusted_proxy_is_believed(command, proxies, is_believed):
+    Path("server.toml").write_text(f"trusted_proxies = {proxies}")
+    server = command("--config", "server.toml")
+    with Client(server.address) as proxy:
+        response = proxy.get(server.link, headers={"X-Forwarded-Proto": "https"})
+    assert ("; Secure" in response.headers["set-cookie"]) == is_believed
 
 
 def test_the_databases_are_private(serve, tmp_path):

@@ -34,6 +34,8 @@ def test_the_config_examples_load_and_every_key_is_described():
     assert (config.clusters[0].id, config.clusters[0].ssh_user) == ("hpc", "lab01")
     assert load("\ufeff" + (settings + clusters).replace("\n", "\r\n")) == config
     assert load(settings + clusters.replace("[clusters.hpc]", "[[clusters]]\nid = 'hpc'")) == config
+    assert load(settings.replace("team", "Team") + clusters.replace("slurm", "SLURM ")) == config
+    assert load("allowed_hosts = '[fd00::1]'").allowed_hosts == ("[fd00::1]",)
     for key in {*ServerConfig.model_fields, *Connection.model_fields} - {"id", "clusters"}:
         assert f"`{key}`" in PAGE
 
@@ -45,7 +47,10 @@ def test_the_config_examples_load_and_every_key_is_described():
         ("[clusters.hpc]\nssh_host = 'me@a'", "clusters.hpc.ssh_host: give only a host name"),
         ("[clusters]\nssh_host = 'a'", "such as [clusters.hpc]"),
         ("max_upload = '2GB'", "2G"),
+        ("allowed_hosts = ['lab.example.org:8765']", "allowed_hosts.0: give only the name"),
+        ("tls_key = 'key.pem'", "tls_key needs tls_certificate"),
         ("mode = team", "line 1"),
+        ("port = 1\nmode =\xa0'team'", "line 2, column 7): \"mode =\\xa0'team'\""),
         ("mode = 'team'".encode("utf-16"), "save the file as UTF-8"),
     ],
 )

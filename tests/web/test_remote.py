@@ -13,6 +13,7 @@ from gridflow.errors import ConfigError
 from gridflow.remote import detached
 from gridflow.remote.connection import Connection
 from gridflow.remote.detached import DetachedRun
+from gridflow.remote.mirror import replacing
 from gridflow.remote.probe import probe
 from tests.testbed import until
 from tests.web.servers import GRIDFLOW, gated, one_rule, starts
@@ -77,6 +78,36 @@ def test_a_dropped_connection_loses_no_run(serve, login_node, ssh, gate):
     assert os.listdir(Path(login_node["remote_dir"], "runs")) == []
 
 
+def test_after_the_clusters_copy_is_freed_a_resume_redoes_only_the_edited_rule(serve, login_node, gate):
+    gate.touch()
+    api = serve(clusters=[login_node]).owner()
+    api.ended(run := api.new_run(gated(gate), cluster_id="testbed"))
+    api.ok("POST", f"{run}/clean")
+    api.ok("PUT", f"{run}/files?path=main.oxoflow", content=gated(gate).replace("cat {input}", "cat"))
+    api.ok("POST", f"{run}/resume")
+    assert (api.ended(run)["status"], starts(gate)) == ("completed", ["first", "second", "second"])
+    assert api.get(f"{run}/files?path=second.txt").text == "one\n"
+    assert api.ok("GET", f"{run}/logs?instance=first")["stdout"] == "waiting\n"
+
+
+def test_cancel_works_from_another_login_node(serve, cluster, gate, queued):
+    api = serve(clusters=[cluster]).owner()
+    run = api.new_run(gated(gate), cluster_id="testbed")
+    until(lambda: starts(gate))
+    # There is one host, so the driver's records are made to name another, where no process id helps.
+    (folder,) = Path(cluster["remote_dir"], "runs").iterdir()
+    (driver,) = folder.glob(".gridflow/drivers/*/driver.json")
+    for record in (folder / ".gridflow-launch/1/process", folder / ".gridflow/run.owner", driver):
+        text = record.read_text()
+        elsewhere = text.replace(f" {os.uname().nodename}", " login2")
+        assert elsewhere != text
+        with replacing(record) as file:
+            file.write(elsewhere.encode())
+    assert len(queued()) == 1
+    api.ok("POST", f"{run}/cancel")
+    assert (api.ended(run)["status"], queued(), starts(gate)) == ("cancelled", [], ["first"])
+
+
 @pytest.fixture
 def counter(login_node, tmp_path):
     """Makes runs whose gridflow is a script that notes each start in the file `started`."""
@@ -124,10 +155,10 @@ def terminal(cluster, tmp_path, monkeypatch):
     (tmp_path / "server.toml").write_text("\n".join(["[clusters.hpc]", *lines]))
     monkeypatch.setenv("GRIDFLOW_SERVER_CONFIG", str(tmp_path / "server.toml"))
     (tmp_path / "project").mkdir()
-    return lambda *arguments: subprocess.Popen(
+    return lambda *arguments, stderr=subprocess.STDOUT: subprocess.Popen(
         [GRIDFLOW, "run", "project/main.oxoflow", "--remote", "hpc", *arguments],
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=stderr,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
@@ -148,8 +179,10 @@ def test_a_terminal_that_was_closed_takes_its_run_up_again(terminal, gate, queue
     assert (status["state"], status["counts"]) == ("completed", {"completed": 2})
 
     Path("project/main.oxoflow").write_text(gated(gate).replace("cat {input}", "exit 4; cat"))
-    with terminal() as third:
-        assert "second" in third.stdout.read()
+    with terminal("--json", stderr=subprocess.PIPE) as third:
+        printed, log = third.communicate()
+    assert (json.loads(printed)["state"], json.loads(printed)["counts"]["failed"]) == ("failed", 1)
+    assert "exit status 4" in log
     assert (third.returncode, starts(gate)) == (1, ["first", "second", "second"])
 
 
