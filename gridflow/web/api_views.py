@@ -34,11 +34,19 @@ def get_graph(run: TheRun, server: TheServer) -> list[RuleStatus]:
 
 @router.get("/instances")
 def list_instances(
-    run: TheRun, server: TheServer, rule: str = "", state: str = "", offset: Offset = 0, limit: _Limit = PAGE
+    run: TheRun,
+    server: TheServer,
+    rule: str = "",
+    state: str = "",
+    offset: Offset = 0,
+    limit: _Limit = PAGE,
+    urgent_first: Annotated[bool, Query(description="Put failed, then running instances before the rest.")] = False,
 ) -> Instances:
     """Instances with their job ids and failure causes, optionally of one rule or in one state."""
     instances = server.runs.folder(run).status().instances
     chosen = [item for item in instances if rule in ("", item.rule) and state in ("", item.state)]
+    if urgent_first:
+        chosen.sort(key=lambda item: (not item.has_failed, item.state != "running"))
     return Instances(items=chosen[offset : offset + limit], total=len(chosen))
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from markupsafe import Markup
 
 from gridflow.web.graph import tone
-from gridflow.web.schemas import Run
+from gridflow.web.schemas import Instance, Run
 
 _BAR_ORDER = ("good", "skipped", "bad", "stopped", "busy", "queued", "idle")
 
@@ -33,6 +33,12 @@ def moment(seconds: float) -> Markup:
     """The page's script turns it into the reader's own time zone."""
     when = datetime.fromtimestamp(min(max(seconds, 0), 1e11), UTC)
     return Markup('<time datetime="{}">{}</time>').format(when.isoformat("T", "seconds"), f"{when:%d %b %H:%M} UTC")
+
+
+def cause(instance: Instance) -> str:
+    return "; ".join(
+        filter(None, [instance.cause, f"exit status {instance.exit_status}" if instance.exit_status else ""])
+    )
 
 
 def done(counts: dict[str, int]) -> str:

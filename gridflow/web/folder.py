@@ -23,7 +23,7 @@ from gridflow.remote.detached import LOG_BYTES, Progress
 from gridflow.remote.mirror import replacing
 from gridflow.remote.paths import BOOKKEEPING, LAUNCH, OutsideFolder, plain, readable, writable
 from gridflow.web.refusals import Conflict, Invalid, NotFound
-from gridflow.web.schemas import FileEntry, Listing, Preview, WorkflowStatus
+from gridflow.web.schemas import FileEntry, Instance, Listing, Preview, WorkflowStatus
 
 RULE_FILE = "main.oxoflow"
 PREVIEW_BYTES = 256 << 10
@@ -58,6 +58,12 @@ class RunFolder:
         except FileNotFoundError:
             return WorkflowStatus()
         return _read_status(self._status, found.st_ino, found.st_mtime_ns)
+
+    def instance(self, name: str) -> Instance:
+        for instance in self.status().instances:
+            if instance.name == name:
+                return instance
+        raise NotFound(f"The run has no instance {name[:200]!r}.")
 
     def driver_log(self) -> str:
         return read_log(str(self._log))

@@ -8,18 +8,18 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
 
-from gridflow.web.schemas import RuleStatus, WorkflowStatus
+from gridflow.web.schemas import FAILED, RuleStatus, WorkflowStatus
 
 MAX_RULES = 200
 MAX_EDGES = 1000
 WIDTH, HEIGHT = 168, 62
 _COLUMN, _GAP, _LANE, _MARGIN = WIDTH + 52, 20, 4, 4
 _TONES = {
-    "bad": ("failed", "timeout", "out_of_memory", "node_failure", "lost"),
+    "bad": FAILED,
     "busy": ("running", "starting", "fetching"),
     "queued": ("pending",),
-    "stopped": ("cancelled", "cancelling", "incomplete", "blocked", "interrupted"),
-    "idle": ("waiting", "draft"),
+    "stopped": ("cancelled", "cancelling", "incomplete", "interrupted"),
+    "idle": ("waiting", "blocked", "draft"),
     "good": ("completed",),
     "skipped": ("skipped",),
 }

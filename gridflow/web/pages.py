@@ -74,7 +74,7 @@ def run_page(
 ) -> Response:
     shown: dict[str, Any] = {"tab": tab, "rule": rule, "state": state, "instance": instance, "offset": offset}
     if tab == "instances":
-        shown["instances"] = api_views.list_instances(run, server, rule, state, offset)
+        shown["instances"] = api_views.list_instances(run, server, rule, state, offset, urgent_first=True)
     elif tab == "logs":
         shown |= _logs(run, server, instance)
     elif tab == "results":
@@ -97,10 +97,11 @@ def run_page(
 
 
 def _logs(run: Run, server: Server, instance: str) -> dict[str, Any]:
+    job = server.runs.folder(run).instance(instance) if instance else None
     try:
-        return {"logs": server.runs.logs(run, instance), "trouble": None}
+        return {"job": job, "logs": server.runs.logs(run, instance), "trouble": None}
     except RemoteError as error:
-        return {"logs": None, "trouble": str(error)}
+        return {"job": job, "logs": None, "trouble": str(error)}
 
 
 def _files(run: Run, server: Server, path: str, offset: int) -> dict[str, Any]:

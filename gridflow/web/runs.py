@@ -9,6 +9,7 @@ import time
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -148,8 +149,7 @@ class RunService:
         folder = self.folder(run)
         if not name:
             return Logs(stdout=folder.driver_log())
-        if not (instance := next((item for item in folder.status().instances if item.name == name), None)):
-            raise NotFound(f"The run has no instance {name[:200]!r}.")
+        instance = folder.instance(name)
         tail = self.supervisor.detached(run).tail if run.is_active and run.cluster_id else folder.tail
         stdout, stderr = (tail(path) if path else "" for path in (instance.stdout, instance.stderr))
         return Logs(stdout=stdout, stderr=stderr)
@@ -161,11 +161,10 @@ class RunService:
     def _validate(self, run: Run, options: RunOptions) -> Validation:
         """A rule file can name any file to include, so it is read in full only where its user may run it."""
         self._check_place(run.cluster_id)
-        try:
-            name = self._workflow_name(run)
-        except (ValueError, RecursionError) as error:
-            return Validation(valid=False, problems=[Problem(file=RULE_FILE, message=str(error))])
-        if run.name == _UNNAMED and name:
+        if (file := self.folder(run).find(RULE_FILE)).stat().st_size > MAX_RULE_FILE:
+            message = f"A rule file may have {MAX_RULE_FILE >> 20} MiB; move samples to a sheet."
+            return Validation(valid=False, problems=[Problem(file=RULE_FILE, message=message)])
+        if run.name == _UNNAMED and (name := _workflow_name(file)):
             self.records.update(run.run_id, name=name[:200])
         self._provide_profile(run, options.profile)
         detached = self.supervisor.detached(run)
@@ -174,12 +173,6 @@ class RunService:
             return Validation.model_validate(detached.ask("validate", *plan_arguments(options), "--json"))
         except ValidationError:
             raise RemoteError("The answer of `gridflow validate` is unreadable; are the versions the same?") from None
-
-    def _workflow_name(self, run: Run) -> str | None:
-        if (file := self.folder(run).find(RULE_FILE)).stat().st_size > MAX_RULE_FILE:
-            raise ValueError(f"A rule file may have {MAX_RULE_FILE >> 20} MiB; move samples to a sheet.")
-        workflow = tomllib.loads(file.read_text("utf-8-sig")).get("workflow")
-        return name if isinstance(workflow, dict) and isinstance(name := workflow.get("name"), str) else None
 
     def _provide_profile(self, run: Run, name: str | None) -> None:
         folder = self.folder(run)
@@ -222,6 +215,15 @@ class RunService:
             if run.is_active:
                 raise Conflict(f"The run is {run.status}; wait for it to end, or cancel it.")
             yield run
+
+
+def _workflow_name(rule_file: Path) -> str | None:
+    try:
+        name = tomllib.loads(rule_file.read_text("utf-8-sig"))["workflow"]["name"]
+    except (ValueError, RecursionError, LookupError, TypeError):
+        # `gridflow validate` is about to explain the fault.
+        return None
+    return name if isinstance(name, str) else None
 
 
 def _refuse_if_interrupted(run: Run) -> None:

@@ -16,6 +16,7 @@ RunState = Literal[
     "draft", "starting", "running", "cancelling", "fetching", "completed", "failed", "cancelled", "interrupted"
 ]
 ACTIVE: tuple[RunState, ...] = ("starting", "running", "cancelling", "fetching")
+FAILED = ("failed", "timeout", "out_of_memory", "node_failure", "lost")
 Password = Annotated[str, Field(min_length=1, max_length=1024)]
 _Key = Annotated[str, Spelled(r"[A-Za-z_][A-Za-z0-9_.-]*", "use a key of the rule file's [config] table")]
 _Text = Annotated[str, Field(max_length=MAX_RULE_FILE)]
@@ -90,10 +91,11 @@ class Instance(BaseModel):
     stdout: str | None = None
     stderr: str | None = None
     wall_t: float | None = Field(None, ge=0, le=1e10)
+    max_rss: int | None = Field(None, ge=0, le=1 << 60, description="Peak memory in bytes.")
 
     @property
     def has_failed(self) -> bool:
-        return self.state in ("failed", "timeout", "out_of_memory", "node_failure", "lost")
+        return self.state in FAILED
 
 
 class WorkflowStatus(BaseModel):

@@ -68,12 +68,15 @@ def _uvicorn_settings(server: Server) -> uvicorn.Config:
 def _listen(config: ServerConfig) -> socket.socket:
     family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
     try:
-        return socket.create_server((config.host, config.port), family=family)
+        listener = socket.create_server((config.host, config.port), family=family)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise OSError(
             f"Cannot listen on {config.host}:{config.port}: {reason}. Try another --port or --host."
         ) from None
+    # asyncio leaves this off for a socket that it is handed, and each of many small uploads would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _address(server: Server, port: int) -> str:

@@ -10,9 +10,12 @@ from pathlib import Path
 import httpx
 import uvicorn
 
+from gridflow.remote.detached import Progress
+from gridflow.remote.paths import LAUNCH
 from gridflow.remote.server_config import ServerConfig
 from gridflow.web.app import create_app
 from gridflow.web.context import Server
+from gridflow.web.folder import RunFolder
 from gridflow.web.schemas import ACTIVE, NewUser
 from tests.testbed import until
 
@@ -83,6 +86,13 @@ class Running:
 
     def folder(self, run):
         return self.server.runs.supervisor.runs_dir / run.rpartition("/")[2]
+
+    def hear(self, run, *instances, log=b""):
+        """Record this progress, as if a cluster had reported it."""
+        (self.folder(run) / LAUNCH).mkdir(exist_ok=True)
+        folder = RunFolder(self.folder(run))
+        folder.save_progress(Progress(status={"instances": instances}, log=log))
+        self.server.runs.records.update(folder.path.name, counts=folder.status().counts())
 
 
 @contextmanager

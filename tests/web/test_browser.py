@@ -42,7 +42,11 @@ def page():
 
 
 def click(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).click()
+    target = page.get_by_role(role, name=name, exact=True)
+    target.wait_for()
+    # A button is drawn before the script that answers it has loaded.
+    page.wait_for_load_state()
+    target.click()
 
 
 def expect_status(page, status):
@@ -83,7 +87,7 @@ def test_register_probe_run_on_slurm_and_preview(page, command, cluster, tmp_pat
     click(page, "Runs", "link")
     click(page, "New run")
     page.get_by_label("Add a folder").set_input_files(tmp_path / "project")
-    page.get_by_label("Profile").select_option("quick")
+    page.get_by_label("Profile", exact=True).select_option("quick")
     page.get_by_label("Execute on cluster").select_option("testbed")
     click(page, "Validate")
     expect(page.locator("#problems .bad")).to_contain_text("1G")

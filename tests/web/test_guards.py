@@ -9,9 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from gridflow.remote.connection import Connection
-from gridflow.remote.detached import Progress
 from gridflow.web import accounts, app, folder, runs
-from gridflow.web.folder import RunFolder
 from tests.web.servers import PASSWORD, one_rule
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -65,16 +63,9 @@ def test_gridflows_own_records_are_neither_served_nor_replaced(user, run):
         assert user.get(f"{run}/files", params={"path": path}).status_code == 404
 
 
-def hear(team, run, *instances, log=b""):
-    (team.folder(run) / ".gridflow-launch").mkdir(exist_ok=True)
-    (found := RunFolder(team.folder(run))).save_progress(Progress(status={"instances": instances}, log=log))
-    team.server.runs.records.update(found.path.name, counts=found.status().counts())
-
-
 def test_no_path_in_a_clusters_status_leads_out_of_the_run(team, user, run, secret):
     paths = [str(secret), os.path.relpath(secret, team.folder(run))]
-    hear(
-        team,
+    team.hear(
         run,
         *({"name": path, "rule": "r", "state": "completed", "stdout": path, "outputs": paths} for path in paths),
     )
@@ -103,7 +94,7 @@ def test_names_logs_and_previews_stay_text(team, user):
         MARKUP, cluster_id="c", draft=True, name=MARKUP, files=files, config={"key": MARKUP}, dry_run=True
     )
     instance = {"name": MARKUP, "rule": MARKUP, "state": "failed", "job_id": MARKUP, "cause": MARKUP, "stderr": "log"}
-    hear(team, run, instance, instance | {"state": MARKUP}, log=MARKUP.encode())
+    team.hear(run, instance, instance | {"state": MARKUP}, log=MARKUP.encode())
     views = [{}, {"rule": MARKUP}, {"tab": "logs"}, {"tab": "logs", "instance": MARKUP}]
     views += [{"tab": "files", "path": path} for path in ("", MARKUP, f"{MARKUP}x", *files)]
     pages = [admin.get(run.removeprefix("/api"), params=view) for view in views]

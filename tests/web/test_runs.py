@@ -57,6 +57,7 @@ def test_a_failure_has_its_cause_and_log_and_can_be_mended_and_resumed(api):
     assert (failure["name"], failure["exit_status"]) == ("only", 3)
     assert api.ok("GET", f"{run}/logs?instance=only")["stderr"] == "no reference\n"
     assert "only" in api.ok("GET", f"{run}/logs")["stdout"]
+    assert "<strong>only</strong>: exit status 3" in api.get(run.removeprefix("/api")).text
     api.ok("PUT", f"{run}/files?path=main.oxoflow", content=one_rule("echo mended > {output}"))
     assert api.ok("POST", f"{run}/resume")["attempt"] == 2
     assert api.ended(run)["status"] == "completed"
@@ -125,6 +126,14 @@ def test_in_hpc_mode_jobs_go_to_the_scheduler_and_outlive_a_killed_driver(serve,
     until(lambda: api.ok("GET", run)["status"] == "running")
     gate.touch()
     assert (api.ended(run)["status"], starts(gate)) == ("completed", ["first", "second"])
+
+
+def test_failed_and_running_instances_can_be_listed_first(server, api):
+    run = api.new_run("#", draft=True)
+    states = ["completed", "running", "waiting", "timeout"]
+    server.hear(run, *({"name": state, "rule": "r", "state": state} for state in states))
+    for query, expected in [("", states), ("urgent_first=true", ["timeout", "running", "completed", "waiting"])]:
+        assert [item["state"] for item in api.ok("GET", f"{run}/instances?{query}")["items"]] == expected
 
 
 def test_runs_are_listed_in_pages(api):

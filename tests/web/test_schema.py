@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gridflow.remote.detached import Progress
-from gridflow.web.folder import RunFolder
 from tests.web.servers import one_rule
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"
@@ -23,11 +21,10 @@ def fuzz(address, *arguments):
 def test_no_request_causes_a_server_error(team, ssh, monkeypatch):
     admin = team.user("admin", admin=True)
     # Otherwise it would revoke its own token, and get no further than the sign-in from then on.
-    monkeypatch.setattr(team.server.accounts, "holder", lambda _, user=team.server.accounts.named("admin"): user)
+    holder = team.server.accounts.named("admin")
+    monkeypatch.setattr(team.server.accounts, "holder", lambda _: holder)
     run = admin.new_run(one_rule("true"), cluster_id="hpc", draft=True, files={"a.csv": "a,b"})
-    (team.folder(run) / ".gridflow-launch").mkdir()
-    instance = {"name": "only", "rule": "only", "state": "completed", "outputs": ["a.csv"]}
-    RunFolder(team.folder(run)).save_progress(Progress(status={"instances": [instance]}))
+    team.hear(run, {"name": "only", "rule": "only", "state": "completed", "outputs": ["a.csv"]})
     Path("schemathesis.toml").write_text(
         f"[parameters]\n'path.run_id' = '{team.folder(run).name}'\n'path.cluster_id' = 'hpc'\n"
     )

@@ -84,6 +84,7 @@ function showProblems(found) {
     const place = [file !== "main.oxoflow" && file, rule && `rule ${rule}`, key].filter(Boolean).join(", ");
     return finding(level === "error" ? "bad" : "stopped", (level === "error" ? "Error" : "Warning") + (place && ` in ${place}`), message);
   };
+  found.sort((one, other) => (other.level === "error") - (one.level === "error"));
   problems.replaceChildren(...(found.length ? found.map(show) : [finding("good", "✓ Valid", "No problems were found.")]));
   problems.scrollIntoView({ block: "nearest" });
 }
