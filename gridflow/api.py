@@ -11,7 +11,7 @@ from gridflow.errors import ConfigError
 from gridflow.job import Job
 from gridflow.launch import launch, run_tasks
 from gridflow.model import Result, State, Task
-from gridflow.options import make_tasks
+from gridflow.options import describe_caller, make_tasks
 
 
 def run(statement: str | Iterable[str], **options: Any) -> list[Result]:
@@ -22,14 +22,14 @@ def run(statement: str | Iterable[str], **options: Any) -> list[Result]:
     failure. A bad option raises `ConfigError` before anything is submitted.
     """
     statements = [statement] if isinstance(statement, str) or not isinstance(statement, Iterable) else list(statement)
-    return run_tasks(_tasks(statements, sys._getframe(1), options))
+    return run_tasks(_tasks(statements, sys._getframe().f_back, options))
 
 
 def submit(statement: str, **options: Any) -> Job:
     """Start one shell statement, with the options of `run`, and return its future at once."""
     if not isinstance(statement, str):
         raise ConfigError(f"submit takes one statement, not {type(statement).__name__}: call it for each, or use run")
-    if jobs := launch(_tasks([statement], sys._getframe(1), options)):
+    if jobs := launch(_tasks([statement], sys._getframe().f_back, options)):
         return jobs[0]
     job = Job()
     job._job_state = State.CANCELLED
@@ -37,6 +37,6 @@ def submit(statement: str, **options: Any) -> Job:
     return job
 
 
-def _tasks(statements: list[str], frame: FrameType, options: Mapping[str, Any]) -> list[Task]:
-    caller = f"{frame.f_globals.get('__name__', '')}.{frame.f_code.co_name}"
-    return make_tasks(statements, frame.f_locals, options, caller)
+def _tasks(statements: list[str], frame: FrameType | None, options: Mapping[str, Any]) -> list[Task]:
+    caller, variables = describe_caller(frame)
+    return make_tasks(statements, variables, options, caller)

@@ -34,7 +34,8 @@ def launch(tasks: Sequence[Task]) -> list[Job]:
     jobs, now = [], time.time()
     for task in tasks:
         if id(task.request) not in routes:
-            routes[id(task.request)] = _route(task.request)
+            service, backend, request = _route(task.request)
+            routes[id(task.request)] = service, backend, _sized(request, backend, service)
         service, backend, request = routes[id(task.request)]
         jobs.append(job := Job(service))
         routed = task if request is task.request else replace(task, request=request)
@@ -127,7 +128,7 @@ def _route(request: Request) -> tuple[Service, Backend, Request]:
         return last[2]
     backend = selection.choose(request)
     service = _service(StateFolder(request.directory, request.settings))
-    route = service, backend, _sized(backend.prepare(request), backend, service)
+    route = service, backend, backend.prepare(request)
     _last_route = request, now, route
     return route
 

@@ -54,7 +54,6 @@ def _about_batch(batch: Batch, request: Request, scheduler: Scheduler) -> Iterat
         "most": request.pack if isinstance(request.pack, int) else batch.size,
         "limit": request.resources.walltime or 0,
         "allocation": batch.resources.walltime or 0,
-        "sample": "1" if scheduler.limits_address_space(request.settings) or request.settings.memory_ulimit else "",
     }
     yield from (f"gf_{name}={quote(str(value))}" for name, value in values.items())
     yield f'gf_job="{scheduler.job_id_expression}"; gf_job=${{gf_job:-unknown}}'

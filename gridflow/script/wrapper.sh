@@ -14,7 +14,6 @@ export HOSTNAME=$gf_host
 # A pipe that never reaches its end: reading it is a sleep that a statement's figures cut short.
 exec 9<> <(:)
 /usr/bin/time -f %M -o /dev/fd/1 /bin/true &>/dev/null && gf_has_time=1 || gf_has_time=''
-[[ $gf_has_time ]] || gf_sample=1
 
 gf_read_clock() { gf_clock=${EPOCHREALTIME:-$(command -p date +%s.%N)}; }
 
@@ -45,9 +44,24 @@ gf_end_processes() {
     kill -0 "$gf_child" && command -p sleep 0.1 && kill -KILL "$gf_child"
 } 2>/dev/null
 
+# This starts no process, since it runs often and in every job of a node.
+gf_list_descendants() {
+    local next=0 pid=$gf_child list children
+    gf_pids=()
+    while [[ $pid ]]; do
+        for list in "/proc/$pid"/task/*/children; do
+            children=()
+            read -r -a children <"$list"
+            gf_pids+=("${children[@]}")
+        done
+        pid=${gf_pids[next++]}
+    done
+}
+
+# GNU time knows only the largest process, and a scheduler limits the sum, as of the two sides of a pipe.
 gf_sample_memory() {
     local pid name amount rest rss=0 vmem=0
-    gf_find_processes
+    if [[ -e /proc/$$/task/$$/children ]]; then gf_list_descendants; else gf_find_processes; fi
     for pid in "${gf_pids[@]}"; do
         while read -r name amount rest; do
             case $name in
@@ -91,7 +105,7 @@ gf_watch() {
     until IFS='' read -r -d '|' -t "${pauses[turn]:-1}" -u 9 part; do
         gf_figures+=$part
         ((turn++)) || gf_notify "$1"
-        [[ $gf_sample ]] && ((turn < 20 || turn % 5 == 0)) && gf_sample_memory
+        ((turn < 20 || turn % 5 == 0)) && gf_sample_memory
         if [[ $gf_packed ]]; then
             [[ -e $gf_work/$1.stop ]] && gf_for=stop
             ((gf_limit && SECONDS - began > gf_limit)) && gf_for='time'
@@ -114,7 +128,7 @@ gf_watch() {
 gf_record() {
     local user='' system='' empty='' seen='' path outputs=()
     if [[ $gf_figures =~ =([0-9]+)\ ([0-9.,]+)\ ([0-9.,]+)$ ]]; then
-        ((BASH_REMATCH[1])) && gf_rss=${BASH_REMATCH[1]}
+        ((BASH_REMATCH[1] > gf_rss)) && gf_rss=${BASH_REMATCH[1]}
         user=${BASH_REMATCH[2]} system=${BASH_REMATCH[3]}
     fi
     # Before version 1.8, GNU time exits with the bare number of the signal.

@@ -37,6 +37,13 @@ def test_auto_starts_from_the_default_and_then_asks_for_the_need(site):
     assert 380 < memory < 700 and 120 < walltime < 540
 
 
+@on("slurm")
+def test_the_processes_of_a_pipe_count_together(site):
+    (result,) = gridflow.run(f"{hog(150, 8)} | {hog(150, 8)}", job_memory="1G")
+
+    assert 300 << 20 < result.max_rss < 400 << 20
+
+
 def test_history_outlasts_the_program_and_is_kept_by_function(program):
     code = f"""
         def small(): return gridflow.run("true", job_memory="auto")[0]

@@ -11,7 +11,7 @@ from gridflow.backends.local import pool, statement
 from tests.engine.programs import await_starts, gated, go, quick, started, still_running
 from tests.testbed import until
 
-COUNT_OTHERS = "touch in.$$; sleep 0.3; ls in.* | wc -l; rm in.$$"
+COUNT_OTHERS = "touch in.$$; sleep 0.3; echo in.* | wc -w; rm in.$$"
 
 
 def test_statements_run_side_by_side():
@@ -75,6 +75,6 @@ def test_the_time_limit_ends_the_whole_tree():
 
 def test_figures_without_gnu_time(monkeypatch):
     monkeypatch.setattr(statement, "_has_gnu_time", lambda: False)
-    (result,) = gridflow.run(f"{sys.executable} -S -c 'x = b\"x\" * (1500 << 20)'; exit 3", ignore_errors=True)
+    (result,) = gridflow.run(f"{sys.executable} -S -c 'x = b\"x\" * (900 << 20)'; exit 3", ignore_errors=True)
 
-    assert result.exit_status == 3 and result.cpu_t > 0 and 1500 << 20 < result.max_rss < 1600 << 20
+    assert result.exit_status == 3 and result.cpu_t > 0 and 900 << 20 < result.max_rss < 1000 << 20

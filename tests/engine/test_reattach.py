@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import venv
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,7 @@ def test_a_part_finished_array_is_adopted_and_only_the_rest_is_submitted(site, p
     assert results[:3] == [(job_id, "completed", name) for job_id, name in zip(ids, "abc", strict=True)]
     assert started() == ["a", "b", "c", "d"]
     assert all(job_id in second.stderr for job_id in ids)
-    assert not list(Path(".gridflow/open").iterdir())
+    assert [record.state for record in records()] == ["completed"] * 4
 
 
 @on("local", "slurm")
@@ -222,9 +223,7 @@ def test_a_finished_orphan_whose_output_is_gone_runs_again(program):
 
 
 def test_another_declared_environment_is_another_task(program):
-    Path("tools/bin").mkdir(parents=True)
-    Path("tools/bin/activate").touch()
-    Path("tools/pyvenv.cfg").touch()
+    venv.create("tools")
     orphan(program)
     await_orphans_end()
     program(f"gridflow.run({gated('a')!r}, job_environment={{'venv': 'tools'}})").finish()

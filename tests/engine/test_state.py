@@ -1,6 +1,7 @@
 """The state folder: private, versioned, shared, and kept small."""
 
 import os
+import shutil
 import stat
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import gridflow
 from gridflow.store.claim import parse_claim
+from gridflow.store.history import History
 from gridflow.store.prune import prune
 from tests.engine.programs import await_ids, await_starts, command, folder, gated, go, records, started
 from tests.testbed import until
@@ -102,3 +104,15 @@ def test_old_finished_jobs_are_pruned_and_an_orphan_is_kept(program):
     age_everything(days=15)
     program("gridflow.run('echo new')").finish()
     until(lambda: sorted(record.statement[:9] for record in records()) == ["echo new", "echo orph"])
+
+
+def test_a_stored_folder_of_format_1_opens_whole():
+    shutil.copytree(Path(__file__).parent / "format_1", ".gridflow")
+
+    assert [(r.job_id, r.attempt, r.state, r.usage.exit_status, r.resources.memory) for r in records()] == [
+        ("224_0", 1, "completed", 0, 1024),
+        ("224_1", 1, "failed", 3, 1024),
+        ("226", 2, "completed", 0, 1024),
+    ]
+    assert command("logs", "224_0").stdout == "one\n"
+    assert History(folder(), "reader").summary("align").max_rss == 3133440
