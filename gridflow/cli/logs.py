@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 import time
 from collections.abc import Sequence
 
@@ -66,10 +67,9 @@ def _has_ended(folder: StateFolder, followed: Record) -> bool:
 
 def _copy_new(log: str, offsets: Sequence[int]) -> list[int]:
     reached = list(offsets)
-    for index, name in enumerate(("stdout", "stderr")):
+    for index, (suffix, stream) in enumerate((("out", sys.stdout.buffer), ("err", sys.stderr.buffer))):
         # Opened anew each time, which is what makes NFS fetch what a node has written.
-        with contextlib.suppress(FileNotFoundError), open(f"{log}.{name.removeprefix('std')}", "rb") as file:
-            stream = click.get_binary_stream("stderr" if index else "stdout")
+        with contextlib.suppress(FileNotFoundError), open(f"{log}.{suffix}", "rb") as file:
             file.seek(offsets[index] if offsets[index] <= os.fstat(file.fileno()).st_size else 0)
             shutil.copyfileobj(file, stream)
             stream.flush()

@@ -94,9 +94,13 @@ class Recovery:
             self._run_after_stops()
             arrivals, self._arrivals = [ticket for ticket in self._arrivals if ticket.is_wanted], []
             fresh = self._match(arrivals) if self._orphans else arrivals
-            self._after_stops.append(lambda: [self._heir.queue(ticket) for ticket in fresh])
+            self._after_stops.append(partial(self._queue, fresh))
         if not self._stopping:
             self._run_after_stops()
+
+    def _queue(self, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            self._heir.queue(ticket)
 
     def _run_after_stops(self) -> None:
         while self._after_stops:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 from gridflow import threads
 from gridflow.backends.base import Backend
@@ -155,7 +156,8 @@ class Service:
         self._fault = self._driver.folder.unwritable(error) if isinstance(error, OSError) else error
         logger.debug("the engine has stopped", exc_info=error)
         while True:
-            for future in [*self._engine.board.tickets, *self._requests]:
+            futures: list[Future[Any]] = [*self._engine.board.tickets, *self._requests]
+            for future in futures:
                 if not future.done():
                     future.set_exception(self._fault)
             for job in self._engine.board.tickets:
