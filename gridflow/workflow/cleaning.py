@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from gridflow.workflow.model import Plan
+from gridflow.workflow.model import Instance, Plan
 from gridflow.workflow.outputs import FAILED_SUFFIX
-from gridflow.workflow.text import matches, parents, path_key
+from gridflow.workflow.text import Folders, matches, parents, path_key
 
 
 def removable(plan: Plan, only_leftovers: bool) -> tuple[list[str], dict[str, str]]:
     """The paths to remove; and the outputs that stay, each with the reason."""
     directory = plan.directory
-    sources = {key for key in _read_paths(plan) if not any(made in plan.producers for made in (key, *parents(key)))}
+    sources = set(_sources(plan))
     protected = sources.union(folder for key in sources for folder in parents(key))
     real_directory = os.path.realpath(directory)
     paths, kept = [], {}
@@ -29,15 +29,26 @@ def removable(plan: Plan, only_leftovers: bool) -> tuple[list[str], dict[str, st
 
 
 def _candidates(plan: Plan, only_leftovers: bool) -> Iterator[str]:
+    folders: Folders = {}
     for instance in plan.instances:
         for output in instance.outputs:
             yield from matches(output + FAILED_SUFFIX, plan.directory)
             if instance.step.is_temporary or not only_leftovers:
-                yield from matches(output, plan.directory)
+                yield from matches(output, plan.directory, folders)
 
 
-def _read_paths(plan: Plan) -> Iterator[str]:
-    yield path_key(os.path.abspath(plan.site.options.file), plan.directory)
-    inputs = {path for one in (*plan.instances, *plan.skipped) for path in (*one.inputs, *one.step.scripts)}
-    for path in inputs:
-        yield from (path_key(found, plan.directory) for found in matches(path, plan.directory))
+def _sources(plan: Plan) -> Iterator[str]:
+    """The files that are read and that no rule makes. A rule does not make its own input, whatever folder holds it."""
+    directory = plan.directory
+    yield path_key(os.path.abspath(plan.site.options.file), directory)
+    folders: Folders = {}
+    readers: dict[str, list[Instance]] = {}
+    for instance in (*plan.instances, *plan.skipped):
+        yield from {path_key(path, directory) for path in instance.step.scripts}.difference(plan.producers)
+        for path in instance.inputs:
+            readers.setdefault(path, []).append(instance)
+    for path, instances in readers.items():
+        for key in (path_key(found, directory) for found in matches(path, directory, folders)):
+            maker = next(filter(None, map(plan.producers.get, parents(key))), None)
+            if key not in plan.producers and (maker is None or maker in instances):
+                yield key

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
+import fnmatch
 import glob
+import itertools
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gridflow.errors import ConfigError
 
@@ -14,6 +17,9 @@ from gridflow.errors import ConfigError
 _PLAIN_WORD = re.compile(r"(?![#~])[\w@%+=:,./^#~-]*")
 _PLAIN_NAME = re.compile(r"\w[\w@%+=:,.-]*")
 GLOB_PART = re.compile(r"(\*+|\?|\[[\w!^*?.\[-]+\])")
+
+Folders = dict[str, list[str]]
+"""Sorted listings, so that raw/{sample}_*.fq does not read a folder of all samples once for each of them."""
 
 
 class Risky(str):
@@ -59,12 +65,30 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w.+@=-]|^\.", "_", text)
 
 
-def matches(path: str, directory: str) -> list[str]:
-    """The files that a path stands for now."""
-    if type(path) is Glob and (found := glob.glob(path.pattern, root_dir=directory, recursive=True)):
-        return sorted(found)
+def matches(path: str, directory: str, folders: Folders | None = None) -> list[str]:
+    """The files that a path stands for now, or when `folders` first read their folder."""
+    if type(path) is Glob and (found := _glob(path.pattern, directory, {} if folders is None else folders)):
+        return found
     # A plan asks this of every output, and os.path.exists pays for an exception on each that is absent.
     return [path] if os.access(path if path[0] == "/" else f"{directory}/{path}", os.F_OK) else []
+
+
+def _glob(pattern: str, directory: str, folders: Folders) -> list[str]:
+    folder, name = os.path.split(pattern)
+    prefix = re.split(r"[*?[]", name)[0]
+    if not prefix or glob.escape(folder) != folder:
+        return sorted(glob.glob(pattern, root_dir=directory, recursive=True))
+    if folder not in folders:
+        try:
+            folders[folder] = sorted(os.listdir(os.path.join(directory, folder)))
+        except OSError:
+            folders[folder] = []
+    return [os.path.join(folder, entry) for entry in fnmatch.filter(starting_with(prefix, folders[folder]), name)]
+
+
+def starting_with(prefix: str, ordered: Sequence[str]) -> Iterator[str]:
+    later = (ordered[index] for index in range(bisect.bisect_left(ordered, prefix), len(ordered)))
+    return itertools.takewhile(lambda text: text.startswith(prefix), later)
 
 
 def path_key(path: str, directory: str) -> str:

@@ -312,6 +312,13 @@ def test_clean_removes_outputs_and_nothing_else(tmp_path):
     assert all(map(os.path.exists, ("source", "data/input", "../outside")))
 
 
+def test_clean_keeps_a_folder_with_a_script_and_removes_one_that_a_rule_filled():
+    for path in ("tools/make.sh", "index/part"):
+        write(path, "")
+    workflow(rule("a", script="tools/make.sh", output=["tools", "index"]), rule("b", "x", input=["index/part"]))
+    assert json.loads(invoke("clean", "--json").stdout)["paths"] == ["index"]
+
+
 def test_a_terminal_gets_a_table_of_rules(start, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     workflow(SAMPLES, rule("[align]", "sleep 0.3 # {sample}"))
