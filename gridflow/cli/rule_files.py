@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import itertools
 import logging
 import os
 import re
@@ -142,7 +141,6 @@ def checked_plan(options: Options, missing: Level = "warning") -> tuple[Plan, Pr
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    remaining = iter(lines)
-    while batch := list(itertools.islice(remaining, 500)):
-        sys.stdout.write("\n".join(batch) + "\n")
+    """Unlike `click.echo`, this does not flush after each of a million lines."""
+    sys.stdout.writelines(f"{line}\n" for line in lines)
     sys.stdout.flush()

@@ -139,7 +139,8 @@ def _run(ctx: click.Context, options: Options, as_json: bool) -> None:
     from gridflow.workflow.session import run_plan
 
     try:
-        status = run_plan(checked_plan(options, missing="error")[0], open_view(ctx.meta["verbose"]))
+        plan, _ = checked_plan(options, missing="error")
+        status = run_plan(plan, open_view(ctx.meta["verbose"]), with_links=as_json)
     except (ConfigError, BackendError, OSError, KeyboardInterrupt) as error:
         if as_json:
             state = "cancelled" if isinstance(error, KeyboardInterrupt) else "failed"

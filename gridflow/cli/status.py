@@ -33,7 +33,7 @@ def status(checkpoint: str, timing: bool, check: bool, as_json: bool) -> None:
     Example:
       gridflow status --timing
     """
-    found = read_status(checkpoint)
+    found = read_status(checkpoint, with_links=as_json)
     print_lines([json.dumps(found)] if as_json else _lines(found, timing))
     if check and found["state"] != "completed":
         raise SystemExit(1)

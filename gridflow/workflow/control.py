@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from gridflow.store.files import read_text, replace_file
 from gridflow.store.folder import StateFolder
-from gridflow.store.liveness import _boot, _start, describe_this_process
+from gridflow.store.liveness import describe_this_process, process_is_alive
 
 if TYPE_CHECKING:
     from flufl.lock import Lock
@@ -41,12 +41,6 @@ class Holder:
 
     def __str__(self) -> str:
         return f"process {self.owner.get('pid', '?')} on {self.owner.get('host', 'an unknown host')}"
-
-
-def process_is_alive(identity: Mapping[str, Any]) -> bool | None:
-    if identity.get("boot") and identity["boot"] == _boot():
-        return bool(_start(identity["pid"]) == identity["start"])
-    return None
 
 
 def is_running(folder: str) -> bool:

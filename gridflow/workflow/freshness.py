@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gridflow.workflow.checkpoint import Checkpoint, Record
 from gridflow.workflow.model import Barrier, Instance, Node, Plan
 from gridflow.workflow.stamps import Stamper
-from gridflow.workflow.text import matches, path_key
+from gridflow.workflow.text import Folders, matches, path_key
 
 
 @dataclass(slots=True)
@@ -56,6 +56,7 @@ class Judge:
         self._stamper = stamper
         self._recorded_outputs = {path for record in self._records.values() for path in record.get("outputs", ())}
         self._wanted_again: set[Instance] = set()
+        self._folders: Folders = {}
 
     def verdict(self) -> Verdict:
         while True:
@@ -117,7 +118,7 @@ class Judge:
 
     def _missing_output(self, instance: Instance) -> str | None:
         for path in instance.outputs:
-            if not matches(path, self._directory):
+            if not matches(path, self._directory, self._folders):
                 return path
         return None
 
@@ -127,6 +128,6 @@ class Judge:
             return False
         if any(path_key(path, self._directory) in self._recorded_outputs for path in instance.outputs):
             return False
-        names = (name for path in instance.outputs for name in matches(path, self._directory))
+        names = (name for path in instance.outputs for name in matches(path, self._directory, self._folders))
         oldest = min(os.stat(os.path.join(self._directory, name)).st_mtime_ns for name in names)
         return all(self._stamper.newest(path) <= oldest for path in (*instance.inputs, *instance.step.scripts))

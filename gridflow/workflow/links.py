@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import bisect
 import fnmatch
 import functools
 import graphlib
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gridflow.errors import did_you_mean
 from gridflow.workflow.expansion import Expansion
 from gridflow.workflow.model import Barrier, Instance, Node, Step
-from gridflow.workflow.text import GLOB_PART, Glob, parents, path_key
+from gridflow.workflow.text import GLOB_PART, Glob, parents, path_key, starting_with
 
 
 class Linker:
@@ -27,7 +25,8 @@ class Linker:
         self._directory = directory
         self._rule_barriers: dict[str, Barrier] = {}
         self._path_barriers: dict[tuple[str, Step], Barrier | None] = {}
-        self._glob_outputs: list[tuple[Glob, Instance]] = []
+        self._glob_outputs: dict[str, list[tuple[str, Instance]]] = {}
+        """By the text before the first wildcard, so that a path is not tried against those of every sample."""
         for expansion in active:
             expansion.instances = [instance for instance in expansion.instances if self._register(instance)]
         for expansion in active:
@@ -58,7 +57,8 @@ class Linker:
                 fix = "put the rule's wildcards into the path" if other.step is instance.step else "change one of them"
                 place.error("output", f'"{path}" is an output of both "{other.name}" and "{instance.name}": {fix}')
             if type(path) is Glob:
-                self._glob_outputs.append((path, instance))
+                pattern = path_key(path.pattern, self._directory)
+                self._glob_outputs.setdefault(GLOB_PART.split(pattern)[0], []).append((pattern, instance))
         return True
 
     def _link(self, expansion: Expansion) -> None:
@@ -109,7 +109,11 @@ class Linker:
                 makers = tuple(dict.fromkeys(maker for maker in found if maker.step is not instance.step))
                 self._path_barriers[key, instance.step] = Barrier(makers) if makers else None
             return self._path_barriers[key, instance.step]
-        return next((maker for glob, maker in self._glob_outputs if _regex(glob.pattern).fullmatch(key)), None)
+        for length in range(len(key) + 1) if self._glob_outputs else ():
+            for pattern, maker in self._glob_outputs.get(key[:length], ()):
+                if _regex(pattern).fullmatch(key):
+                    return maker
+        return None
 
     @functools.cached_property
     def _folders(self) -> set[str]:
@@ -119,17 +123,12 @@ class Linker:
     def _sorted_outputs(self) -> list[str]:
         return sorted(self.producers)
 
-    def _starting_with(self, prefix: str) -> Iterable[str]:
-        keys = self._sorted_outputs
-        later = (keys[index] for index in range(bisect.bisect_left(keys, prefix), len(keys)))
-        return itertools.takewhile(lambda key: key.startswith(prefix), later)
-
     def _within(self, folder: str) -> Iterator[Instance]:
-        return (self.producers[key] for key in self._starting_with(f"{folder}/"))
+        return (self.producers[key] for key in starting_with(f"{folder}/", self._sorted_outputs))
 
     def _matching(self, pattern: str) -> Iterator[Instance]:
         expression = _regex(pattern)
-        for key in self._starting_with(GLOB_PART.split(pattern)[0]):
+        for key in starting_with(GLOB_PART.split(pattern)[0], self._sorted_outputs):
             if expression.fullmatch(key) or any(map(expression.fullmatch, parents(key))):
                 yield self.producers[key]
 

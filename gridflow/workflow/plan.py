@@ -20,7 +20,7 @@ from gridflow.workflow.options import Options
 from gridflow.workflow.problems import Place, Problems, Unplannable
 from gridflow.workflow.samples import Cohort, choose, find_cohort, wants_ready
 from gridflow.workflow.site import Site, find_site
-from gridflow.workflow.text import matches, path_key
+from gridflow.workflow.text import Folders, matches, path_key
 
 
 def make_plan(options: Options, problems: Problems) -> Plan | None:
@@ -119,7 +119,8 @@ def _narrow_to_targets(plan: Plan, targets: Sequence[str], place: Place) -> None
 
 def _absent_sources(linker: Linker, directory: str, among: set[Node] | None = None) -> list[tuple[Instance, str]]:
     sources = [(instance, path) for instance, path in linker.sources if among is None or instance in among]
-    absent = {path for path in {path for _, path in sources} if not matches(path, directory)}
+    folders: Folders = {}
+    absent = {path for path in {path for _, path in sources} if not matches(path, directory, folders)}
     return [(instance, path) for instance, path in sources if path in absent]
 
 

@@ -13,11 +13,14 @@ from gridflow.resources import format_memory, format_walltime
 from gridflow.store.folder import StateFolder
 from gridflow.workflow.checkpoint import read_checkpoint
 from gridflow.workflow.freshness import Judge
-from gridflow.workflow.model import Instance, Plan, Step
+from gridflow.workflow.model import Instance, Node, Plan, Step
 from gridflow.workflow.problems import Problem
 from gridflow.workflow.stamps import Stamper
 
 _UP_TO_DATE = "it is up to date"
+# A call of the encoder costs as much as the encoding of an instance.
+_ON_ONE_LINE = 50
+_NAMED_IN_FULL = 10
 
 
 class Preview:
@@ -35,7 +38,7 @@ class Preview:
                 continue
             yield f"{instance.name}: would run, because {to_run[instance]}"
             yield f"  resources: {_spelled(instance.step)}"
-            for title, items in (("after", instance.depends_on()), ("output", instance.outputs)):
+            for title, items in (("after", [_named(need) for need in instance.needs]), ("output", instance.outputs)):
                 if items:
                     yield f"  {title}: {', '.join(items)}"
             yield f"  command:\n{indent(instance.command().strip(), '    ')}"
@@ -44,7 +47,7 @@ class Preview:
         yield f"{running:,} to run, {len(self._instances) - running:,} up to date, {len(skipped):,} skipped"
 
     def as_json(self, warnings: Sequence[Problem]) -> Iterator[str]:
-        """One object, an instance to a line, so that a large plan is never in memory twice."""
+        """One object, a few instances to a line, so that a large plan is never in memory twice."""
         skipped = self._verdict.skipped.items()
         head = {
             "workflow": self._plan.name,
@@ -54,8 +57,9 @@ class Preview:
         }
         yield f'{json.dumps(head)[:-1]}, "instances": ['
         encode = json.JSONEncoder(check_circular=False).encode
-        for number, instance in enumerate(self._instances, 1):
-            yield encode(self._entry(instance)) + ("," if number < len(self._instances) else "")
+        for start in range(0, len(self._instances), _ON_ONE_LINE):
+            entries = [self._entry(instance) for instance in self._instances[start : start + _ON_ONE_LINE]]
+            yield ("," if start else "") + encode(entries)[1:-1]
         yield "]}"
 
     def _entry(self, instance: Instance) -> dict[str, Any]:
@@ -86,6 +90,13 @@ def _resources(step: Step) -> dict[str, Any]:
     if not request.local:
         found |= {"partition": asked.queue, "account": asked.account, "pack": request.pack}
     return {key: value for key, value in found.items() if value}
+
+
+def _named(need: Node) -> str:
+    if isinstance(need, Instance):
+        return need.name
+    names = ", ".join(instance.name for instance in need.needs[:_NAMED_IN_FULL])
+    return names + (f" and {len(need.needs) - _NAMED_IN_FULL:,} more" if len(need.needs) > _NAMED_IN_FULL else "")
 
 
 def _spelled(step: Step) -> str:

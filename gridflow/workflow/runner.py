@@ -9,7 +9,9 @@ import queue
 import shutil
 import time
 from collections import defaultdict, deque
+from concurrent.futures import Future
 from enum import Enum
+from typing import cast
 
 from gridflow import launch
 from gridflow.errors import BackendError, ConfigError
@@ -135,8 +137,9 @@ class Runner:
         skipped = {path for need in direct if self._ledger.record(need)["state"] == SKIPPED for path in need.outputs}
         return next((path for path in instance.inputs if path in skipped and not matches(path, self._directory)), None)
 
-    def _on_done(self, job: Job) -> None:
+    def _on_done(self, future: Future[Result]) -> None:
         """Runs in the engine's thread, before it fills the place that the job has left."""
+        job = cast(Job, future)
         instance = self._flying.get(job)
         is_failure = job.state not in (State.COMPLETED, State.CANCELLED)
         self._events.put(job)
@@ -251,7 +254,7 @@ class Runner:
             label = f"{instance.name}:{key}"
             (job,) = launch.launch([Task(statement, statement, request, label)])
             self._hooks[job] = label
-            job.add_done_callback(self._events.put)
+            job.add_done_callback(self._on_done)
 
     def _settle_hook(self, job: Job) -> None:
         label, result = self._hooks.pop(job), launch.outcome(job)

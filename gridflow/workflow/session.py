@@ -23,7 +23,7 @@ from gridflow.workflow.status import describe
 logger = logging.getLogger(__name__)
 
 
-def run_plan(plan: Plan, view: Lines) -> dict[str, Any]:
+def run_plan(plan: Plan, view: Lines, with_links: bool) -> dict[str, Any]:
     """Run what is outdated, and return the status that the run ends with."""
     settings = plan.site.settings
     os.makedirs(plan.directory, exist_ok=True)
@@ -51,7 +51,7 @@ def run_plan(plan: Plan, view: Lines) -> dict[str, Any]:
         finally:
             view.close()
             ledger.writer.close()
-    return {**describe(ledger.checkpoint, is_alive=False), "ran": len(to_run)}
+    return {**describe(ledger.checkpoint, is_alive=False, with_links=with_links), "ran": len(to_run)}
 
 
 def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gridflow.workflow.model import Instance, Plan, digest
-from gridflow.workflow.text import Glob, matches, path_key
+from gridflow.workflow.text import Folders, Glob, matches, path_key
 
 LARGEST_HASHED = 64 * 2**20
 
@@ -23,9 +23,11 @@ class Stamper:
         self._directory = plan.directory
         self._hashes: dict[tuple[object, ...], str] = {}
         self._listings: dict[str, str] = {}
+        self._folders: Folders = {}
 
     def forget_listings(self) -> None:
         self._listings.clear()
+        self._folders.clear()
 
     def stamps(self, instance: Instance) -> dict[str, Stamp]:
         return {path: self._stamp(path) for path in (*instance.inputs, *instance.step.scripts)}
@@ -83,7 +85,7 @@ class Stamper:
         return self._listings[path]
 
     def _walk(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
-        pending = matches(path, self._directory)
+        pending = matches(path, self._directory, self._folders)
         for name in pending:
             place = os.path.join(self._directory, name)
             try:

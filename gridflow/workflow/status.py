@@ -25,17 +25,18 @@ def find_state(path: str) -> str:
     raise ConfigError(f"there is no checkpoint in {os.path.abspath(path)}: `gridflow run` writes one where it works")
 
 
-def read_status(directory: str | os.PathLike[str]) -> dict[str, Any]:
+def read_status(directory: str | os.PathLike[str], with_links: bool = True) -> dict[str, Any]:
     folder = find_state(os.fspath(directory))
     # In this order, a run that ends in between has written its ending.
     is_alive = is_running(folder)
-    return describe(read_checkpoint(folder), is_alive or is_running(folder))
+    return describe(read_checkpoint(folder), is_alive or is_running(folder), with_links)
 
 
-def describe(checkpoint: Checkpoint, is_alive: bool) -> dict[str, Any]:
+def describe(checkpoint: Checkpoint, is_alive: bool, with_links: bool) -> dict[str, Any]:
+    """Links are optional, since two rules of N instances can have N * N of them."""
     header = checkpoint.header
     records = (record for record in checkpoint.records.values() if record.get("run") == header["run"])
-    instances = [_instance(record, header["barriers"]) for record in records]
+    instances = [_instance(record, _links(record, header["barriers"]) if with_links else None) for record in records]
     return {
         "workflow": header["workflow"],
         "state": header.get("state") or ("running" if is_alive else "interrupted"),
@@ -44,13 +45,13 @@ def describe(checkpoint: Checkpoint, is_alive: bool) -> dict[str, Any]:
     }
 
 
-def _instance(record: Record, barriers: list[list[str]]) -> dict[str, Any]:
-    needs, log = record.get("needs", []), record.get("log")
-    if len(needs) == 1 and isinstance(needs[0], int):
-        depends_on = barriers[needs[0]]
-    else:
-        names = (name for need in needs for name in (barriers[need] if isinstance(need, int) else [need]))
-        depends_on = list(dict.fromkeys(names))
+def _links(record: Record, barriers: list[list[str]]) -> list[str]:
+    groups = [barriers[need] if isinstance(need, int) else [need] for need in record.get("needs", [])]
+    return groups[0] if len(groups) == 1 else list(dict.fromkeys(name for group in groups for name in group))
+
+
+def _instance(record: Record, depends_on: list[str] | None) -> dict[str, Any]:
+    log = record.get("log")
     return {
         "name": record["name"],
         "rule": record["rule"],

@@ -80,6 +80,19 @@ def test_packing_and_sizing_from_history(site):
     assert small < large == 3072
 
 
+@pytest.mark.parametrize("site", ["sge-drmaa", "torque", "pbspro", "lsf"], indirect=True)
+def test_packed_and_plain_rules_on_the_other_schedulers(site):
+    workflow(
+        samples(*"abc"),
+        rule("each", "echo {sample} > {output}", output=["{sample}.o"], resources={"pack": 3, "time_limit": "auto"}),
+        rule("all", "cat {input} > {output}", input=["*.o"], output=["all"]),
+    )
+    gridflow("run", *profile(site, 'walltime = "5m"'))
+    assert Path("all").read_text() == "a\nb\nc\n"
+    found = {(record.kind, record.packed, record.executor) for record in records()}
+    assert found == {("each", True, site.executor), ("all", False, site.executor)}
+
+
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
 def test_a_failure_leaves_no_job_in_the_queue(site):
     bad = "until [ -e started ]; do sleep 0.1; done; false"

@@ -1,5 +1,6 @@
 """From a rule file to instances, commands and links."""
 
+import glob
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gridflow.workflow.text import Glob, matches
 from tests import testbed
 from tests.workflow.support import (
     SAMPLES,
@@ -317,6 +319,49 @@ def test_q_leaves_the_wildcards_of_a_glob_active():
 def test_a_sample_cannot_lead_an_output_out_of_its_folder(name, output):
     workflow(samples(name), rule("r", "touch {output:q}", output=[output]))
     assert "out of its folder" in only_error()
+
+
+def test_a_long_plan_is_one_json_object():
+    workflow(samples(*map(str, range(101))), rule("r", "{sample}"))
+    assert list(commands().values()) == [str(number) for number in range(101)]
+
+
+def test_outputs_that_are_globs_link_in_a_large_plan():
+    names = [f"s{number}" for number in range(5000)]
+    workflow(
+        samples(*names),
+        rule("a", "x", output=["./qc/{sample}_*.html"]),
+        rule("b", "x", input=["qc/{sample}_1.html"]),
+    )
+    found = links()
+    assert all(found[f"b_g_{name}"] == [f"a_g_{name}"] for name in names)
+
+
+def test_a_dry_run_names_only_the_first_of_a_whole_rule():
+    workflow(samples(*"abcdefghijkl"), rule("a", "{sample}"), rule("b", "x", depends_on=["a"]))
+    assert "a_g_i, a_g_j and 2 more\n" in invoke("dry-run").stdout
+    assert len(links()["b"]) == 12
+
+
+@pytest.mark.parametrize(
+    "pattern", ["d/a*", "d/a_?", "d/a[1_]*", "d/*", "d/.a*", "d/a**", "*/a*", "d/a*/", "e/a*", "d*"]
+)
+def test_a_glob_finds_what_the_standard_library_does(pattern):
+    for name in ("a", "a1", "a_1", "a_12", "ab/c", ".a", "b"):
+        write(f"d/{name}", "")
+    path = Glob(pattern)
+    path.pattern = pattern
+    assert matches(path, os.getcwd()) == sorted(glob.glob(pattern, recursive=True))
+
+
+def test_a_glob_for_each_sample_does_not_list_the_folder_for_each(mocker):
+    names = [f"s{number}" for number in range(50)]
+    for name in names:
+        write(f"raw/{name}_1.fq", "")
+    workflow(samples(*names), rule("r", "x", input=["raw/{sample}_*.fq"]))
+    spies = mocker.spy(os, "listdir"), mocker.spy(os, "scandir")
+    assert not problems(level="warning")
+    assert sum(str(call.args[0]).endswith("raw") for spy in spies for call in spy.call_args_list) == 1
 
 
 def test_graphs():
