@@ -177,8 +177,10 @@ class LSF(Scheduler):
     def queues(self, ask: Ask) -> list[Queue]:
         return text.read_queues(_answer(ask, ["bqueues", "-l"]))
 
-    def default_queue(self, variables: Mapping[str, str]) -> str | None:
-        return variables.get("LSB_DEFAULTQUEUE") or None
+    def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
+        # The user's default queues, which blanks separate, take the place of the site's.
+        defaults = ",".join(variables.get("LSB_DEFAULTQUEUE", "").split())
+        return replace(resources, queue=resources.queue or defaults or None)
 
     def explain(self, status: Status, scheduler_log: str) -> Status:
         reasons = re.findall(r"^TERM_.*", scheduler_log, re.MULTILINE)

@@ -132,6 +132,15 @@ def test_a_time_above_the_queues_limit_is_not_submitted(site):
     assert submissions(site) == []
 
 
+@pytest.mark.parametrize("site", ["lsf"], indirect=True)
+def test_the_users_default_queues_are_the_ones_that_are_checked(site, monkeypatch):
+    monkeypatch.setenv("LSB_DEFAULTQUEUE", "short")
+    with pytest.raises(gridflow.ConfigError, match="the limit is 10m"):
+        gridflow.run("true", job_time="1h")
+    monkeypatch.setenv("LSB_DEFAULTQUEUE", "short batch")
+    assert gridflow.run("true", job_time="1h")[0].state == "completed"
+
+
 @everywhere
 @pytest.mark.parametrize(
     "records",
