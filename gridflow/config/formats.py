@@ -88,6 +88,9 @@ def _read_yaml(text: str, path: str) -> dict[Any, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         advice = 'use "key: value", indent with spaces, and quote a value that holds ": " or starts with a symbol'
+        if pasted := re.search("[\xa0\u2007\u202f]", text):
+            number = text.count("\n", 0, pasted.start()) + 1
+            advice += f" (line {number} has a no-break space, which YAML takes for a letter)"
         raise ConfigError(f"{path}{line}: {error.problem}: {advice}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None

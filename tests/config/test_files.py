@@ -125,6 +125,7 @@ def test_general_and_default_sections_give_bare_keys(write):
         ("gridflow.yml", "cluster:\n  options: --comment='a", ["cluster_options", "no closing quotation"]),
         ("gridflow.yml", "cluster: slurm", ["use a section"]),
         ("gridflow.yml", "cluster:\n\tqueue: a", ["line 2", "indent with spaces"]),
+        ("gridflow.yml", "cluster:\n  queue:\xa0a\n  account: b", ["line 2 has a no-break space"]),
         ("gridflow.yml", "cluster:\n  queue = a", ["use a section"]),
         ("gridflow.yml", "- a\n- b", ["key: value"]),
         ("gridflow.yml", "a: !!python/object/apply:os.getcwd []", ["line 1"]),
