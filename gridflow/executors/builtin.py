@@ -10,7 +10,7 @@ from gridflow import launch
 from gridflow.errors import ConfigError, JobError
 from gridflow.executors.base import BaseExecutor
 from gridflow.model import Result
-from gridflow.options import make_tasks
+from gridflow.options import describe_caller, make_tasks
 from gridflow.settings import Settings
 
 _FIGURES = (
@@ -46,8 +46,7 @@ class EngineExecutor(BaseExecutor):
 
     def _run(self, statements: str | Sequence[str], options: Mapping[str, Any]) -> list[Result]:
         # History, and so "auto" sizing, goes by the function that called `run`.
-        frame = sys._getframe(2)
-        caller = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+        caller, _ = describe_caller(sys._getframe(1).f_back)
         keywords = {**self.config, **options, **self._path, "verbatim": True}
         tasks = make_tasks([statements] if isinstance(statements, str) else list(statements), {}, keywords, caller)
         if tasks and not tasks[0].request.local:
