@@ -234,11 +234,11 @@ def _look_up(scheduler: Scheduler, ask: Ask, ids: Sequence[str]) -> dict[str, St
         inquiries = [
             Inquiry(job, elements=tuple(one for one in asked if one != job)) for job, asked in elements.items()
         ]
-        live = {element: one for element, one in known.items() if not one.state.is_final}
         # Accounting lags: it may still show as live what the queue knows has ended, and an array as one job.
-        listed = set(map(_number, known))
-        records = scheduler.account(ask, inquiries).items()
-        known |= {job: one for job, one in records if one.state.is_final or _number(job) not in listed} | live
+        arrays = set(map(_whole_job, known)) - known.keys()
+        for job, one in scheduler.account(ask, inquiries).items():
+            if job not in arrays and (job not in known or (one.state.is_final and known[job].state.is_final)):
+                known[job] = one
     by_number: dict[str, dict[str, Status | None]] = {}
     for element, one in known.items():
         by_number.setdefault(_number(element), {})[element] = one

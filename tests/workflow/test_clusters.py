@@ -85,12 +85,12 @@ def test_packed_and_plain_rules_on_the_other_schedulers(site):
     workflow(
         samples(*"abc"),
         rule("each", "echo {sample} > {output}", output=["{sample}.o"], resources={"pack": 3, "time_limit": "auto"}),
-        rule("all", "cat {input} > {output}", input=["*.o"], output=["all"]),
+        rule("join", "cat {input} > {output}", input=["*.o"], output=["all"]),
     )
     gridflow("run", *profile(site, 'walltime = "5m"'))
     assert Path("all").read_text() == "a\nb\nc\n"
     found = {(record.kind, record.packed, record.executor) for record in records()}
-    assert found == {("each", True, site.executor), ("all", False, site.executor)}
+    assert found == {("each", True, site.executor), ("join", False, site.executor)}
 
 
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
@@ -147,11 +147,10 @@ def test_status_and_cancel(site):
     assert "unknown" in invoke("cluster", "status", "9999999", status=1).stdout
 
 
-def test_accounting_that_lags_does_not_hide_what_the_queue_knows(monkeypatch):
+@pytest.mark.parametrize("array", ["PENDING", "COMPLETED"])
+def test_accounting_that_lags_does_not_hide_what_the_queue_knows(monkeypatch, array):
     ended = [f"{job}|COMPLETED|0:0|1|main|None" for job in ("7_0", "7_1", "8")]
-    lagging = [
-        f"{job}|{state}|0:0|Unknown|Unknown|Unknown|0|0|||None" for job, state in ((7, "PENDING"), (8, "RUNNING"))
-    ]
+    lagging = [f"{job}|{state}|0:0|Unknown|Unknown|Unknown|0|0|||None" for job, state in ((7, array), (8, "RUNNING"))]
     for client, lines in (("squeue", [*ended, "9|PENDING|0:0|1|main|None"]), ("sacct", lagging)):
         write(client, "#!/bin/sh\n" + "".join(f"echo '{line}'\n" for line in lines))
         os.chmod(client, 0o755)
