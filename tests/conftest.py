@@ -29,6 +29,8 @@ _OUTSIDE = (
     "XDG_CONFIG",
 )
 
+_SLURM_DRMAA = os.environ.get("SLURM_DRMAA_LIBRARY")
+
 SITES = {
     "local": ("local", "never", "LocalExecutor"),
     "slurm": ("slurm", "never", "SlurmExecutor"),
@@ -101,7 +103,7 @@ def site(request, monkeypatch, use_testbed):
     monkeypatch.setenv("GRIDFLOW_CLUSTER_FALLBACK", "error")
     monkeypatch.setenv("GRIDFLOW_CLUSTER_POLL_INTERVAL", "1s")
     if site == "slurm-drmaa":
-        monkeypatch.setenv("DRMAA_LIBRARY_PATH", os.environ.get("SLURM_DRMAA_LIBRARY") or pytest.skip("no library"))
+        monkeypatch.setenv("DRMAA_LIBRARY_PATH", _SLURM_DRMAA or pytest.skip("no library"))
     if site.scheduler in ("slurm", "sge", "local"):
         if site != "local":
             use_testbed(site.scheduler)

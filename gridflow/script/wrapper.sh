@@ -102,6 +102,8 @@ gf_start() {
 
 gf_watch() {
     local pauses=(0.05 0.05 0.1 0.2 0.3 0.3) turn=0 part began=$SECONDS traps
+    # Most statements of a pack are over before they are worth a note or a sample.
+    [[ $gf_packed && $gf_has_time ]] && pauses=(0.2 0.2 0.3 0.3)
     until IFS='' read -r -d '|' -t "${pauses[turn]:-1}" -u 9 part; do
         gf_figures+=$part
         ((turn++)) || gf_notify "$1"

@@ -76,7 +76,8 @@ def _remove_old_drivers(folder: StateFolder) -> None:
 
 
 def _idle_time(home: str) -> float:
-    return min(_age(f"{home}/{part}") for part in ("journal.jsonl", "driver.json", "work"))
+    # The folder itself counts, since a driver that is just starting has nothing in it yet.
+    return min(_age(f"{home}/{part}") for part in ("", "journal.jsonl", "driver.json", "work"))
 
 
 def _age(path: str) -> float:

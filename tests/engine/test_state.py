@@ -116,3 +116,11 @@ def test_a_stored_folder_of_format_1_opens_whole():
     ]
     assert command("logs", "224_0").stdout == "one\n"
     assert History(folder(), "reader").summary("align").max_rss == 3133440
+
+
+def test_a_driver_that_is_just_starting_is_not_pruned():
+    folder().create()
+    os.mkdir(home := folder().home("starting"))
+    prune(folder())
+
+    assert os.path.isdir(home)
