@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import gridflow
+from gridflow import launch
 from gridflow.backends.drmaa.watch import STATES_PER_POLL
 from gridflow.errors import ConfigError
 from gridflow.model import State
@@ -128,19 +129,23 @@ def test_a_host_with_only_the_library(site, commands, monkeypatch):
     whole_path = os.environ["PATH"]
     commands.hide_the_rest()
     monkeypatch.delenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER")
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_ACCOUNTING_RETRIES", "1")
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_LATENCY_WAIT", "2s")
     results = gridflow.run(["echo a", "echo b"])
     assert [(result.executor, result.stdout) for result in results] == [
         ("GridExecutor", "a\n"),
         ("GridExecutor", "b\n"),
     ]
 
-    ours, theirs = gridflow.submit(": >ours; /bin/sleep 300"), gridflow.submit(": >theirs; /bin/sleep 300")
+    # Their names keep them from sharing an array.
+    ours, theirs = (gridflow.submit(f": >{name}; /bin/sleep 300", job_name=name) for name in ("ours", "theirs"))
     until(lambda: Path("ours").exists() and Path("theirs").exists() and theirs.id)
     drmaa_children()[0].kill()
     assert ours.cancel()
     monkeypatch.setenv("PATH", whole_path)
     cancel_by_hand(site, theirs.id)
     assert theirs.exception().results[0].state in (State.CANCELLED, State.LOST, State.FAILED)
+    assert launch.outcome(ours).state is State.CANCELLED
     until(lambda: ours.id not in output(*{"sge": ["qstat", "-g", "d"], "slurm": ["squeue"]}[site.scheduler]).split())
 
 

@@ -58,6 +58,8 @@ class DrmaaBackend(Backend):
 
     def submit(self, batch: Batch, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
         spec = self._cli.write(batch, request, tasks)
+        # Unreaped endings pile up in the library when jobs end too soon for a poll. This also finds a lost child.
+        self._reap()
         if self._session.failure and self._has_commands:
             return self._cli.submit_job(spec, request)
         try:
@@ -170,8 +172,6 @@ class DrmaaBackend(Backend):
         if self._went_unanswered:
             self._went_unanswered = False
             raise _Inexpressible("the DRMAA library gave no answer to the last try")
-        # Unreaped endings pile up in the library when jobs end too soon for a poll.
-        self._reap()
         try:
             self._session.open(self._timeout)
         except (LibraryError, ChildLost) as error:
