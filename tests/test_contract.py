@@ -9,6 +9,7 @@ import pytest
 
 import gridflow
 from gridflow import launch
+from tests import standins
 from tests.conftest import SITES
 from tests.testbed import until
 
@@ -103,6 +104,8 @@ def test_cancel_stops_a_running_job(site):
 
 def test_time_limit(site):
     # Slurm and LSF count in minutes, and round this up to one.
+    if site == "lsf":
+        standins.configure(minute=2)
     with pytest.raises(gridflow.JobError, match="TIMEOUT") as caught:
         gridflow.run("trap 'exit 0' TERM USR2; sleep 300 & wait", job_time="2s", cluster_accounting_interval="1s")
 

@@ -7,7 +7,9 @@ import re
 
 HIDDEN = "<hidden>"
 
-_SECRET_NAME = re.compile(r"token|secret|passw|passphrase|credential|jwt|(?<!un)auth(?!entic)|(api|[_-])key", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"token|secret|passw|passphrase|credential|jwt|(?<!un)auth(?!entic)|(api|[_-])key", re.IGNORECASE
+)
 # Shorter values, such as 1 or true, would blot out words that are no secret.
 _SHORTEST_SECRET = 6
 _VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s,'"]+)"""

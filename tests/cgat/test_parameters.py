@@ -99,5 +99,5 @@ P.run("true", job_options="-l leaked=1", dryrun=True)
 
 
 def test_gridflow_does_not_import_cgat_core():
-    code = "import sys, gridflow; gridflow.run('true'); print('cgatcore' in sys.modules)"
+    code = "import sys, gridflow; gridflow.run('true', to_cluster=False); print('cgatcore' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

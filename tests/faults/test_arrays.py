@@ -3,15 +3,17 @@
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from gridflow.launch import launch
 
 import gridflow
+from gridflow.launch import launch
 from gridflow.options import make_tasks
 from tests.faults.cluster import (
     CANCEL,
+    HOLD,
     PATIENCE,
     STATUS,
     SUBMIT,
@@ -95,6 +97,20 @@ def test_grid_engines_memory_per_slot_is_rounded_up(submit, memory, per_slot):
     job = submit("true", job_total_memory=memory, job_threads=3, job_time="28.5s", job_options="-h")
     shown = say("qstat", "-j", until(lambda: job.id))
     assert dict(re.findall(r"(h_rt|h_vmem)=(\w+)", shown)) == {"h_rt": "29", "h_vmem": per_slot}
+
+
+@on_commands
+def test_500_jobs_from_40_threads_share_each_status_query(site, shim, submit):
+    status = shim(STATUS[site], 'date +%s.%N >> "$HOME/asked"; real "$@"')
+    options = {"job_options": HOLD[site], "cluster_preflight": False}
+    with ThreadPoolExecutor(40) as pool:
+        jobs = list(pool.map(lambda number: submit(f"echo {number}", **options), range(500)))
+    until(lambda: all(job.id for job in jobs))
+    status.await_calls(3)
+    times = [float(line) for line in Path.home().joinpath("asked").read_text().split()]
+    # A slow machine only spreads the queries further apart. The poll interval is one second.
+    assert len(times) <= (times[-1] - times[0]) / 0.9 + 2
+    assert {job.state for job in jobs} == {"pending"}
 
 
 SIDE_BY_SIDE = """

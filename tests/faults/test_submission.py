@@ -135,8 +135,17 @@ def test_a_refusal_that_cannot_heal_fails_in_the_schedulers_words(site, shim, su
     assert len(command.calls) <= 1
 
 
+@on_commands
+def test_one_refusal_among_three_leaves_the_others_watched(site, shim):
+    shim(SUBMIT[site], "((CALL != 2)) || { echo 'rejected by the site' >&2; exit 1; }; real \"$@\"")
+    with pytest.raises(gridflow.JobError, match="rejected by the site") as caught:
+        gridflow.run([f"sleep 1; echo {number} >> starts" for number in range(3)], cluster_max_array_size=1)
+    assert [result.state for result in caught.value.results] == ["completed", "failed", "completed"]
+    assert sorted(starts()) == [0, 2]
+
+
 @on("slurm")
-def test_slurms_message_for_a_refusal():
+def test_slurms_message_for_a_refusal(site):
     with pytest.raises(RuntimeError, match=r"Slurm job submission failed.*Invalid account"):
         gridflow.run("true", job_account="nosuch")
 
@@ -157,7 +166,8 @@ def test_a_time_above_the_partitions_limit_fails_and_leaves_no_job(site, submit)
 @on("sge", "sge-drmaa")
 def test_the_error_state_fails_and_leaves_no_job(site, submit):
     message, result = failure(submit("touch ran", job_options="-i /no/such/input"))
-    assert "/no/such/input" in message
+    # A DRMAA job never enters Eqw: Grid Engine drops it, and accounting's reason lacks the path.
+    assert ("/no/such/input" if site == "sge" else "opening input/output file") in message
     until(lambda: not is_queued(site, result.job_id))
 
 

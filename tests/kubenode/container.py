@@ -125,6 +125,10 @@ class Container:
             if not (has_exited or self.ran_out_of_memory or (self._kill_at and time.monotonic() > self._kill_at)):
                 return None
             self.kill()
+        # The kubelet tears down the volumes of a pod that has ended.
+        for volume in self.pod["spec"].get("volumes", ()):
+            if "emptyDir" in volume:
+                shutil.rmtree(self.folder / volume["name"], ignore_errors=True)
         code = self._process.returncode
         return {
             "exitCode": code if code >= 0 else 128 - code,

@@ -162,15 +162,12 @@ def test_success_needs_no_record(site):
 
 
 @everywhere
-@pytest.mark.parametrize(
-    ("records", "state"),
-    [({}, "cancelled"), ({"history": False}, "cancelled"), ({"history": False, "logs_readable": False}, "lost")],
-)
-def test_a_job_that_is_deleted_while_it_waits(site, records, state):
+@pytest.mark.parametrize("records", [{}, {"history": False}, {"history": False, "logs_readable": False}])
+def test_a_job_that_is_deleted_while_it_waits(site, records):
     standins.configure(slots=0, **records)
     job = gridflow.submit("true")
     command(site, "qdel", "bkill", until(lambda: job.id))
-    assert failure(job).state == state
+    assert failure(job).state == "cancelled"
 
 
 @everywhere
