@@ -39,6 +39,7 @@ class Harness:
         self._notebook = Notebook(folder)
         self._variables = make_environment(testbed, site, folder)
         self._variables |= {f"GRIDFLOW_CLUSTER_{key}": value for key, value in _SETTINGS.items()}
+        self._released = folder / "released"
         self._life = 0
         self._driver: subprocess.Popen[bytes]
         (folder / "runs").mkdir()
@@ -91,7 +92,7 @@ class Harness:
                 yield
                 if not fault() and len(deck) < 2 * len(faults):
                     deck.append(fault)
-            (self._folder / "released").touch()
+            self._released.touch()
 
     def _start_driver(self) -> None:
         self._life += 1
@@ -141,7 +142,8 @@ class Harness:
         if not (elements := self._queue.elements()):
             return False
         element = self._chance.choice(elements)
-        is_whole = self._chance.random() < 0.15
+        # In the first round this could take all the held statements, and a short run would end before its faults.
+        is_whole = self._chance.random() < 0.15 and self._released.exists()
         name = element.job if is_whole else self._queue.name(element)
         blow = Blow(time.time(), element.job, "" if is_whole else element.index)
         if not self._queue.cancel(name):
