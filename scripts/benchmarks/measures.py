@@ -1,4 +1,4 @@
-"""Every measure, with its contenders and targets. The repeats and limits keep a whole run near twenty minutes."""
+"""Every measure, with its contenders and targets. The repeats and limits keep a whole run near 25 minutes."""
 
 from __future__ import annotations
 
@@ -43,9 +43,10 @@ def make_measures(is_quick: bool, slots: int) -> dict[str, Measure]:
         _packed_long(2 * slots, slots, seconds=scale(10)),
         _sizing(max(3, scale(15))),
         _queued(scale(10_000), scale(100_000)),
-        _waiting(scale(1000), slots, seconds=scale(15)),
         _planning(scale(10_000), scale(100_000)),
         _checkpoint(scale(400), scale(4000)),
+        # Last, since its thousand jobs are slow to leave the machine.
+        _waiting(scale(1000), slots, seconds=scale(15)),
     )
     return {measure.name: measure for measure in measures}
 
@@ -169,12 +170,7 @@ def _waiting(size: int, slots: int, seconds: int) -> Measure:
         return Contender(name, "gridflow", site, command, size, 1, 240, statement, finishes=False)
 
     # Slurm's testbed cannot run them all: each job there has a daemon that reads all of /proc every second.
-    on_slurm = waiting("slurm", min(size, slots))
-    # Under h_vmem, each of the jobs would sample its memory, on the cores that the driver is measured on.
-    on_grid_engine = replace(
-        waiting("sge", size), slots=size, variables={"GRIDFLOW_CLUSTER_MEMORY_RESOURCE": "mem_free"}
-    )
-    contenders = (on_grid_engine, on_slurm)
+    contenders = (waiting("slurm", min(size, slots)), replace(waiting("sge", size), slots=size))
     targets = tuple(Target(f"{each.name}: under 1% of a core", "load", each.name, "<", 1) for each in contenders)
     return Measure(
         "waiting", f"A driver that waits on {size:,} jobs", ("load", "load_with_commands"), contenders, targets
