@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -34,15 +35,19 @@ def read_listing(text: str) -> dict[str, Status]:
     statuses = {}
     for entry in _document(text).iter("job_list"):
         job, letters, tasks = (entry.findtext(tag, "").strip() for tag in ("JB_job_number", "state", "tasks"))
-        if "E" in letters:
-            status = Status(State.PENDING, letters, stuck=True)
-        elif "q" in letters or entry.get("state") == "pending":
-            status = Status(State.PENDING, f"held ({letters})" if "h" in letters else "")
-        else:
-            status = Status(State.RUNNING, "" if letters in ("r", "t") else letters)
+        status = _listed_status(letters, entry.get("state") == "pending")
         elements = [f"{job}.{index}" for index in expand_indices(tasks)] if tasks else [job]
         statuses.update(dict.fromkeys(elements, status))
     return statuses
+
+
+@functools.lru_cache(maxsize=64)
+def _listed_status(letters: str, is_pending: bool) -> Status:
+    if "E" in letters:
+        return Status(State.PENDING, letters, stuck=True)
+    if "q" in letters or is_pending:
+        return Status(State.PENDING, f"held ({letters})" if "h" in letters else "")
+    return Status(State.RUNNING, "" if letters in ("r", "t") else letters)
 
 
 def read_queues(text: str) -> list[Queue]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -41,18 +42,30 @@ _BYTES_PER_UNIT = {unit: 1024**power for power, unit in enumerate(("", "K", "M",
 
 def read_queue(text: str) -> dict[str, Status]:
     statuses = {}
-    for job, word, code, requeue, partitions, reason in _rows(text, 6, "squeue"):
-        if word in _ENDINGS and not (word == "PREEMPTED" and requeue == "1"):
-            status = _ending(word, code, Usage())
-        elif _WAITING.fullmatch(word):
-            # A job that may use several partitions shows the reason of only one.
-            stuck = word == "PENDING" and "," not in partitions and bool(_NEVER_STARTS.fullmatch(reason))
-            why = "" if reason == "None" else reason
-            status = Status(State.PENDING, why if word == "PENDING" else word, stuck=stuck)
-        else:
-            status = Status(State.RUNNING, "" if word == "RUNNING" else word)
-        statuses.update(dict.fromkeys(_elements(job), status))
+    # Thousands of rows come with each poll, and nearly all of them differ only in the id.
+    read_row = functools.cache(_queue_status)
+    for line in text.splitlines():
+        job, bar, rest = line.partition("|")
+        if bar and _JOB.fullmatch(job := job.strip()):
+            if (status := read_row(rest)) is None:
+                raise _cut_short("squeue", line)
+            for element in _elements(job):
+                statuses[element] = status
     return statuses
+
+
+def _queue_status(row: str) -> Status | None:
+    if len(fields := row.split("|", 4)) < 5:
+        return None
+    word, code, requeue, partitions, reason = map(str.strip, fields)
+    if word in _ENDINGS and not (word == "PREEMPTED" and requeue == "1"):
+        return _ending(word, code, Usage())
+    if not _WAITING.fullmatch(word):
+        return Status(State.RUNNING, "" if word == "RUNNING" else word)
+    # A job that may use several partitions shows the reason of only one.
+    stuck = word == "PENDING" and "," not in partitions and bool(_NEVER_STARTS.fullmatch(reason))
+    why = "" if reason == "None" else reason
+    return Status(State.PENDING, why if word == "PENDING" else word, stuck=stuck)
 
 
 def read_accounting(text: str, inquiries: Mapping[str, Inquiry]) -> dict[str, Status]:
@@ -110,8 +123,12 @@ def _rows(text: str, width: int, command: str) -> Iterator[list[str]]:
         fields = [field.strip() for field in line.split("|", width - 1)]
         if len(fields) > 1 and _JOB.fullmatch(fields[0]):
             if len(fields) < width:
-                raise Unanswered(f"cannot read this line from {command}: {line[:200]}")
+                raise _cut_short(command, line)
             yield fields
+
+
+def _cut_short(command: str, line: str) -> Unanswered:
+    return Unanswered(f"cannot read this line from {command}: {line[:200]}")
 
 
 def _elements(job: str) -> list[str]:

@@ -130,11 +130,11 @@ class Slurm(Scheduler):
         return _job_id(ids[0][0], ids[0][1])
 
     def statuses(self, ask: Ask, jobs: Sequence[str]) -> dict[str, Status]:
-        statuses = {}
+        statuses: dict[str, Status] = {}
         for cluster in _by_cluster(jobs) or [""]:
             argv = [*_squeue(cluster), "--noheader", "--array", f"--Format={replies.QUEUE_FORMAT}"]
             listed = replies.read_queue(_answer(ask, argv))
-            statuses.update({_job_id(element, cluster): status for element, status in listed.items()})
+            statuses.update({_job_id(job, cluster): status for job, status in listed.items()} if cluster else listed)
         return statuses
 
     def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
