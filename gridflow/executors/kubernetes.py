@@ -7,11 +7,12 @@ import os
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gridflow.executors.builtin import EngineExecutor, command_line
 from gridflow.model import Result
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 _SHORT_NAMES = ("namespace", "image", "service_account", "volumes")
@@ -27,7 +28,7 @@ class KubernetesExecutor(EngineExecutor):
         super().__init__(**(settings | kwargs))
         self._job_name: str | None = None
 
-    def run(
+    def run(  # type: ignore[override]  # It takes the base class's statement_list among the options.
         self,
         statement: str | Sequence[str] | None = None,
         job_path: PathLike | None = None,
@@ -95,7 +96,7 @@ class KubernetesExecutor(EngineExecutor):
         return statements
 
 
-def _saved(data: Any, path: PathLike | None) -> Any:
+def _saved(data: T, path: PathLike | None) -> T:
     if path:
         Path(path).write_text(json.dumps(data, indent=2, default=str) + "\n")
     return data

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from gridflow.backends.kubernetes.names import CONTAINER, Place
@@ -102,6 +103,11 @@ def describe_cluster(settings: Settings) -> str:
     place = current_place(settings)
     source = f"context {place.context}" if place.context else "in-cluster configuration"
     return f"{Cluster(place, settings.command_timeout).version()}, {source}, namespace {place.namespace}"
+
+
+def quantity(text: str) -> Decimal:
+    """An amount as Kubernetes spells it, such as `250m` or `2Gi`."""
+    return Decimal(_library().utils.parse_quantity(text))
 
 
 def _library() -> Any:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
-from gridflow.backends.kubernetes.cluster import Json
+from gridflow.backends.kubernetes.cluster import Json, quantity
 from gridflow.backends.kubernetes.names import CONTAINER, INDEX_LABEL, JOB_LABEL
 from gridflow.model import State, Status, Usage
 
@@ -161,10 +161,8 @@ def _time(stamp: str | None) -> float | None:
 def never_starts(reason: str) -> bool:
     """Whether the reason for which a pod waits, or was not made, cannot heal."""
     if quota := _QUOTA.search(reason):
-        from kubernetes.utils import parse_quantity
-
         asked, limits = (dict(pair.split("=") for pair in amounts.split(",")) for amounts in quota.groups())
-        return any(parse_quantity(asked[name]) > parse_quantity(limits[name]) for name in asked.keys() & limits.keys())
+        return any(quantity(asked[name]) > quantity(limits[name]) for name in asked.keys() & limits.keys())
     return _NEVER_STARTS.search(reason) is not None
 
 

@@ -9,7 +9,7 @@ from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
-from gridflow.backends.kubernetes.cluster import Cluster, Json, Rejected
+from gridflow.backends.kubernetes.cluster import Cluster, Json, Rejected, quantity
 from gridflow.backends.kubernetes.names import CANCELLED_ANNOTATION, CONTAINER, FOLDER_LABEL, JOB_LABEL, Place
 from gridflow.backends.kubernetes.pods import Pod, read_pod, words
 from gridflow.errors import Unanswered
@@ -85,14 +85,12 @@ class Survey:
         """By pod, the cores and bytes that its statement was last seen to use."""
 
         def ask() -> dict[str, tuple[float, int]]:
-            from kubernetes.utils import parse_quantity
-
             source = {"group": "metrics.k8s.io", "version": "v1beta1", "plural": "pods"}
             pods = self.cluster.items(
                 "CustomObjectsApi", "list_namespaced_custom_object", label_selector=self._selector, **source
             )
             return {
-                pod["metadata"]["name"]: (float(parse_quantity(used["cpu"])), int(parse_quantity(used["memory"])))
+                pod["metadata"]["name"]: (float(quantity(used["cpu"])), int(quantity(used["memory"])))
                 for pod in pods
                 for used in (entry["usage"] for entry in pod["containers"] if entry["name"] == CONTAINER)
             }
