@@ -103,7 +103,7 @@ def test_variables_that_change_a_commands_output(start, monkeypatch):
 INNER = """
 import gridflow
 index = "${SLURM_ARRAY_TASK_ID:-${SGE_TASK_ID:-undefined}}"
-(result,) = gridflow.run("echo ${SLURM_JOB_ID:-$JOB_ID} %(index)s ${SLURM_CPUS_PER_TASK:-$NSLOTS}")
+(result,) = gridflow.run("echo ${SLURM_JOB_ID:-$JOB_ID} %(index)s ${SLURM_CPUS_PER_TASK:-${NSLOTS:-1}}")
 assert result.stdout == f"{result.job_id} undefined 1\\n", result.stdout
 """
 

@@ -149,7 +149,9 @@ def test_a_host_with_only_the_library(site, commands, monkeypatch):
     until(lambda: ours.id not in output(*{"sge": ["qstat", "-g", "d"], "slurm": ["squeue"]}[site.scheduler]).split())
 
 
-def test_without_a_status_command_a_long_array_is_asked_about_in_turns(site, commands):
+def test_without_a_status_command_a_long_array_is_asked_about_in_turns(site, commands, request):
+    reason = "slurm-drmaa does not report the end of an element that is cancelled while its array waits"
+    request.applymarker(pytest.mark.xfail(site.scheduler == "slurm", reason=reason))
     commands.hide_the_rest()
     hold = {"sge": ("-h",), "slurm": ("--dependency=singleton",)}[site.scheduler]
     name = f"turns{os.urandom(4).hex()}"
