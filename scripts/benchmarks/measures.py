@@ -167,7 +167,7 @@ def _waiting(size: int, slots: int, seconds: int) -> Measure:
     def waiting(site: str, running: int) -> Contender:
         command = worker("gridflow_driver", job="wait", running=running, seconds=seconds)
         name, statement = f"{_PATHS[site]}, {running:,} running", "echo {n} > out/{n}; sleep 900"
-        return Contender(name, "gridflow", site, command, size, 1, 240, statement, finishes=False)
+        return Contender(name, "gridflow", site, command, size, 1, 480, statement, finishes=False)
 
     # Slurm's testbed cannot run them all: each job there has a daemon that reads all of /proc every second.
     contenders = (waiting("slurm", min(size, slots)), replace(waiting("sge", size), slots=size))
