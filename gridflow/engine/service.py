@@ -28,6 +28,9 @@ from gridflow.store.prune import prune
 logger = logging.getLogger(__name__)
 
 _SAVE_HISTORY_EVERY = 60.0
+# With many statements outstanding, waking for each piece of news would cost more than running them.
+_MANY_TICKETS = 32
+_GATHER_NEWS = 0.03
 
 _services: dict[str, Service] = {}
 _services_lock = threading.Lock()
@@ -125,6 +128,8 @@ class Service:
         while not (self._is_leaving and not threading.main_thread().is_alive()):
             self._loop.turn(longest_wait=1.0, on_waking=partial(self._give_up_adopted, last_turn))
             self._flush()
+            if len(self._engine.board.tickets) > _MANY_TICKETS:
+                time.sleep(_GATHER_NEWS)
             last_turn = time.monotonic()
             if last_turn - saved > _SAVE_HISTORY_EVERY:
                 saved = last_turn

@@ -175,6 +175,11 @@ class GridEngine(Scheduler):
         # The library's defaults differ from those of qsub: no shell, and a refusal if no queue fits just now.
         return [("-shell", "y"), ("-w", "n"), ("-S", "/bin/bash"), *_marks(spec), *request]
 
+    def job_name(self, name: str) -> str:
+        plain = super().job_name(name)
+        # Grid Engine refuses its own keywords as names, in any case.
+        return f"{plain}_" if plain.upper() in ("ALL", "NONE", "TEMPLATE") else plain
+
     def drmaa_template(self, spec: JobSpec) -> Template:
         log = _log_path(spec.log_prefix, DRMAA_INDEX if spec.count > 1 else "")
         return Template((spec.script,), _directory(spec.directory), log)

@@ -128,7 +128,7 @@ gf_watch() {
 }
 
 gf_record() {
-    local user='' system='' empty='' seen='' path outputs=()
+    local user='' system='' seen='' path outputs=()
     if [[ $gf_figures =~ =([0-9]+)\ ([0-9.,]+)\ ([0-9.,]+)$ ]]; then
         ((BASH_REMATCH[1] > gf_rss)) && gf_rss=${BASH_REMATCH[1]}
         user=${BASH_REMATCH[2]} system=${BASH_REMATCH[3]}
@@ -138,15 +138,13 @@ gf_record() {
     gf_conclusive=1
     case $gf_status in 129 | 130 | 137 | 138 | 140 | 143 | 152) [[ $gf_for ]] || gf_conclusive=0 ;; esac
     [[ -z $gf_signal ]] || gf_conclusive=0
-    [[ -s $gf_logs/$1.out ]] || empty=out
-    [[ -s $gf_logs/$1.err ]] || empty+=,err
     [[ -z ${gf_outputs[$1]} ]] || eval "outputs=(${gf_outputs[$1]})"
     for path in "${outputs[@]}"; do
         [[ -e $path ]] && seen+=1 || seen+=0
     done
     gf_read_clock
     builtin echo "exit status=$gf_status conclusive=$gf_conclusive signal=$gf_signal for=$gf_for end=$gf_clock" \
-        "user=$user system=$system rss=$gf_rss vmem=$gf_vmem empty=$empty outputs=$seen" >>"$gf_work/$1"
+        "user=$user system=$system rss=$gf_rss vmem=$gf_vmem outputs=$seen" >>"$gf_work/$1"
     gf_notify "$1"
 }
 

@@ -23,7 +23,6 @@ class Exit:
     """The signal that the wrapper itself received."""
     ended_for: str = ""
     """`time` or `stop`, if the wrapper ended the statement."""
-    empty_logs: tuple[str, ...] = ()
     outputs_seen: str = ""
     """A 1 or a 0 for each declared output: whether the node saw it."""
 
@@ -65,9 +64,8 @@ def _exit(facts: dict[str, str]) -> Exit | None:
     status = 128 + int(facts["killed"]) if "killed" in facts else int(facts["status"])
     if status == 0 and f"SIG{received}" in signal.Signals.__members__:
         status = 128 + signal.Signals[f"SIG{received}"]
-    empty_logs = tuple(suffix for suffix in ("out", "err") if suffix in facts.get("empty", ""))
     is_conclusive = facts.get("conclusive", "1") == "1" and not received
-    return Exit(status, is_conclusive, received, facts.get("for", ""), empty_logs, facts.get("outputs", ""))
+    return Exit(status, is_conclusive, received, facts.get("for", ""), facts.get("outputs", ""))
 
 
 def _usage(facts: dict[str, str], ending: Exit | None) -> Usage:

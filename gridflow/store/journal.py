@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from gridflow.model import NO_USAGE, Attempt, FileStamps, State, Usage
@@ -180,4 +180,4 @@ def _sent(event: dict[str, Any], drivers: str) -> Sent:
 
 
 def _resources(fields: dict[str, Any]) -> Resources:
-    return Resources(**fields | {"extra": tuple(fields["extra"])})
+    return replace(Resources(**fields), extra=tuple(fields["extra"]))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 
 from gridflow.backends.base import Backend, Listing, Receipt, Report
 from gridflow.backends.local.pool import Need, Pool, machine_memory
 from gridflow.backends.local.processes import end_attempts, processes_by_attempt
-from gridflow.backends.local.statement import Launcher, LocalRun, time_limit_status, tmp_folder
+from gridflow.backends.local.scratch import Scratch
+from gridflow.backends.local.statement import Launcher, LocalRun, time_limit_status
 from gridflow.config.notices import warn_once
 from gridflow.errors import ImpossibleRequest
 from gridflow.model import Request, State, Status, Task
@@ -56,7 +56,7 @@ class LocalBackend(Backend):
 
     def submit(self, batch: Batch, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
         launcher = Launcher.of(batch, request, report)
-        replace_file(f"{batch.work}/tmp-parent", launcher.tmp_parent)
+        replace_file(f"{batch.work}/tmp-parent", launcher.scratch.parent)
         runs = _runs[batch.token] = [LocalRun(launcher, position, task) for position, task in enumerate(tasks)]
         self._pool.add(list(runs), request.priority)
         return Receipt(batch.token, self.executor)
@@ -96,9 +96,10 @@ class LocalBackend(Backend):
         return batch.token if batch.taken_positions() else None
 
     def release(self, batch: Batch, job: str) -> None:
-        if _runs.pop(job, None) is None and (parent := read_text(f"{batch.work}/tmp-parent")):
-            for position in batch.taken_positions():
-                shutil.rmtree(tmp_folder(parent, batch.ref(position)), ignore_errors=True)
+        if runs := _runs.pop(job, None):
+            runs[0].scratch.remove_spares()
+        elif parent := read_text(f"{batch.work}/tmp-parent"):
+            Scratch(parent, batch.token).remove_all()
 
     def _adopted_status(self, batch: Batch, position: int, claim: Claim, alive: set[str]) -> Status:
         ref, usage, walltime = batch.ref(position), claim.usage, batch.resources.walltime

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import resource
 import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from dataclasses import dataclass, replace
@@ -17,11 +15,11 @@ from dataclasses import dataclass, replace
 from gridflow.backends.base import Report
 from gridflow.backends.local.pool import Need
 from gridflow.backends.local.processes import end_attempts
+from gridflow.backends.local.scratch import Scratch, scratch_parent
 from gridflow.model import Request, State, Status, Task, Usage
 from gridflow.resources import format_walltime
 from gridflow.script.shell import ATTEMPT_VARIABLE, as_argument, prelude, thread_variables
 from gridflow.store.batch import Batch
-from gridflow.store.files import remove_file
 from gridflow.threads import run_in_thread, spawning
 
 _GNU_TIME = "/usr/bin/time"
@@ -42,18 +40,15 @@ class Launcher:
     need: Need
     variables: dict[bytes, bytes]
     bash: str
-    tmp_parent: str
+    scratch: Scratch
 
     @classmethod
     def of(cls, batch: Batch, request: Request, report: Report) -> Launcher:
         variables = dict(request.variables) | thread_variables(request.resources.threads) | {"PWD": request.directory}
         encoded = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
         bash = shutil.which("bash", path=os.defpath) or shutil.which("bash") or "bash"
-        return cls(batch, request, report, Need.of(request), encoded, bash, _tmp_parent(request, variables))
-
-
-def tmp_folder(parent: str, ref: str) -> str:
-    return f"{parent}/gridflow.{ref}"
+        scratch = Scratch(scratch_parent(request, variables), batch.token, batch.size)
+        return cls(batch, request, report, Need.of(request), encoded, bash, scratch)
 
 
 def time_limit_status(walltime: int | None, usage: Usage) -> Status:
@@ -78,6 +73,10 @@ class LocalRun:
     def ref(self) -> str:
         return self._launcher.batch.ref(self.position)
 
+    @property
+    def scratch(self) -> Scratch:
+        return self._launcher.scratch
+
     def mark_ended(self, state: State) -> bool:
         """Whether it has processes to end. One that has not started now never will."""
         with self._lock:
@@ -88,35 +87,31 @@ class LocalRun:
             return self.status.state is State.RUNNING
 
     def run(self) -> None:
-        tmp = tmp_folder(self._launcher.tmp_parent, self.ref)
         try:
             with self._lock:
                 if self.is_withdrawn:
                     return
                 start = time.time()
-                process = self._spawn(start, tmp)
+                process = self._spawn(start)
                 self._publish(Status(State.RUNNING))
             ending = self._await(process, start)
         except FileExistsError:
             ending = Status(State.CANCELLED, "it was withdrawn before it started")
         except (OSError, ValueError) as error:
             ending = Status(State.FAILED, f"it could not be started: {error}")
-        try:
-            os.rmdir(tmp)
-        except OSError:
-            shutil.rmtree(tmp, ignore_errors=True)
+        self.scratch.remove(self.position)
         self._publish(ending)
 
     def _publish(self, status: Status) -> None:
         self.status = status
         self._launcher.report(self.position, status)
 
-    def _spawn(self, start: float, tmp: str) -> subprocess.Popen[bytes]:
+    def _spawn(self, start: float) -> subprocess.Popen[bytes]:
         launcher, batch = self._launcher, self._launcher.batch
         claim, log = batch.claim_path(self.position), batch.log(self.position)
         with open(claim, "xb", buffering=0) as file:
             file.write(f"{batch.token} {self.position}\nrun host={os.uname().nodename} start={start}\n".encode())
-        os.mkdir(tmp, 0o700)
+        tmp = launcher.scratch.make(self.position)
         command = prelude(launcher.request) + as_argument(self._command, f"{batch.work}/statement.{self.position}")
         if _has_gnu_time():
             recorder = [_GNU_TIME, "-f", _GNU_TIME_RECORD, "-a", "-o", claim]
@@ -150,10 +145,6 @@ class LocalRun:
         recorded = claim.usage if claim else Usage()
         status = recorded.exit_status or (returned if returned >= 0 else 128 - returned)
         usage = Usage(status, os.uname().nodename, start, end, end - start, recorded.cpu_t, recorded.max_rss or peak)
-        for suffix in ("out", "err"):
-            with contextlib.suppress(OSError):
-                if not os.path.getsize(path := f"{batch.log(self.position)}.{suffix}"):
-                    remove_file(path)
         if self._ended_as is State.TIMEOUT:
             return time_limit_status(walltime, replace(usage, exit_status=status or None))
         if self._ended_as is State.CANCELLED:
@@ -179,16 +170,3 @@ def _wait(process: subprocess.Popen[bytes]) -> tuple[int, int | None]:
 @functools.cache
 def _has_gnu_time() -> bool:
     return sys.platform == "linux" and os.access(_GNU_TIME, os.X_OK)
-
-
-def _tmp_parent(request: Request, variables: dict[str, str]) -> str:
-    """`cluster_tmpdir` may name a variable that only the cluster's nodes have."""
-    from string import Template
-
-    with contextlib.suppress(KeyError, ValueError, OSError):
-        if request.settings.tmpdir:
-            parent = os.path.join(request.directory, Template(request.settings.tmpdir).substitute(variables))
-            os.makedirs(parent, exist_ok=True)
-            return parent
-    own = variables.get("TMPDIR")
-    return os.path.join(request.directory, own) if own and os.access(own, os.W_OK) else tempfile.gettempdir()
