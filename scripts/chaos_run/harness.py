@@ -51,7 +51,7 @@ class Harness:
         self._start_driver()
         try:
             self._strike_until_done(show_progress)
-            wait_for(lambda: not self._queue.elements(), _SECONDS_TO_LEAVE)
+            wait_for(self._has_emptied, _SECONDS_TO_LEAVE)
             evidence.left_in_queue = [self._queue.name(element) for element in self._queue.elements()]
         finally:
             self._driver.kill()
@@ -61,6 +61,11 @@ class Harness:
         evidence.answers = self._notebook.answers()
         evidence.runs, evidence.tries = read_runs(self._folder), read_tries(self._folder)
         return evidence
+
+    def _has_emptied(self) -> bool:
+        # Slurm also requeues a job that has just ended, and holds it for two minutes before it can see that it is done.
+        self._queue.hasten()
+        return not self._queue.elements()
 
     def _strike_until_done(self, show_progress: Callable[[int], None]) -> None:
         answered, last_progress = 0, time.monotonic()

@@ -13,12 +13,13 @@ from click.testing import CliRunner
 from gridflow.cli import main
 from gridflow.config import load_settings
 from gridflow.environments import KINDS
+from tests.manual import ROOT, examples
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 
 
 def example(page, language):
-    (block,) = re.findall(rf"^```{language}\n(.*?)^```", (DOCS / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)
+    (block,) = examples(f"docs/{page}.md", language)
     return block
 
 

@@ -78,3 +78,12 @@ def test_figures_without_gnu_time(monkeypatch):
     (result,) = gridflow.run(f"{sys.executable} -S -c 'x = b\"x\" * (900 << 20)'; exit 3", ignore_errors=True)
 
     assert result.exit_status == 3 and result.cpu_t > 0 and 900 << 20 < result.max_rss < 1000 << 20
+
+
+def test_each_statement_gets_an_empty_private_folder_and_none_is_left(tmp_path):
+    looks = 'ls -A "$TMPDIR"; stat -c %%a "$TMPDIR"'
+    habits = ["true", 'touch "$TMPDIR/.left"', 'chmod 755 "$TMPDIR"', 'rmdir "$TMPDIR"', "true"] * 4
+    results = gridflow.run([f"{looks}; {habit}" for habit in habits], cluster_tmpdir="scratch", job_threads=4)
+
+    assert {result.stdout for result in results} == {"700\n"}
+    until(lambda: not any((tmp_path / "scratch").iterdir()))
