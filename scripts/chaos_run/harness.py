@@ -26,6 +26,8 @@ _MEAN_PAUSE = 2.0
 _STALL_SECONDS = 240
 _MOST_CRASHES = 5
 _SECONDS_TO_LEAVE = 30
+# After a restart of its controller, Grid Engine can list a finished DRMAA job for ten minutes.
+_SECONDS_TO_LEAVE_BY_SITE = {"sge-drmaa": 660}
 
 
 class Harness:
@@ -40,6 +42,7 @@ class Harness:
         self._variables = make_environment(testbed, site, folder)
         self._variables |= {f"GRIDFLOW_CLUSTER_{key}": value for key, value in _SETTINGS.items()}
         self._released = folder / "released"
+        self._seconds_to_leave = _SECONDS_TO_LEAVE_BY_SITE.get(site, _SECONDS_TO_LEAVE)
         self._life = 0
         self._driver: subprocess.Popen[bytes]
         (folder / "runs").mkdir()
@@ -51,7 +54,7 @@ class Harness:
         self._start_driver()
         try:
             self._strike_until_done(show_progress)
-            wait_for(self._has_emptied, _SECONDS_TO_LEAVE)
+            wait_for(self._has_emptied, self._seconds_to_leave)
             evidence.left_in_queue = [self._queue.name(element) for element in self._queue.elements()]
         finally:
             self._driver.kill()

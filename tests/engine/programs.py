@@ -79,15 +79,13 @@ class Program:
     """In its code, `show(results)` prints what `finish` returns."""
 
     _HEAD = (
-        "import json, os, signal, sys, gridflow\n"
-        "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
+        "import json, os, gridflow\n"
         "def show(results): print(json.dumps([[r.job_id, r.state, r.stdout.strip()] for r in results]), flush=True)\n"
     )
 
     def __init__(self, code, **variables):
         self._errors = Path(f"stderr.{os.urandom(4).hex()}").absolute()
-        # A shell starts its background jobs with SIGINT ignored, and that is inherited.
-        argv = ["env", "--default-signal=INT", sys.executable, "-c", self._HEAD + textwrap.dedent(code)]
+        argv = [sys.executable, "-c", self._HEAD + textwrap.dedent(code)]
         with self._errors.open("w") as errors:
             self.process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=errors, env=os.environ | variables)
 

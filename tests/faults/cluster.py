@@ -1,6 +1,7 @@
 """What an administrator, or bad luck, does to a job."""
 
 import contextlib
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 import gridflow
+from tests.testbed import until
 
 PATIENCE = 180
 SUBMIT = {"slurm": "sbatch", "sge": "qsub"}
@@ -35,6 +37,12 @@ def is_queued(site, job_id):
     if site.scheduler == "slurm":
         return job_id in say("squeue", "--noheader", "--format=%i").split()
     return subprocess.run(["qstat", "-j", job_id], capture_output=True).returncode == 0
+
+
+def await_running(site, job_id):
+    """A statement can start while Grid Engine still lists its job as in transfer, when `qmod` is not to be trusted."""
+    if site.scheduler == "sge":
+        until(lambda: re.search(rf"^ *{job_id} +\S+ +\S+ +\S+ +r ", say("qstat"), re.MULTILINE))
 
 
 def starts():

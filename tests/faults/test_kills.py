@@ -11,6 +11,7 @@ from tests.faults.cluster import (
     PATIENCE,
     RELEASE,
     STATUS,
+    await_running,
     failure,
     finish,
     kill_without_a_word,
@@ -105,7 +106,9 @@ def test_after_a_requeue_only_the_new_attempt_counts(site, start, first_ending):
         # Otherwise it would wait for two minutes.
         say("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
     else:
-        say("qmod", "-f", "-rj", job.id)
+        await_running(site, job.id)
+        # qmod exits 0 when it refuses, too.
+        until(lambda: "rescheduling of" in say("qmod", "-f", "-rj", job.id))
     until(lambda: job.done() or len(starts()) == 2, PATIENCE)
     assert not job.done()
     until(lambda: not Path(f"/proc/{starts()[0]}").exists())
@@ -116,6 +119,7 @@ def test_after_a_requeue_only_the_new_attempt_counts(site, start, first_ending):
 def test_a_suspended_job_is_alive(site, shim, start):
     status = shim(STATUS[site.scheduler])
     job = start(cluster_accounting_retries=1)
+    await_running(site, job.id)
     suspend, resume = {"slurm": ("scontrol suspend", "scontrol resume"), "sge": ("qmod -sj", "qmod -usj")}[
         site.scheduler
     ]

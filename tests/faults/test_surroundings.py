@@ -10,7 +10,15 @@ import pytest
 import gridflow
 from tests.faults.cluster import everywhere, failure, finish, kill_without_a_word, on, on_clusters, say
 
-NAMES = ["1 a/b", "a\n#SBATCH --partition=nosuch\n#$ -q nosuch", "$(touch injected)`x`'\"", "-n:é*@", "x" * 600, "all", "None"]
+NAMES = [
+    "1 a/b",
+    "a\n#SBATCH --partition=nosuch\n#$ -q nosuch",
+    "$(touch injected)`x`'\"",
+    "-n:é*@",
+    "x" * 600,
+    "all",
+    "None",
+]
 FOLDERS = ["a b", 'it\'s "q"', "%j %A_%a", "$JOB_ID $HOME", "h:a,b", "back\\slash", "é#[*];", "new\nline"]
 
 

@@ -29,7 +29,7 @@ def start_statement(seconds, manner, folder):
 
 @pytest.mark.alone
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("site", ["slurm", "sge-drmaa"], indirect=True)
+@pytest.mark.parametrize("site", ["slurm", "sge"], indirect=True)
 def test_a_short_run_is_clean(site, tmp_path):
     reply = chaos("--site", site, "--statements", "60", "--json", TMPDIR=str(tmp_path))
     assert reply.returncode == 0, reply.stdout + reply.stderr
