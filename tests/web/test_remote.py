@@ -160,7 +160,6 @@ def terminal(cluster, tmp_path, monkeypatch):
         stdout=subprocess.PIPE,
         stderr=stderr,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
