@@ -6,6 +6,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 
+def blocks(page):
+    """The language and the text of each fenced block in a page, such as `README.md` or `docs/python.md`."""
+    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
 def examples(page, language):
-    """The fenced blocks of one language in a page, such as `README.md` or `docs/python.md`."""
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return [text for its_language, text in blocks(page) if its_language == language]

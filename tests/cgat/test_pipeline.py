@@ -1,6 +1,5 @@
 """The ruffus pipeline of docs/cgat-core.md, which differs from one for cgat-core only in its `P.run`."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +9,9 @@ import pytest
 from gridflow.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import read_records
+from tests.manual import blocks
 
-PAGE = (Path(__file__).parents[2] / "docs/cgat-core.md").read_text()
-EXAMPLES = dict(re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.M | re.S))
+EXAMPLES = dict(blocks("docs/cgat-core.md"))
 TEXTS = {"a": "the cat sat on the mat", "b": "the cat ran", "c": "a cat is the end", "d": "ran"}
 TOP = "the\t4\ncat\t3\nran\t2\nend\t1\nmat\t1\nsat\t1\n"
 MAIN = "sys.exit(P.main(sys.argv))"

@@ -1,16 +1,15 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from gridflow.config import get_parameters, load_settings
 from gridflow.settings import PARSERS, QUEUE_MANAGERS, Settings
+from tests.manual import ROOT, blocks
 
-CHECKOUT = Path(__file__).parents[2]
-PAGE = (CHECKOUT / "docs/configuration.md").read_text()
-EXAMPLES = dict(re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.M | re.S))
+PAGE = (ROOT / "docs/configuration.md").read_text()
+EXAMPLES = dict(blocks("docs/configuration.md"))
 
 
 def settings_in(path):
@@ -37,7 +36,7 @@ def test_the_pages_examples(write):
 
 @pytest.mark.parametrize("manager", [name for name in QUEUE_MANAGERS if name != "pbs"])
 def test_each_scheduler_has_equal_examples_in_both_formats(manager, write, caplog):
-    paths = [CHECKOUT / "conf" / f"{manager}.{suffix}" for suffix in ("yml", "ini")]
+    paths = [ROOT / "conf" / f"{manager}.{suffix}" for suffix in ("yml", "ini")]
     (shipped,) = {settings_in(path) for path in paths}
     assert (shipped.queue_manager, shipped.fallback) == (manager, "local" if manager == "local" else "error")
     uncommented = [write(path.name, re.sub(r"# (?=[a-z_]+(:| =) )", "", path.read_text())) for path in paths]

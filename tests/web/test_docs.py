@@ -12,14 +12,11 @@ import pytest
 from gridflow.errors import ConfigError
 from gridflow.remote.connection import Connection
 from gridflow.remote.server_config import ServerConfig, load_server_config
+from tests.manual import ROOT, examples
 from tests.testbed import missing
 from tests.web.servers import EXAMPLE
 
-PAGE = (Path(__file__).parents[2] / "docs/web.md").read_text()
-
-
-def examples(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+PAGE = (ROOT / "docs/web.md").read_text()
 
 
 def load(content):
@@ -28,7 +25,7 @@ def load(content):
 
 
 def test_the_config_examples_load_and_every_key_is_described():
-    clusters, settings = examples("toml")
+    clusters, settings = examples("docs/web.md", "toml")
     config = load(settings + clusters)
     assert (config.mode, config.max_upload, config.allow_local_runs) == ("team", 50 * 1024, False)
     assert (config.clusters[0].id, config.clusters[0].ssh_user) == ("hpc", "lab01")
@@ -65,7 +62,7 @@ def test_the_terminal_and_api_examples(command, login_node):
     Path("gc/main.oxoflow").write_text(EXAMPLE)
     server = command()
     variables = os.environ | {"URL": server.address.rstrip("/"), "TOKEN": server.token}
-    in_terminal, with_curl = examples("bash")
+    in_terminal, with_curl = examples("docs/web.md", "bash")
     functions = with_curl.partition("\n\n")[0]
     register = f"{functions}\napi clusters --json '{json.dumps(login_node | {'id': 'hpc'})}'\n"
     printed = subprocess.check_output(["bash", "-ec", register + in_terminal + with_curl], env=variables, text=True)

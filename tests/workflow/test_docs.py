@@ -10,14 +10,11 @@ import pytest
 
 from gridflow.cli import main
 from gridflow.workflow import limits, schema
+from tests.manual import blocks
 from tests.workflow.support import ROOT, gridflow, invoke, problems, status, write
 
 RULE_FILES, COMMAND_LINE = ((ROOT / f"docs/{name}.md").read_text() for name in ("rule-files", "command-line"))
 WITH_THEIR_OWN_PAGE = ("exec", "report", "doctor", "serve", "users")
-
-
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page, re.S | re.M)
 
 
 def follow(examples):
@@ -40,7 +37,7 @@ def all_commands(group=main, prefix=()):
 
 
 def test_the_examples_of_rule_files():
-    follow(blocks(RULE_FILES))
+    follow(blocks("docs/rule-files.md"))
     assert not problems(level="warning")
     gridflow("run")
     expected = {"table": "5050 5050", "joined/S2": "3 7 13 17 23 27", "squares": "square 0 1 4 9", "note": "long"}
@@ -49,14 +46,14 @@ def test_the_examples_of_rule_files():
 
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
 def test_the_example_profile(site):
-    follow(block for block in blocks(RULE_FILES) if block[1].startswith("# ") and "lib/" not in block[1])
+    follow(block for block in blocks("docs/rule-files.md") if block[1].startswith("# ") and "lib/" not in block[1])
     gridflow("run", "--profile", "slurm")
     assert Path("sums/S2.txt").read_text() == "5050\n"
     assert {job["executor"] for job in json.loads(invoke("jobs", "--json").stdout)["jobs"]} == {site.executor}
 
 
 def test_the_examples_of_the_command_line():
-    follow([blocks(RULE_FILES)[0], *blocks(COMMAND_LINE)])
+    follow([blocks("docs/rule-files.md")[0], *blocks("docs/command-line.md")])
     plan, ended = (json.loads(Path(name).read_text()) for name in ("plan.json", "status.json"))
     assert ended == status()
     assert ended["counts"] == {"completed": 4}
