@@ -66,8 +66,8 @@ class Loop:
     def drain(self) -> list[Action]:
         return [self._messages.get() for _ in range(self._messages.qsize())]
 
-    def turn(self, longest_wait: float, on_waking: Action = lambda: None) -> None:
-        """Wait for something to do, and do all that is due."""
+    def turn(self, longest_wait: float, on_waking: Action = lambda: None) -> bool:
+        """Wait for something to do, and do all that is due. True if a message ended the wait."""
         until_timer = longest_wait if self.next_timer is None else self.next_timer - self.now()
         actions = []
         with contextlib.suppress(queue.Empty):
@@ -80,6 +80,10 @@ class Loop:
         now = self.now()
         while self._timers and self._timers[0][0] <= now:
             heapq.heappop(self._timers)[2]()
+        return bool(actions)
+
+    def has_timer_within(self, seconds: float) -> bool:
+        return self.next_timer is not None and self.next_timer < self.now() + seconds
 
 
 class Alarm:

@@ -126,9 +126,10 @@ class Service:
     def _serve(self) -> None:
         saved = last_turn = time.monotonic()
         while not (self._is_leaving and not threading.main_thread().is_alive()):
-            self._loop.turn(longest_wait=1.0, on_waking=partial(self._give_up_adopted, last_turn))
+            had_message = self._loop.turn(longest_wait=1.0, on_waking=partial(self._give_up_adopted, last_turn))
             self._flush()
-            if len(self._engine.board.tickets) > _MANY_TICKETS:
+            is_lively = had_message or self._loop.has_timer_within(_GATHER_NEWS)
+            if is_lively and len(self._engine.board.tickets) > _MANY_TICKETS:
                 time.sleep(_GATHER_NEWS)
             last_turn = time.monotonic()
             if last_turn - saved > _SAVE_HISTORY_EVERY:
