@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +11,8 @@ import pytest
 import gridflow
 from gridflow import executors
 from gridflow.executors import BaseExecutor, KubernetesExecutor, LocalExecutor, SlurmExecutor, get_executor
+from tests.manual import examples
 
-DOCS = Path(__file__).parents[2] / "docs"
 SITES = ["local", "slurm", "sge", "sge-drmaa", "torque", "pbspro", "lsf", "kubernetes"]
 
 
@@ -151,12 +150,11 @@ def test_the_classes_import_without_the_kubernetes_package():
 
 @pytest.mark.parametrize(("site", "page"), [("slurm", "executors"), ("kubernetes", "kubernetes")], indirect=["site"])
 def test_the_examples_print_what_the_docs_say(site, page, monkeypatch):
-    text = (DOCS / f"{page}.md").read_text()
-    if config := re.search(r"```yaml\n(cluster:.*?)```", text, re.DOTALL):
-        Path("gridflow.yml").write_text(config[1])
+    if configs := examples(f"docs/{page}.md", "yaml"):
+        Path("gridflow.yml").write_text(configs[0])
         for name in ("QUEUE_MANAGER", "KUBERNETES_IMAGE", "KUBERNETES_VOLUMES"):
             monkeypatch.delenv(f"GRIDFLOW_CLUSTER_{name}")
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert examples
-    for example in examples:
+    programs = examples(f"docs/{page}.md", "python")
+    assert programs
+    for example in programs:
         assert subprocess.check_output([sys.executable, "-c", example], text=True) == example.rpartition("  # ")[2]

@@ -18,6 +18,7 @@ from gridflow.config import load_settings
 from gridflow.model import Request, Task, read_log
 from gridflow.resources import Resources
 from gridflow.store.batch import Batch
+from tests.manual import examples
 from tests.testbed import until
 
 
@@ -182,8 +183,7 @@ def test_a_driver_in_a_pod_uses_its_service_account_with_the_documented_role(nod
     from kubernetes.config import incluster_config
 
     api = node.api
-    page = (Path(__file__).parents[2] / "docs/kubernetes.md").read_text()
-    role = yaml.safe_load(page.split("## Permissions")[1].split("```yaml")[1].split("```")[0])
+    role = yaml.safe_load(examples("docs/kubernetes.md", "yaml")[-1])
     rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{api.namespace}"
     api.request("POST", f"{rbac}/roles", role)
     subjects = [{"kind": "ServiceAccount", "name": "default", "namespace": api.namespace}]

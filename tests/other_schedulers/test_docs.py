@@ -16,6 +16,7 @@ from gridflow.schedulers import load
 from gridflow.schedulers.base import flatten
 from gridflow.settings import SCHEDULERS, Settings
 from gridflow.store.batch import Batch
+from tests.manual import examples
 from tests.other_schedulers.replies import CHECKOUT, TOKEN
 
 PAGE = (CHECKOUT / "docs/schedulers.md").read_text()
@@ -98,7 +99,7 @@ except gridflow.JobError as error:
 def test_a_new_scheduler_is_one_file(tmp_path, monkeypatch):
     package = tmp_path / "copy/gridflow"
     shutil.copytree(CHECKOUT / "gridflow", package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "schedulers/spool.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1])
+    (package / "schedulers/spool.py").write_text(examples("docs/schedulers.md", "python")[0])
     for folder in ("bin", "spool"):
         (tmp_path / folder).mkdir()
     for command, script in SPOOL_COMMANDS.items():

@@ -1,15 +1,13 @@
 """The examples of docs/drmaa.md print what the page says."""
 
-import re
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.manual import examples
 from tests.scheduling.helpers import output
 
-PAGE = Path(__file__).parents[2] / "docs/drmaa.md"
-EXAMPLES = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", PAGE.read_text(), re.S)
+EXAMPLES = list(zip(examples("docs/drmaa.md", "python"), examples("docs/drmaa.md", "text"), strict=True))
 
 
 @pytest.mark.parametrize(("code", "printed"), EXAMPLES, ids=["selection", "preflight"])
