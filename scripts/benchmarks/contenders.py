@@ -55,6 +55,14 @@ def xargs(size: int, **fields: Any) -> Contender:
     return Contender(XARGS, "floor", "local", command, size, **fields)
 
 
+def xargs_with_records(size: int, **fields: Any) -> Contender:
+    """What it costs by itself to keep two logs, the exit status and the peak memory of each statement."""
+    timed = ("/usr/bin/time", "-f", "%x %M %U %S")
+    command = ("xargs", "-a", STATEMENTS, "-L", "1", "-P", str(CORES), *timed)
+    arguments = "-o {n}.exit bash -c 'exec >{n}.out 2>{n}.err; echo {n} > out/{n}'"
+    return Contender(f"{XARGS}, with records", "floor", "local", command, size, statement=arguments, **fields)
+
+
 def plain_python(name: str, job: str, size: int, **fields: Any) -> Contender:
     return Contender(name, "floor", "local", worker("in_python", job=job), size, finishes=job == "run", **fields)
 

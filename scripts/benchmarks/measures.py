@@ -17,6 +17,7 @@ from scripts.benchmarks.contenders import (
     rules_run,
     worker,
     xargs,
+    xargs_with_records,
 )
 from scripts.benchmarks.model import Contender, Measure, Target
 from scripts.rig.testbed import python_module
@@ -96,6 +97,7 @@ def _local_list(size: int) -> Measure:
     rules = "gridflow, rule file"
     contenders = (
         xargs(size),
+        xargs_with_records(size),
         gridflow("gridflow", "local", size),
         rules_run(rules, size),
         peers.cgatcore("cgat-core", "local", size, 20),
@@ -119,7 +121,7 @@ def _packed(name: str, site: str, size: int, times: int) -> Measure:
 
 
 def _packed_many(size: int) -> Measure:
-    contenders = (xargs(size, repeats=1), gridflow(_PACKED, "slurm", size, pack="auto", repeats=1))
+    contenders = (xargs(size), xargs_with_records(size), gridflow(_PACKED, "slurm", size, pack="auto"))
     targets = (
         Target("within 2.5 times xargs -P", "seconds", _PACKED, "<=", 2.5, over=XARGS),
         Target("at most 20 sbatch calls", "sbatch", _PACKED, "<=", 20),

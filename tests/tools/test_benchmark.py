@@ -12,7 +12,7 @@ import pytest
 
 from scripts.benchmarks import chart, page, results, tables
 from scripts.benchmarks.cli import publish_to
-from scripts.benchmarks.contenders import array, xargs
+from scripts.benchmarks.contenders import array, xargs, xargs_with_records
 from scripts.benchmarks.measures import make_measures
 from scripts.benchmarks.model import Contender, Outcome, Row, Target, Trial
 from scripts.benchmarks.trial import run_trial
@@ -130,6 +130,18 @@ def test_memory_and_bytes_written_are_those_of_the_trial(tmp_path):
     heavy = run_trial(shell(f'{sys.executable} -c "{program}"; touch out/1'), None, tmp_path / "heavy").figures
     assert plain["memory"] < 10 and plain["written"] < 0.1
     assert 60 < heavy["memory"] < 90 and 60 <= heavy["written"] < 61
+
+
+def test_the_floor_with_records_keeps_logs_and_figures_for_each_statement(tmp_path):
+    floor = xargs_with_records(2)
+    (tmp_path / "statements.txt").write_text(f"{floor.statement.format(n=0)}\n{floor.statement.format(n=1)}\n")
+    (tmp_path / "out").mkdir()
+    subprocess.run(floor.command, cwd=tmp_path, check=True)
+    for number in "01":
+        status, peak, _, _ = (tmp_path / f"{number}.exit").read_text().split()
+        assert status == "0" and int(peak) > 0
+        assert (tmp_path / "out" / number).read_text() == f"{number}\n"
+        assert (tmp_path / f"{number}.out").exists() and (tmp_path / f"{number}.err").exists()
 
 
 @pytest.mark.parametrize("site", ["slurm", "sge"], indirect=True)
