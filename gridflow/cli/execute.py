@@ -236,15 +236,19 @@ def _default_name(file: BinaryIO | None, statement: str) -> str:
 def _as_json(line: int, result: Result) -> dict[str, Any]:
     fields = {name: value for name, value in dataclasses.asdict(result).items() if not name.startswith("_")}
     logs = {"stdout_path": result.stdout_path, "stderr_path": result.stderr_path}
-    return {
-        "line": line,
-        **fields,
-        **{key: path if path and os.path.exists(path) else None for key, path in logs.items()},
-    }
+    return {"line": line, **fields, **{key: _unless_empty(path) for key, path in logs.items()}}
 
 
-def _replay(path: str | None, stream: BinaryIO) -> None:
-    if path and os.path.exists(path):
+def _unless_empty(log: str | None) -> str | None:
+    """An empty log is removed in the background, so it may go at any moment."""
+    try:
+        return log if log and os.path.getsize(log) else None
+    except FileNotFoundError:
+        return None
+
+
+def _replay(log_path: str | None, stream: BinaryIO) -> None:
+    if path := _unless_empty(log_path):
         with open(path, "rb") as log:
             shutil.copyfileobj(log, stream)
         stream.flush()
