@@ -26,8 +26,9 @@ _MEAN_PAUSE = 2.0
 _STALL_SECONDS = 240
 _MOST_CRASHES = 5
 _SECONDS_TO_LEAVE = 30
-# After a restart of its controller, Grid Engine can list a finished DRMAA job for ten minutes.
-_SECONDS_TO_LEAVE_BY_SITE = {"sge-drmaa": 660}
+# After a restart, Grid Engine's node looks once a minute for the end of the jobs that it took over, and its
+# controller can list a finished DRMAA job for ten.
+_SECONDS_TO_LEAVE_BY_SITE = {"sge": 150, "sge-drmaa": 660}
 
 
 class Harness:
