@@ -75,6 +75,8 @@ def test_the_time_limit_ends_the_whole_tree():
 
 def test_figures_without_gnu_time(monkeypatch):
     monkeypatch.setattr(statement, "_has_gnu_time", lambda: False)
+    # Another test may have imported cgat-core, and gevent with it.
+    monkeypatch.delitem(sys.modules, "gevent.monkey", raising=False)
     (result,) = gridflow.run(f"{sys.executable} -S -c 'x = b\"x\" * (900 << 20)'; exit 3", ignore_errors=True)
 
     assert result.exit_status == 3 and result.cpu_t > 0 and 900 << 20 < result.max_rss < 1000 << 20

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import gridflow
+from scripts.rig.testbed import wait_for
 from tests.testbed import until
 
 PATIENCE = 180
@@ -47,6 +48,12 @@ def await_running(site, job_id):
 
 def starts():
     return [int(line) for line in Path("starts").read_text().split()]
+
+
+def reschedule_ends_the_run(job_id):
+    """`qmod` exits 0 when it refuses. Now and then it agrees, but the node lets the first run go on."""
+    has_agreed = "rescheduling of" in say("qmod", "-f", "-rj", job_id)
+    return has_agreed and wait_for(lambda: not psutil.pid_exists(starts()[0]), 30)
 
 
 def finish(job):

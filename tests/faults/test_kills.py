@@ -17,6 +17,7 @@ from tests.faults.cluster import (
     kill_without_a_word,
     on,
     on_clusters,
+    reschedule_ends_the_run,
     say,
     starts,
 )
@@ -107,8 +108,7 @@ def test_after_a_requeue_only_the_new_attempt_counts(site, start, first_ending):
         say("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
     else:
         await_running(site, job.id)
-        # qmod exits 0 when it refuses, too.
-        until(lambda: "rescheduling of" in say("qmod", "-f", "-rj", job.id))
+        until(lambda: reschedule_ends_the_run(job.id), PATIENCE)
     until(lambda: job.done() or len(starts()) == 2, PATIENCE)
     assert not job.done()
     until(lambda: not Path(f"/proc/{starts()[0]}").exists())

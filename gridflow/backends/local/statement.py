@@ -158,6 +158,7 @@ class LocalRun:
 
 def _wait(process: subprocess.Popen[bytes]) -> tuple[int, int | None]:
     """The exit code, and the peak memory if only the kernel can tell it."""
+    # gevent may reap the child first, which only `Popen.wait` takes calmly.
     if _has_gnu_time() or "gevent.monkey" in sys.modules:
         return process.wait(), None
     _, status, usage = os.wait4(process.pid, 0)
