@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -15,7 +16,7 @@ from typing import Any, BinaryIO
 import click
 
 from gridflow.errors import ConfigError, JobError
-from gridflow.model import Result, State, Task
+from gridflow.model import Result, State, Task, read_log
 from gridflow.resources import parse_memory, parse_walltime
 from gridflow.settings import PARSERS, QUEUE_MANAGERS, arguments, positive, text, word
 
@@ -236,19 +237,13 @@ def _default_name(file: BinaryIO | None, statement: str) -> str:
 def _as_json(line: int, result: Result) -> dict[str, Any]:
     fields = {name: value for name, value in dataclasses.asdict(result).items() if not name.startswith("_")}
     logs = {"stdout_path": result.stdout_path, "stderr_path": result.stderr_path}
-    return {"line": line, **fields, **{key: _unless_empty(path) for key, path in logs.items()}}
+    # An empty log is removed in the background, so its file may be there now and gone in a moment.
+    written = {key: path if read_log(path, last_bytes=1) else None for key, path in logs.items()}
+    return {"line": line, **fields, **written}
 
 
-def _unless_empty(log: str | None) -> str | None:
-    """An empty log is removed in the background, so it may go at any moment."""
-    try:
-        return log if log and os.path.getsize(log) else None
-    except FileNotFoundError:
-        return None
-
-
-def _replay(log_path: str | None, stream: BinaryIO) -> None:
-    if path := _unless_empty(log_path):
-        with open(path, "rb") as log:
+def _replay(path: str | None, stream: BinaryIO) -> None:
+    if path:
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as log:
             shutil.copyfileobj(log, stream)
         stream.flush()
