@@ -158,4 +158,5 @@ def test_an_admin_signs_in_and_what_users_name_stays_text(page, team):
     expect(page.locator("#tokens")).to_contain_text(markup)
     assert team.client(page.locator("output").inner_text()).ok("GET", "/api/me")["name"] == "admin"
     click(page, "Sign out")
-    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    page.get_by_role("heading", name="Sign in").wait_for()
+    expect(page.get_by_role("heading")).to_have_text("Sign in")
