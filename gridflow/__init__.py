@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridflow import threads as _threads
+from gridflow import process as _process
 
 __version__ = "0.1.0"
 
@@ -18,11 +18,11 @@ _MODULES = {
     "JobError": "errors",
     "get_parameters": "config",
     "get_params": "config",
-    "start_session": "selection",
-    "close_session": "selection",
+    "start_session": "backends.selection",
+    "close_session": "backends.selection",
     "get_executor": "executors",
-    "parse_memory": "resources",
-    "parse_walltime": "resources",
+    "parse_memory": "model.resources",
+    "parse_walltime": "model.resources",
 }
 
 __all__ = [
@@ -48,13 +48,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridflow import executors
     from gridflow.api import run, submit
+    from gridflow.backends.selection import close_session, start_session
     from gridflow.config import get_parameters, get_params
     from gridflow.errors import ConfigError, JobError
     from gridflow.executors import get_executor
     from gridflow.job import Job
     from gridflow.model import Attempt, Result, State
-    from gridflow.resources import parse_memory, parse_walltime
-    from gridflow.selection import close_session, start_session
+    from gridflow.model.resources import parse_memory, parse_walltime
 else:
 
     def __getattr__(name: str) -> object:
@@ -71,4 +71,4 @@ else:
         return [*__all__, "__version__"]
 
 
-_threads.catch_interrupts()
+_process.catch_interrupts()

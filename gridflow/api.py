@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from types import FrameType
 from typing import Any
 
+from gridflow.call import describe_caller, make_tasks
+from gridflow.call.launch import launch, run_tasks
 from gridflow.errors import ConfigError
 from gridflow.job import Job
-from gridflow.launch import launch, run_tasks
 from gridflow.model import Result, State, Task
-from gridflow.options import describe_caller, make_tasks
 
 
 def run(statement: str | Iterable[str], **options: Any) -> list[Result]:

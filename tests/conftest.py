@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,8 +11,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from gridflow import config, selection
+from gridflow import config
+from gridflow.backends import selection
+from gridflow.config import sources
 from tests import testbed
+from tests.backends.helpers import Commands
+from tests.programs import Program, go
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -68,6 +73,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER", "local")
     monkeypatch.chdir(tmp_path)
     config.reset()
+    selection.reset()
     yield
     selection.close_session()
     selection.reset()
@@ -129,3 +135,66 @@ def site(request, monkeypatch, use_testbed):
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
             yield site
+
+
+@pytest.fixture
+def cli():
+    """Runs the real command, and checks its exit status and that it shows no traceback."""
+
+    def run(*arguments, status=0, stdin=b""):
+        done = subprocess.run([sys.executable, "-m", "gridflow", *arguments], input=stdin, capture_output=True)
+        done.stdout, done.stderr = (text.decode(errors="surrogateescape") for text in (done.stdout, done.stderr))
+        assert "Traceback" not in done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def fresh_config(isolated, monkeypatch, tmp_path):
+    """No variable chooses the scheduler, and the site's files are under ./etc."""
+    monkeypatch.delenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER")
+    monkeypatch.setattr(sources, "SITE_PLACES", tuple(f"{tmp_path}{place}" for place in sources.SITE_PLACES))
+    config.reset()
+    yield
+    config.reset()
+
+
+@pytest.fixture
+def write():
+    def write(name, text):
+        path = Path(name).expanduser().absolute()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def roomy_and_quick(isolated, monkeypatch):
+    settings = {"MAX_THREADS": "8", "POLL_INTERVAL": "0.5s", "ACCOUNTING_INTERVAL": "1s", "RETRY_DELAY": "0"}
+    for key, value in settings.items():
+        monkeypatch.setenv(f"GRIDFLOW_CLUSTER_{key}", value)
+    yield
+    go()
+
+
+@pytest.fixture
+def program():
+    programs = []
+
+    def start(code, **variables):
+        programs.append(Program(code, **variables))
+        return programs[-1]
+
+    yield start
+    for one in programs:
+        one.process.kill()
+        one.process.wait()
+
+
+@pytest.fixture
+def commands(tmp_path_factory, monkeypatch):
+    return Commands(tmp_path_factory.mktemp("commands"), monkeypatch)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from gridflow import launch
+from gridflow.call import launch
 from tests import standins
 from tests.conftest import SITES
 from tests.testbed import until

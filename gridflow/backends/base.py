@@ -9,10 +9,10 @@ from typing import ClassVar
 
 from gridflow.model import Request, Status, Task
 from gridflow.schedulers.base import Inquiry, Queue
-from gridflow.store.batch import Batch
+from gridflow.store.submission import Submission
 
 Report = Callable[[int, Status], None]
-"""Tells the engine, from any thread and without waiting for a poll, of the statement at a position in its batch."""
+"""Tells the engine, from any thread and without waiting for a poll, of the statement at a position."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Backend(ABC):
     """True: statements report through the shared folder, and only their own record proves success.
 
     False: the backend sees each statement's exit itself. Its final statuses stand, and by the time that it gives
-    one, the statement's output is in `batch.log(position)` plus `.out` and `.err`.
+    one, the statement's output is in `submission.log(position)` plus `.out` and `.err`.
     """
     is_on_this_host: ClassVar[bool] = False
     """Whether statements run beside the driver, so that no queue is spared and no shared disk lags."""
@@ -52,15 +52,15 @@ class Backend(ABC):
         return request
 
     @abstractmethod
-    def submit(self, batch: Batch, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
-        """Submit `batch.elements` elements that ask for `batch.resources`. Raises a `BackendError`."""
+    def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
+        """Submit `submission.elements` elements that ask for `submission.resources`. Raises a `BackendError`."""
 
     @abstractmethod
-    def element_id(self, batch: Batch, job: str, position: int) -> str:
+    def element_id(self, submission: Submission, job: str, position: int) -> str:
         """The id of one element. Anything after a `;` says where to ask for it, and is not shown to users."""
 
     @abstractmethod
-    def poll(self, jobs: Mapping[str, Batch]) -> Listing:
+    def poll(self, jobs: Mapping[str, Submission]) -> Listing:
         """One question for all these jobs, which another driver may have submitted. Raises `Unanswered`."""
 
     @abstractmethod
@@ -68,18 +68,18 @@ class Backend(ABC):
         """Stop whole jobs or single elements; those that have ended are no error. Raises `Unanswered`."""
 
     @abstractmethod
-    def find(self, batch: Batch) -> str | None:
-        """The id of a batch whose submission may or may not have arrived. Raises `Unanswered`."""
+    def find(self, submission: Submission) -> str | None:
+        """The id of a submission that may or may not have arrived. Raises `Unanswered`."""
 
     def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status]:
         """How the elements of jobs that are no longer listed ended. Raises `Unanswered`."""
         return {}
 
-    def explain(self, batch: Batch, element: int, status: Status) -> Status:
+    def explain(self, submission: Submission, element: int, status: Status) -> Status:
         """Sharpen an ending with what only this backend can read."""
         return status
 
-    def release(self, batch: Batch, job: str) -> None:  # noqa: B027
+    def release(self, submission: Submission, job: str) -> None:  # noqa: B027
         """Remove what the backend keeps of a job, once the journal holds how all of its statements ended."""
 
     def queues(self) -> Sequence[Queue]:

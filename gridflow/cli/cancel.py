@@ -8,15 +8,16 @@ from collections.abc import Collection
 
 import click
 
-from gridflow import launch, selection
+from gridflow.backends import selection
+from gridflow.call import launch
 from gridflow.cli.jobs import folder_option, matching
 from gridflow.errors import ConfigError
 from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.liveness import is_alive
-from gridflow.store.records import Record, progress, read_owned, read_records
+from gridflow.store.records import AttemptSummary, progress, read_owned, read_records
 from gridflow.store.requests import send_cancel_request
-from gridflow.workflow.control import request_cancel
+from gridflow.workflow.run.control import request_cancel
 
 _RUN_PATIENCE = 120.0
 _DRIVER_PATIENCE = 3.0
@@ -58,11 +59,11 @@ def cancel(wanted: tuple[str, ...], folder: StateFolder, everything: bool, as_js
         click.echo("Nothing to cancel.")
 
 
-def _unended(folder: StateFolder) -> list[Record]:
+def _unended(folder: StateFolder) -> list[AttemptSummary]:
     return [record for record in read_records(folder, only_open=True) if not record.state.is_final]
 
 
-def _chosen(folder: StateFolder, wanted: tuple[str, ...]) -> list[Record]:
+def _chosen(folder: StateFolder, wanted: tuple[str, ...]) -> list[AttemptSummary]:
     records = list(read_records(folder))
     found = {one: matching(records, one) for one in wanted}
     if unknown := [one for one, its_records in found.items() if not its_records]:
@@ -70,7 +71,7 @@ def _chosen(folder: StateFolder, wanted: tuple[str, ...]) -> list[Record]:
     return list({r.ref: r for its_records in found.values() for r in its_records if not r.state.is_final}.values())
 
 
-def _tell_live_drivers(folder: StateFolder, chosen: list[Record], refs: Collection[str] | None) -> None:
+def _tell_live_drivers(folder: StateFolder, chosen: list[AttemptSummary], refs: Collection[str] | None) -> None:
     """A driver that is told does not retry, and does not submit what it still holds back."""
     drivers = set(fresh_listing(folder.open)) if refs is None else {record.driver for record in chosen}
     for driver in drivers:
@@ -85,15 +86,15 @@ def _stop_directly(folder: StateFolder, refs: set[str]) -> None:
         time.sleep(0.2)
     ids: dict[tuple[str, str], list[str]] = {}
     for _, entry in read_owned(folder, only_open=True):
-        sent, batch = entry.sent, entry.sent.batch
+        submission = entry.submission
         if entry.ref not in refs or progress(entry)[0].is_final:
             continue
-        backend = selection.backend_named(batch.backend, folder.settings, sent.directory)
-        if batch.withdraw(entry.position):
-            batch.ask_to_stop(entry.position)
-        if sent.job and not batch.packed:
-            ids.setdefault((batch.backend, sent.directory), []).append(
-                backend.element_id(batch, sent.job, entry.position)
+        backend = selection.backend_named(submission.backend, folder.settings, submission.directory)
+        if submission.withdraw(entry.position):
+            submission.ask_to_stop(entry.position)
+        if submission.job and not submission.packed:
+            ids.setdefault((submission.backend, submission.directory), []).append(
+                backend.element_id(submission, submission.job, entry.position)
             )
     for (name, directory), its_ids in ids.items():
         selection.backend_named(name, folder.settings, directory).cancel(its_ids)

@@ -12,7 +12,7 @@ import click
 from gridflow.cli.rule_files import checked_plan, json_option, planning_options, print_lines, read_options
 
 if TYPE_CHECKING:
-    from gridflow.workflow.model import Plan
+    from gridflow.workflow.plan.model import Plan
 
 
 @click.command()
@@ -28,7 +28,7 @@ def clean(force: bool, dry_run: bool, orphans: bool, as_json: bool, **flags: Any
     Example:
       gridflow clean analysis.oxoflow --force
     """
-    from gridflow.workflow.cleaning import removable
+    from gridflow.workflow.run.cleaning import removable
 
     plan, _ = checked_plan(read_options(**flags))
     paths, kept = removable(plan, orphans)
@@ -44,9 +44,9 @@ def clean(force: bool, dry_run: bool, orphans: bool, as_json: bool, **flags: Any
 
 def _remove(plan: Plan, paths: Sequence[str]) -> None:
     from gridflow.store.folder import StateFolder
-    from gridflow.workflow.checkpoint import read_checkpoint
-    from gridflow.workflow.control import hold
-    from gridflow.workflow.outputs import remove
+    from gridflow.workflow.run.checkpoint import read_checkpoint
+    from gridflow.workflow.run.control import hold
+    from gridflow.workflow.run.outputs import remove
 
     if not paths:
         return

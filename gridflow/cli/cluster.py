@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from gridflow import schedulers
-from gridflow.backends.commands import asker
+from gridflow.backends.batch.commands import asker
 from gridflow.cli.rule_files import (
     checked_plan,
     json_option,
@@ -25,9 +25,9 @@ from gridflow.cli.rule_files import (
 from gridflow.config import load_settings
 from gridflow.errors import ConfigError
 from gridflow.model import Status
+from gridflow.model.settings import SCHEDULERS, Settings, arguments
 from gridflow.schedulers.base import Ask, Inquiry, Reply, Scheduler
-from gridflow.settings import SCHEDULERS, Settings, arguments
-from gridflow.workflow.backend_names import parse_backend
+from gridflow.workflow.read.backend_names import parse_backend
 
 _VARIABLES = ("GRIDFLOW_CLUSTER_BACKEND", "OXO_FLOW_CLUSTER_BACKEND")
 _UNKNOWN = "unknown"
@@ -84,7 +84,7 @@ def submit(
     Example:
       gridflow cluster submit analysis.oxoflow -q long --extra-arg=--exclusive
     """
-    from gridflow.workflow.scripts import LOGS, SUBMIT_SCRIPT, Scripts
+    from gridflow.workflow.show.scripts import LOGS, SUBMIT_SCRIPT, Scripts
 
     settings = {f"cluster_{name}": value for name in ("queue", "account", "walltime") if (value := flags.pop(name))}
     plan, _ = checked_plan(
@@ -191,7 +191,7 @@ def _with_scripts(name: str) -> str:
 
 def _scheduler(name: str | None, settings: Settings, only_writes: bool = False) -> Scheduler:
     if name == "pbs":
-        from gridflow.selection import detect
+        from gridflow.backends.selection import detect
 
         try:
             found, _ = detect(dataclasses.replace(settings, queue_manager=name))

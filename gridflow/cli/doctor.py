@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gridflow.resources import parse_walltime
-from gridflow.settings import parse_option
+from gridflow.model.resources import parse_walltime
+from gridflow.model.settings import parse_option
 
 if TYPE_CHECKING:
     from gridflow.doctor import Finding

@@ -17,8 +17,8 @@ import click
 
 from gridflow.errors import ConfigError, JobError
 from gridflow.model import Result, State, Task, read_log
-from gridflow.resources import parse_memory, parse_walltime
-from gridflow.settings import PARSERS, QUEUE_MANAGERS, arguments, positive, text, word
+from gridflow.model.resources import parse_memory, parse_walltime
+from gridflow.model.settings import PARSERS, QUEUE_MANAGERS, arguments, positive, text, word
 
 _MAX_STATEMENTS = 1_000_000
 _MAX_BYTES = 256 * 1024 * 1024
@@ -142,8 +142,8 @@ def execute(
       gridflow exec --threads 8 --memory 16G --time 2h 'bwa mem -t 8 ref.fa a.fq > a.sam'
       gridflow exec --file statements.txt --pack auto --memory auto --retries 2
     """
+    from gridflow.call import make_tasks
     from gridflow.config import load_settings
-    from gridflow.options import make_tasks
 
     lines = dict(_read_statements(file)) if file and not statement else {1: _one_statement(statement, file)}
     keywords = {key: value for key, value in flags.items() if value is not None}
@@ -161,7 +161,7 @@ def execute(
 
 
 def _run(tasks: Sequence[Task], lines: Sequence[int], as_json: bool) -> None:
-    from gridflow.launch import run_tasks
+    from gridflow.call.launch import run_tasks
 
     failure = None
     try:

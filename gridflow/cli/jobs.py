@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import click
 
 from gridflow.config import load_settings
-from gridflow.resources import format_walltime
+from gridflow.model.resources import format_walltime
 from gridflow.store.folder import StateFolder
 from gridflow.store.liveness import is_alive
-from gridflow.store.records import Record, read_records
+from gridflow.store.records import AttemptSummary, read_records
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -36,11 +36,11 @@ def folder_option(command: Command) -> Command:
     )(command)
 
 
-def in_order(records: Iterable[Record]) -> list[Record]:
+def in_order(records: Iterable[AttemptSummary]) -> list[AttemptSummary]:
     return sorted(records, key=lambda record: record.submitted or 0)
 
 
-def matching(records: list[Record], wanted: str) -> list[Record]:
+def matching(records: list[AttemptSummary], wanted: str) -> list[AttemptSummary]:
     """By a job's id, by the id of its array, or by name."""
     by_id = [record for record in records if wanted in (record.job_id, record.array_id, record.ref)]
     return by_id or [record for record in records if record.label == wanted]
@@ -81,7 +81,7 @@ def jobs(folder: StateFolder, show_all: bool, as_json: bool) -> None:
     click.echo(f"\n{counts}{' (--all lists every one)' if len(shown) < len(records) else ''}")
 
 
-def _row(record: Record, driver: str) -> tuple[str, ...]:
+def _row(record: AttemptSummary, driver: str) -> tuple[str, ...]:
     usage, statement = record.usage, record.statement
     is_running = usage.start_time is not None and not record.state.is_final
     seconds = time.time() - (usage.start_time or 0) if is_running else usage.wall_t
@@ -97,7 +97,7 @@ def _row(record: Record, driver: str) -> tuple[str, ...]:
     return tuple(map(printable, cells))
 
 
-def _as_json(record: Record, driver: str) -> dict[str, Any]:
+def _as_json(record: AttemptSummary, driver: str) -> dict[str, Any]:
     return {
         "job_id": record.job_id or record.array_id,
         "name": record.label,

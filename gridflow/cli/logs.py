@@ -14,7 +14,7 @@ import click
 from gridflow.cli.jobs import folder_option, in_order, matching, printable
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.store.folder import StateFolder
-from gridflow.store.records import Record, read_records
+from gridflow.store.records import AttemptSummary, read_records
 
 _FOLLOW_EVERY = 0.3
 
@@ -46,7 +46,7 @@ def logs(job: str | None, folder: StateFolder, follow: bool) -> None:
         _print(folder, record, follow)
 
 
-def _print(folder: StateFolder, record: Record, follow: bool) -> None:
+def _print(folder: StateFolder, record: AttemptSummary, follow: bool) -> None:
     offsets = [0, 0]
     while True:
         is_last = not follow or record.state.is_final or _has_ended(folder, record)
@@ -56,7 +56,7 @@ def _print(folder: StateFolder, record: Record, follow: bool) -> None:
         time.sleep(_FOLLOW_EVERY)
 
 
-def _has_ended(folder: StateFolder, followed: Record) -> bool:
+def _has_ended(folder: StateFolder, followed: AttemptSummary) -> bool:
     began = time.monotonic()
     records = read_records(folder, only_open=True)
     is_live = any(record.ref == followed.ref and not record.state.is_final for record in records)

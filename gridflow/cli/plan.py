@@ -17,7 +17,7 @@ from gridflow.cli.rule_files import (
     print_lines,
     read_options,
 )
-from gridflow.workflow.problems import Problems
+from gridflow.workflow.read.problems import Problems
 
 
 @click.command()
@@ -33,7 +33,7 @@ def validate(as_json: bool, **flags: Any) -> None:
     Example:
       gridflow validate analysis.oxoflow --profile slurm
     """
-    from gridflow.workflow.plan import make_plan
+    from gridflow.workflow.plan.planner import make_plan
 
     options, problems = read_options(**flags), Problems()
     plan = make_plan(options, problems)
@@ -61,7 +61,7 @@ def dry_run(as_json: bool, **flags: Any) -> None:
     Example:
       gridflow dry-run analysis.oxoflow --samples first:2 min_quality=30
     """
-    from gridflow.workflow.preview import Preview
+    from gridflow.workflow.show.preview import Preview
 
     plan, problems = checked_plan(read_options(**flags))
     preview = Preview(plan)
@@ -81,7 +81,7 @@ def graph(form: str, instances: bool, output: Any, as_json: bool, **flags: Any) 
     Example:
       gridflow graph analysis.oxoflow | dot -Tsvg > analysis.svg
     """
-    from gridflow.workflow.graph import as_dot, as_mermaid, build_graph
+    from gridflow.workflow.show.graph import as_dot, as_mermaid, build_graph
 
     built = build_graph(checked_plan(read_options(**flags))[0], instances)
     if as_json:

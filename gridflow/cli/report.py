@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from gridflow.resources import parse_walltime
-from gridflow.settings import parse_option
+from gridflow.model.resources import parse_walltime
+from gridflow.model.settings import parse_option
 
 
 @click.command()

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gridflow.errors import ConfigError
-from gridflow.workflow.backend_names import parse_backend
-from gridflow.workflow.options import Options
-from gridflow.workflow.problems import Level, Problems
+from gridflow.workflow.read.backend_names import parse_backend
+from gridflow.workflow.read.options import Options
+from gridflow.workflow.read.problems import Level, Problems
 
 if TYPE_CHECKING:
-    from gridflow.workflow.model import Plan
+    from gridflow.workflow.plan.model import Plan
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -129,7 +129,7 @@ def _default_file(folder: str) -> str:
 
 def checked_plan(options: Options, missing: Level = "warning") -> tuple[Plan, Problems]:
     """The plan, with its warnings shown. Its errors are raised."""
-    from gridflow.workflow.plan import make_plan
+    from gridflow.workflow.plan.planner import make_plan
 
     problems = Problems(missing)
     plan = make_plan(options, problems)

@@ -20,8 +20,8 @@ from gridflow.cli.rule_files import (
     verbose_option,
 )
 from gridflow.errors import BackendError, ConfigError
-from gridflow.resources import parse_memory, parse_walltime
-from gridflow.workflow.options import Options
+from gridflow.model.resources import parse_memory, parse_walltime
+from gridflow.workflow.read.options import Options
 
 # Flags that are settings by another name.
 _SETTINGS = ("max_threads", "max_memory", "max_submitted", "environment_cache")
@@ -116,8 +116,8 @@ def resume(ctx: click.Context, /, checkpoint: str, as_json: bool, **flags: Any) 
     Example:
       gridflow resume .gridflow/checkpoint.jsonl
     """
-    from gridflow.workflow.checkpoint import read_checkpoint
-    from gridflow.workflow.status import find_state
+    from gridflow.workflow.run.checkpoint import read_checkpoint
+    from gridflow.workflow.show.status import find_state
 
     folder = find_state(checkpoint)
     header = read_checkpoint(folder).header
@@ -135,8 +135,8 @@ def _take_settings(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _run(ctx: click.Context, options: Options, as_json: bool) -> None:
-    from gridflow.workflow.progress import open_view
-    from gridflow.workflow.session import run_plan
+    from gridflow.workflow.run.session import run_plan
+    from gridflow.workflow.show.progress import open_view
 
     try:
         plan, _ = checked_plan(options, missing="error")
@@ -151,7 +151,7 @@ def _run(ctx: click.Context, options: Options, as_json: bool) -> None:
 
 
 def _last_words(status: Mapping[str, Any]) -> str:
-    from gridflow.workflow.progress import summary
+    from gridflow.workflow.show.progress import summary
 
     if not status["ran"]:
         return f"{status['workflow']} is up to date: nothing to do ({summary(status['counts'])})"

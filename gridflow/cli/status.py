@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from gridflow.cli.rule_files import json_option, print_lines
-from gridflow.resources import MIB
-from gridflow.workflow.progress import summary
-from gridflow.workflow.status import read_status
+from gridflow.model.resources import MIB
+from gridflow.workflow.show.progress import summary
+from gridflow.workflow.show.status import read_status
 
 _ADVICE = {
     "interrupted": "Its jobs may still be running: `gridflow resume` adopts them, and `gridflow cancel` stops them.",

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gridflow.config.layers import PREFIX, Layer, file_layer, make_layer, stamp_files
-from gridflow.settings import PARSERS, is_unset
+from gridflow.model.settings import PARSERS, is_unset
 
 SOURCE = "cgat-core's parameters"
 

@@ -12,7 +12,7 @@ from typing import Any
 from gridflow.config.formats import INI_SUFFIXES, read_file
 from gridflow.config.notices import warn_once
 from gridflow.errors import ConfigError, did_you_mean
-from gridflow.settings import PARSERS, is_unset, parse_option
+from gridflow.model.settings import PARSERS, is_unset, parse_option
 
 PREFIX = "cluster_"
 VARIABLE_PREFIX = "GRIDFLOW_CLUSTER_"

@@ -13,11 +13,11 @@ from typing import Any
 
 from gridflow.config.layers import PREFIX, Layer, make_layer, parse_settings
 from gridflow.config.notices import warn_once
-from gridflow.config.sources import BUILT_IN, Choice, Survey, current_directory, merge, survey
+from gridflow.config.sources import BUILT_IN, Choice, Sources, current_directory, find_sources, merge
 from gridflow.config.variables import current_variables, interned
 from gridflow.errors import ConfigError
 from gridflow.model import Variables
-from gridflow.settings import PARSERS, Settings, is_unset
+from gridflow.model.settings import PARSERS, Settings, is_unset
 
 CHANGED = "get_params()"
 
@@ -66,10 +66,10 @@ class _State:
         self._loaded: dict[Any, Any] = {}
         self._section: dict[str, Any] = {}
         self._changes: dict[Any, Any] = {}
-        self._seen: tuple[Survey, list[Any], Any] | None = None
+        self._seen: tuple[Sources, list[Any], Any] | None = None
 
     def config(self) -> Config:
-        now = survey(self.choice, current_variables())
+        now = find_sources(self.choice, current_variables())
         with self.lock:
             if self._seen != (now, list(map(self.params.get, _WATCHED)), self.params.get("cluster")):
                 self._load(now)
@@ -85,7 +85,7 @@ class _State:
                 changes[key] = value
         return changes
 
-    def _load(self, now: Survey) -> None:
+    def _load(self, now: Sources) -> None:
         # Files first: a change that another thread makes while they are being read must not be lost.
         layers = now.layers()
         changes = self.changes()
@@ -202,7 +202,7 @@ def get_parameters(
         only_asks = filenames is None and defaults is None and site_ini and user and start == _state.choice.start
         if choice != _state.choice and not only_asks:
             # A bad file must not replace a good choice, or every later call would fail on it.
-            _settings_of(*merge(survey(choice, current_variables()).layers()))
+            _settings_of(*merge(find_sources(choice, current_variables()).layers()))
             _state.start_afresh(choice)
             _state.params.is_lenient = only_import
         return get_params()

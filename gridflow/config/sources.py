@@ -30,7 +30,7 @@ class Choice:
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class Sources:
     """Everything that the parameters depend on: while it stays equal, nothing is read again."""
 
     choice: Choice
@@ -55,13 +55,15 @@ class Survey:
         ]
 
 
-def survey(choice: Choice, variables: Variables) -> Survey:
+def find_sources(choice: Choice, variables: Variables) -> Sources:
     directory = current_directory()
     places, named = _places(choice, directory, variables)
     named_file = stamp_files([named]) if named else []
     if named and not named_file:
         raise ConfigError(f"$GRIDFLOW_CONFIG names {named}, which does not exist: correct it or unset it")
-    return Survey(choice, directory, variables, stamp_files(places), named_file, cgat.fingerprint(cgat.loaded_params()))
+    return Sources(
+        choice, directory, variables, stamp_files(places), named_file, cgat.fingerprint(cgat.loaded_params())
+    )
 
 
 def current_directory() -> str:

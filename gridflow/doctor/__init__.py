@@ -9,18 +9,19 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import fields, replace
 
-from gridflow import __version__, schedulers, selection
-from gridflow.backends.commands import asker
+from gridflow import __version__, schedulers
+from gridflow.backends import selection
+from gridflow.backends.batch.commands import asker
+from gridflow.call import current_variables, resources_for
 from gridflow.config import load_settings, setting_sources
 from gridflow.doctor.findings import Finding, guarded, note, ok, problem
 from gridflow.doctor.secrets import redact
 from gridflow.doctor.trials import trials
 from gridflow.errors import Unanswered
 from gridflow.model import Request
-from gridflow.options import current_variables, resources_for
-from gridflow.resources import format_memory, format_walltime
+from gridflow.model.resources import format_memory, format_walltime
+from gridflow.model.settings import SCHEDULERS, Settings
 from gridflow.schedulers.base import Ask, Inquiry, Queue, Scheduler
-from gridflow.settings import SCHEDULERS, Settings
 from gridflow.store.folder import StateFolder
 
 __all__ = ["Finding", "examine"]

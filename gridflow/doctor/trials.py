@@ -11,16 +11,17 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gridflow import launch, schedulers, selection
-from gridflow.backends.commands import asker
+from gridflow import schedulers
+from gridflow.backends import selection
+from gridflow.backends.batch.commands import asker
+from gridflow.call import current_variables, launch, resources_for
 from gridflow.doctor.findings import Finding, guarded, note, ok, problem
 from gridflow.errors import Unanswered
 from gridflow.job import describe_failure
 from gridflow.model import Request, Result, State, Task
-from gridflow.options import current_variables, resources_for
-from gridflow.resources import Resources, format_walltime
+from gridflow.model.resources import Resources, format_walltime
+from gridflow.model.settings import SCHEDULERS, Settings
 from gridflow.schedulers.base import Inquiry
-from gridflow.settings import SCHEDULERS, Settings
 
 _NAME = "gridflow-doctor"
 _WALLTIME = 300

@@ -7,11 +7,11 @@ from functools import partial
 
 from gridflow.backends.base import Backend
 from gridflow.engine.loop import Loop, Trouble
-from gridflow.engine.parts import Flight, Outcomes, Submission
+from gridflow.engine.parts import Flight, LiveSubmission, Outcomes
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status
+from gridflow.model.settings import Settings
 from gridflow.schedulers.base import Inquiry
-from gridflow.settings import Settings
 
 
 class _Tries:
@@ -61,7 +61,7 @@ class Accountant:
             self._is_busy = False
             return
         asked = {flight: flight.submission.element_id(flight.element or 0) for flight in self._cases}
-        elements: dict[Submission, list[str]] = {}
+        elements: dict[LiveSubmission, list[str]] = {}
         for flight, element in asked.items():
             elements.setdefault(flight.submission, []).append(element)
         inquiries = [
@@ -95,5 +95,5 @@ class Accountant:
             self._cases[flight].fail(reason)
         except Unanswered:
             flight.unexplained = reason
-            by_its_log = self._backend.explain(flight.submission.batch, flight.element or 0, Status(State.LOST))
+            by_its_log = self._backend.explain(flight.submission.sent, flight.element or 0, Status(State.LOST))
             self._outcomes.take_status(flight, None if by_its_log.state is State.LOST else by_its_log)

@@ -10,7 +10,7 @@ from functools import partial
 from gridflow.backends.base import Backend
 from gridflow.engine import cleanup, endings
 from gridflow.engine.inbox import Inbox
-from gridflow.engine.parts import Board, Ending, Flight, Submission, Ticket
+from gridflow.engine.parts import Board, Ending, Flight, LiveSubmission, Ticket
 from gridflow.engine.recovery import Recovery
 from gridflow.engine.stopper import Stopper
 from gridflow.engine.submitter import Submitter
@@ -19,7 +19,8 @@ from gridflow.engine.watcher import Watcher
 from gridflow.job import Job
 from gridflow.model import Attempt, State, Status, shown
 from gridflow.store.claim import Claim
-from gridflow.store.journal import Entry, Sent
+from gridflow.store.journal import AttemptRecord
+from gridflow.store.submission import Submission
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Lane:
 
 
 class Engine:
-    def __init__(self, board: Board, backend_for: Callable[[Sent], Backend]) -> None:
+    def __init__(self, board: Board, backend_for: Callable[[Submission], Backend]) -> None:
         self.board = board
         self.recovery = Recovery(board, self, backend_for)
         self.has_abandoned = False
@@ -42,7 +43,7 @@ class Engine:
         self._journal = board.driver.journal
         self._inbox = Inbox(board, self, self._on_cancel_request)
         self._lanes: dict[Backend, Lane] = {}
-        self._adopted_and_done: list[Submission] = []
+        self._adopted_and_done: list[LiveSubmission] = []
 
     @property
     def is_idle(self) -> bool:
@@ -78,7 +79,7 @@ class Engine:
             elif ticket.flight.submission.sent.job is not None:
                 self._lane(ticket.flight.submission.backend).stopper.stop(ticket.flight)
 
-    def inherit(self, pairs: list[tuple[Ticket, Entry]]) -> None:
+    def inherit(self, pairs: list[tuple[Ticket, AttemptRecord]]) -> None:
         flights = [self._inherit(ticket, entry) for ticket, entry in pairs]
         submissions = dict.fromkeys(flight.submission for flight in flights)
         for flight in flights:
@@ -86,15 +87,15 @@ class Engine:
             if entry.state.is_final:
                 self.settle(flight, Ending(entry.state, entry.cause, entry.usage))
             elif flight.submission.backend.uses_wrapper:
-                self.take_claim(flight, flight.submission.batch.claim(flight.position))
+                self.take_claim(flight, flight.submission.sent.claim(flight.position))
         for submission in submissions:
             if submission.sent.job is None:
                 self._lane(submission.backend).submitter.setbacks.look_for(submission)
             elif submission.flights:
                 self._watch(submission)
 
-    def accept(self, submission: Submission, job: str, executor: str) -> None:
-        sent, batch = submission.sent, submission.batch
+    def accept(self, submission: LiveSubmission, job: str, executor: str) -> None:
+        sent, batch = submission.sent, submission.sent
         sent.job, sent.executor = job, executor
         if not batch.packed:
             for flight in submission.flights.values():
@@ -115,7 +116,7 @@ class Engine:
             flight.claim = claim
             self.accept(submission, claim.job, submission.sent.executor or submission.backend.executor)
         flight.claim = claim
-        if claim.element is not None and submission.batch.packed and submission.sent.job is not None:
+        if claim.element is not None and submission.sent.packed and submission.sent.job is not None:
             flight.entry.job_id = flight.ticket.job._id = shown(submission.element_id(claim.element))
         if before is None or before.usage.start_time != claim.usage.start_time:
             submission.last_start, flight.exit_seen = self._loop.now(), None
@@ -150,7 +151,7 @@ class Engine:
         if isinstance(ending, Ending):
             if submission.backend.uses_wrapper and not flight.has_proof:
                 # Closes the door on a job that has yet to start; one that has just done so is heard first.
-                claim = submission.batch.withdraw(flight.position)
+                claim = submission.sent.withdraw(flight.position)
                 if claim and claim != flight.claim:
                     self.take_claim(flight, claim)
                     return
@@ -170,7 +171,9 @@ class Engine:
             if ending.state is State.COMPLETED:
                 self.board.history.add(submission.sent.kind, ending.usage)
         logger.info("job %s ended as %s", entry.job_id, ending.state)
-        attempt = Attempt(entry.job_id, submission.sent.resources, ending.state, ending.usage.exit_status, ending.cause)
+        attempt = Attempt(
+            entry.job_id, submission.sent.task_resources, ending.state, ending.usage.exit_status, ending.cause
+        )
         ticket.attempts += (attempt,)
         self._land(flight)
         if again := endings.next_attempt(flight, ending):
@@ -205,11 +208,11 @@ class Engine:
         self.recovery.note_finished(flight.ticket.job)
         endings.resolve(flight.ticket, endings.result_of(flight.ticket, Ending(State.LOST, cause), flight))
 
-    def retire_if_empty(self, submission: Submission) -> None:
+    def retire_if_empty(self, submission: LiveSubmission) -> None:
         if (
             submission.flights
             or submission.is_being_sent
-            or not self.board.submissions.pop(submission.batch.token, None)
+            or not self.board.submissions.pop(submission.sent.token, None)
         ):
             return
         if submission.is_adopted:
@@ -223,19 +226,21 @@ class Engine:
             self._lanes[backend] = Lane(submitter, watcher, stopper)
         return self._lanes[backend]
 
-    def _inherit(self, ticket: Ticket, entry: Entry) -> Flight:
-        new = Submission(entry.sent, ticket.task.request, ticket.backend, True, live_elements=entry.sent.batch.elements)
-        submission = self.board.submissions.setdefault(entry.sent.batch.token, new)
-        entry.sent = submission.sent
+    def _inherit(self, ticket: Ticket, entry: AttemptRecord) -> Flight:
+        new = LiveSubmission(
+            entry.submission, ticket.task.request, ticket.backend, True, live_elements=entry.submission.elements
+        )
+        submission = self.board.submissions.setdefault(entry.submission.token, new)
+        entry.submission = submission.sent
         ticket.attempts, ticket.retries_used = entry.earlier, entry.retries_used
         if entry.earlier:
-            ticket.resources = entry.sent.resources
-        ticket.job._id, ticket.job._log = entry.job_id, submission.batch.log(entry.position)
+            ticket.resources = entry.submission.task_resources
+        ticket.job._id, ticket.job._log = entry.job_id, submission.sent.log(entry.position)
         flight = Flight(ticket, submission, entry, may_have_ended_unwatched=True)
         ticket.flight = submission.flights[entry.position] = flight
         return flight
 
-    def _watch(self, submission: Submission) -> None:
+    def _watch(self, submission: LiveSubmission) -> None:
         lane = self._lane(submission.backend)
         if submission.accepted is None:
             submission.accepted = self._loop.now()
@@ -245,12 +250,12 @@ class Engine:
         for flight in flights:
             job = flight.ticket.job
             job._id = flight.entry.job_id or shown(str(submission.sent.job))
-            job._log = submission.batch.log(flight.position)
-        taken = submission.batch.taken_positions() if submission.has_early_news else ()
+            job._log = submission.sent.log(flight.position)
+        taken = submission.sent.taken_positions() if submission.has_early_news else ()
         submission.has_early_news = False
         for flight in flights:
             if flight.position in taken:
-                self.take_claim(flight, submission.batch.claim(flight.position))
+                self.take_claim(flight, submission.sent.claim(flight.position))
             if flight.is_live and flight.ticket.cancel_cause is not None:
                 lane.stopper.stop(flight)
         while submission.early_reports:
@@ -263,7 +268,7 @@ class Engine:
         if status and not submission.backend.uses_wrapper:
             flight.verdict, flight.exit_seen = status, flight.gone_since
         elif status and flight.verdict is None:
-            flight.verdict = submission.backend.explain(submission.batch, flight.element or 0, status)
+            flight.verdict = submission.backend.explain(submission.sent, flight.element or 0, status)
         self._read_and_reconsider(flight)
 
     def _look_again(self, flight: Flight) -> None:
@@ -273,7 +278,7 @@ class Engine:
 
     def _read_and_reconsider(self, flight: Flight) -> None:
         if flight.submission.backend.uses_wrapper and not flight.has_proof:
-            self.take_claim(flight, flight.submission.batch.claim(flight.position))
+            self.take_claim(flight, flight.submission.sent.claim(flight.position))
         self.reconsider(flight)
 
     def _show(self, flight: Flight, state: State) -> None:
@@ -291,7 +296,7 @@ class Engine:
         if flight.has_proof or submission.sent.job is None:
             return
         if flight.claim:
-            submission.batch.ask_to_stop(flight.position)
+            submission.sent.ask_to_stop(flight.position)
         could_be_queued = not ending.may_retry or ending.state in (State.LOST, State.NODE_FAILURE)
         if could_be_queued and flight.element is not None:
             self._lane(submission.backend).stopper.remove(submission, [flight.element])

@@ -6,7 +6,7 @@ import contextlib
 import logging
 from concurrent.futures import InvalidStateError
 
-from gridflow import retry
+from gridflow.engine import retry
 from gridflow.engine.parts import Ending, Flight, Ticket
 from gridflow.engine.recovery import why_run_again
 from gridflow.job import job_error
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def next_attempt(flight: Flight, ending: Ending) -> retry.Retry | None:
-    ticket, had = flight.ticket, flight.submission.sent.resources
+    ticket, had = flight.ticket, flight.submission.sent.task_resources
     request, job_id = ticket.task.request, flight.entry.job_id
     if not ticket.is_wanted:
         return None

@@ -24,7 +24,7 @@ class Occurrences:
         self._counts: dict[bytes, int] = {}
 
     def key(self, task: Task) -> str:
-        text = f"{task.request.directory}\0{task.command}"
+        text = f"{task.request.directory}\0{task.identity or task.command}"
         digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=12).digest()
         number = self._counts[digest] = self._counts.get(digest, 0) + 1
         return f"{digest.hex()}.{number}"

@@ -28,7 +28,7 @@ class Inbox:
 
     def _look(self) -> None:
         submissions = self._board.submissions.values()
-        folders = {submission.batch.inbox for submission in submissions if submission.backend.uses_wrapper}
+        folders = {submission.sent.inbox for submission in submissions if submission.backend.uses_wrapper}
         for folder in folders | {self._own}:
             # A disk that stumbles is looked at again in a moment.
             with contextlib.suppress(OSError):
@@ -42,7 +42,7 @@ class Inbox:
             # Removed first, so that a note which is left meanwhile is not lost.
             remove_file(f"{folder}/{name}")
             self._last_news = self._board.loop.now()
-            self._outcomes.take_claim(flight, flight.submission.batch.claim(flight.position))
+            self._outcomes.take_claim(flight, flight.submission.sent.claim(flight.position))
         elif folder == self._own and is_cancel_request(name):
             self._on_cancel(take_cancel_request(f"{folder}/{name}"))
         elif folder == self._own and not name.endswith(".draft"):

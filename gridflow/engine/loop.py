@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from gridflow.errors import BackendError, ConfigError
-from gridflow.threads import run_in_thread
+from gridflow.process import run_in_thread
 
 T = TypeVar("T")
 Action = Callable[[], object]

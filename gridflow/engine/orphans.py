@@ -11,13 +11,13 @@ from gridflow.engine.verdict import expected_outputs
 from gridflow.store.driver import owned
 from gridflow.store.files import fresh_listing, remove_file
 from gridflow.store.folder import StateFolder
-from gridflow.store.journal import Entry, read_entries
+from gridflow.store.journal import AttemptRecord, read_entries
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Orphan:
     owner: str
-    entry: Entry
+    entry: AttemptRecord
 
 
 class Orphans:
@@ -66,21 +66,23 @@ class Orphans:
                 stale.setdefault(orphan, "a statement that came before it is being run again")
         return stale
 
-    def _add(self, driver: str, entries: list[Entry]) -> bool:
+    def _add(self, driver: str, entries: list[AttemptRecord]) -> bool:
         orphans = [Orphan(driver, entry) for entry in entries if entry.closed is None]
         for orphan in orphans:
             entry = orphan.entry
             self._left[orphan] = None
             self._by_key.setdefault(entry.key, []).append(orphan)
-            for path in _absolute(entry.sent.directory, [*entry.inputs, *entry.outputs]):
+            for path in _absolute(entry.submission.directory, [*entry.inputs, *entry.outputs]):
                 self._by_path.setdefault(path, []).append(orphan)
         return bool(orphans)
 
-    def _note_results(self, family: str, entries: Iterable[Entry]) -> None:
+    def _note_results(self, family: str, entries: Iterable[AttemptRecord]) -> None:
         times = self._handed_over.setdefault(family, {})
         for entry in entries:
             if entry.closed is not None and entry.state.is_final:
-                times.update(dict.fromkeys([entry.key, *_absolute(entry.sent.directory, entry.outputs)], entry.closed))
+                times.update(
+                    dict.fromkeys([entry.key, *_absolute(entry.submission.directory, entry.outputs)], entry.closed)
+                )
 
 
 def _absolute(directory: str, paths: Iterable[str]) -> list[str]:

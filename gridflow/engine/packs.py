@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gridflow import batching
-from gridflow.engine.parts import Board, Ending, Flight, Outcomes, Submission
+from gridflow.engine.parts import Board, Ending, Flight, LiveSubmission, Outcomes
 from gridflow.engine.stopper import Stopper
+from gridflow.engine.submit import batching
 from gridflow.model import State, Status
 
 _MOST_BARREN_PACKS = 3
@@ -23,7 +23,7 @@ class PackKeeper:
         self._stopper = stopper
         self._observe = observe
 
-    def review(self, submission: Submission, allocations: Sequence[Status | None]) -> None:
+    def review(self, submission: LiveSubmission, allocations: Sequence[Status | None]) -> None:
         live = [status for status in allocations if status and not status.state.is_final and not status.stuck]
         submission.live_elements = len(live)
         if stuck := [element for element, status in enumerate(allocations) if status and status.stuck]:
@@ -39,12 +39,14 @@ class PackKeeper:
             surplus = self._surplus(submission, len(unclaimed))
             self._outcomes.send_again(self._withdraw(unclaimed[len(unclaimed) - surplus :]))
 
-    def _sort_out(self, submission: Submission, allocations: Sequence[Status | None], is_over: bool) -> list[Flight]:
+    def _sort_out(
+        self, submission: LiveSubmission, allocations: Sequence[Status | None], is_over: bool
+    ) -> list[Flight]:
         """Tell each claimed statement of its allocation, and return the others."""
-        taken, unclaimed = submission.batch.taken_positions(), []
+        taken, unclaimed = submission.sent.taken_positions(), []
         for flight in list(submission.flights.values()):
             if flight.element is None and flight.position in taken:
-                self._outcomes.take_claim(flight, submission.batch.claim(flight.position))
+                self._outcomes.take_claim(flight, submission.sent.claim(flight.position))
             if not flight.is_live:
                 continue
             if flight.element is not None and flight.element < len(allocations):
@@ -57,7 +59,7 @@ class PackKeeper:
                 self._outcomes.settle(flight, Ending(State.LOST, "its allocation died while claiming it"))
         return unclaimed
 
-    def _after_last_allocation(self, submission: Submission, unclaimed: list[Flight], last: Status | None) -> None:
+    def _after_last_allocation(self, submission: LiveSubmission, unclaimed: list[Flight], last: Status | None) -> None:
         is_barren = submission.last_start is None and not submission.is_adopted
         again = []
         for flight in self._withdraw(unclaimed):
@@ -72,7 +74,7 @@ class PackKeeper:
                 again.append(flight)
         self._outcomes.send_again(again)
 
-    def _surplus(self, submission: Submission, unclaimed: int) -> int:
+    def _surplus(self, submission: LiveSubmission, unclaimed: int) -> int:
         """How many of the unclaimed statements would be better off in further allocations."""
         settings, live = submission.request.settings, submission.live_elements
         in_use = sum(other.weight for other in self._board.of(submission.backend))
@@ -81,7 +83,7 @@ class PackKeeper:
         stalled_for = self._board.loop.now() - submission.last_start
         if submission.request.pack != "auto":
             # The allocations that have left had done their share, so what remains waits for slow statements.
-            return unclaimed if live < submission.batch.elements and stalled_for > settings.poll_interval else 0
+            return unclaimed if live < submission.sent.elements and stalled_for > settings.poll_interval else 0
         seconds_each = max(stalled_for, self._board.history.summary(submission.request.kind).mean_wall or 0)
         wanted = batching.allocations_for(unclaimed + live, seconds_each)
         is_worth_it = wanted > 1.25 * live and unclaimed * seconds_each / live > 2 * settings.poll_interval
@@ -90,13 +92,13 @@ class PackKeeper:
     def _withdraw(self, flights: list[Flight]) -> list[Flight]:
         withdrawn = []
         for flight in flights:
-            if claim := flight.submission.batch.withdraw(flight.position):
+            if claim := flight.submission.sent.withdraw(flight.position):
                 self._outcomes.take_claim(flight, claim)
             else:
                 withdrawn.append(flight)
         return withdrawn
 
 
-def cancel_spares(submission: Submission) -> None:
-    if spares := submission.batch.unneeded_elements():
+def cancel_spares(submission: LiveSubmission) -> None:
+    if spares := submission.sent.unneeded_elements():
         submission.backend.cancel([submission.element_id(element) for element in spares])

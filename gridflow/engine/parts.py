@@ -10,12 +10,12 @@ from gridflow.backends.base import Backend
 from gridflow.engine.loop import Loop
 from gridflow.job import Job
 from gridflow.model import NO_USAGE, Attempt, Request, State, Status, Task, Usage
-from gridflow.resources import Resources
-from gridflow.store.batch import Batch
+from gridflow.model.resources import Resources
 from gridflow.store.claim import Claim
 from gridflow.store.driver import Driver
 from gridflow.store.history import History
-from gridflow.store.journal import Entry, Sent
+from gridflow.store.journal import AttemptRecord
+from gridflow.store.submission import Submission
 
 
 @dataclass(slots=True, eq=False)
@@ -51,8 +51,8 @@ class Flight:
     """A ticket's attempt, from the intent to submit it until it is known how it ended."""
 
     ticket: Ticket
-    submission: Submission
-    entry: Entry
+    submission: LiveSubmission
+    entry: AttemptRecord
     claim: Claim | None = None
     verdict: Status | None = None
     """How the scheduler, or a backend that sees for itself, says that the job ended."""
@@ -72,7 +72,7 @@ class Flight:
 
     @property
     def element(self) -> int | None:
-        if not self.submission.batch.packed:
+        if not self.submission.sent.packed:
             return self.position
         return self.claim.element if self.claim else None
 
@@ -87,8 +87,8 @@ class Flight:
 
 
 @dataclass(slots=True, eq=False)
-class Submission:
-    sent: Sent
+class LiveSubmission:
+    sent: Submission
     request: Request
     backend: Backend
     is_adopted: bool = False
@@ -109,8 +109,8 @@ class Submission:
     has_cancelled_spares: bool = False
 
     @property
-    def batch(self) -> Batch:
-        return self.sent.batch
+    def batch(self) -> Submission:
+        return self.sent
 
     @property
     def weight(self) -> int:
@@ -135,7 +135,7 @@ class Outcomes(Protocol):
 
     def reconsider(self, flight: Flight) -> None: ...
 
-    def accept(self, submission: Submission, job: str, executor: str) -> None: ...
+    def accept(self, submission: LiveSubmission, job: str, executor: str) -> None: ...
 
     def take_claim(self, flight: Flight, claim: Claim | None) -> None: ...
 
@@ -147,7 +147,7 @@ class Outcomes(Protocol):
 
     def abandon(self, flight: Flight, cause: str) -> None: ...
 
-    def retire_if_empty(self, submission: Submission) -> None: ...
+    def retire_if_empty(self, submission: LiveSubmission) -> None: ...
 
 
 @dataclass(slots=True)
@@ -159,10 +159,10 @@ class Board:
     history: History
     tickets: dict[Job, Ticket] = field(default_factory=dict)
     """Those that have not ended."""
-    submissions: dict[str, Submission] = field(default_factory=dict)
+    submissions: dict[str, LiveSubmission] = field(default_factory=dict)
     """By token."""
 
-    def of(self, backend: Backend) -> list[Submission]:
+    def of(self, backend: Backend) -> list[LiveSubmission]:
         return [submission for submission in self.submissions.values() if submission.backend is backend]
 
     def flight(self, ref: str) -> Flight | None:

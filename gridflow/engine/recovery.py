@@ -19,9 +19,10 @@ from gridflow.job import Job
 from gridflow.model import Request, State, Task, shown
 from gridflow.store.driver import taken_refs
 from gridflow.store.files import is_first_to_create
-from gridflow.store.journal import Entry, Sent
+from gridflow.store.journal import AttemptRecord
 from gridflow.store.liveness import dead_among
 from gridflow.store.records import progress
+from gridflow.store.submission import Submission
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +35,11 @@ _IDS_NAMED = 20
 class Heir(Protocol):
     def queue(self, ticket: Ticket) -> None: ...
 
-    def inherit(self, pairs: list[tuple[Ticket, Entry]]) -> None: ...
+    def inherit(self, pairs: list[tuple[Ticket, AttemptRecord]]) -> None: ...
 
 
 class Recovery:
-    def __init__(self, board: Board, heir: Heir, backend_for: Callable[[Sent], Backend]) -> None:
+    def __init__(self, board: Board, heir: Heir, backend_for: Callable[[Submission], Backend]) -> None:
         self._board = board
         self._folder = board.driver.folder
         self._heir = heir
@@ -61,7 +62,7 @@ class Recovery:
         self._arrivals += tickets
         self._matcher.set()
 
-    def cancel(self, is_chosen: Callable[[Entry], bool], then: Callable[[list[str]], object]) -> None:
+    def cancel(self, is_chosen: Callable[[AttemptRecord], bool], then: Callable[[list[str]], object]) -> None:
         """Stop the chosen orphans that have not ended, and tell `then` their ids once they are gone."""
 
         def stop_them() -> None:
@@ -161,29 +162,33 @@ class Recovery:
         groups: dict[tuple[str, str], list[Orphan]] = {}
         for orphan in orphans:
             self._orphans.take(orphan)
-            groups.setdefault((orphan.owner, orphan.entry.sent.batch.token), []).append(orphan)
+            groups.setdefault((orphan.owner, orphan.entry.submission.token), []).append(orphan)
         won = []
         for (owner, _), group in groups.items():
             refs = {entry.ref for entry in self._board.driver.adopt(owner, [orphan.entry for orphan in group])}
             won += [orphan for orphan in group if orphan.entry.ref in refs]
         return won
 
-    def _stop(self, reasons: dict[Orphan, str]) -> list[Entry]:
+    def _stop(self, reasons: dict[Orphan, str]) -> list[AttemptRecord]:
         """Each is adopted by a ticket that is already cancelled, and so is watched until it has gone."""
         backends: dict[str, Backend] = {}
-        for sent in {orphan.entry.sent.batch.backend: orphan.entry.sent for orphan in reasons}.values():
+        for sent in {orphan.entry.submission.backend: orphan.entry.submission for orphan in reasons}.values():
             try:
-                backends[sent.batch.backend] = self._backend_for(sent)
+                backends[sent.backend] = self._backend_for(sent)
             except ConfigError as error:
-                logger.warning("cannot cancel an earlier run's jobs on %s: %s", sent.batch.backend, error)
+                logger.warning("cannot cancel an earlier run's jobs on %s: %s", sent.backend, error)
         pairs = []
-        for orphan in self._take_over(o for o in reasons if o.entry.sent.batch.backend in backends):
+        for orphan in self._take_over(o for o in reasons if o.entry.submission.backend in backends):
             entry, job = orphan.entry, Job()
             request = Request(
-                entry.sent.directory, (), entry.sent.resources, self._folder.settings, kind=entry.sent.kind
+                entry.submission.directory,
+                (),
+                entry.submission.task_resources,
+                self._folder.settings,
+                kind=entry.submission.kind,
             )
             task = Task(entry.statement, entry.statement, request, entry.label)
-            ticket = Ticket(task, job, backends[entry.sent.batch.backend], entry.queued, request.resources, entry.key)
+            ticket = Ticket(task, job, backends[entry.submission.backend], entry.queued, request.resources, entry.key)
             ticket.cancel_cause = reasons[orphan]
             job.cancel()
             self._stopping.add(job)
@@ -204,7 +209,7 @@ class Recovery:
                 "an earlier run's driver died, and nothing in this run has matched its %s so far; "
                 "to stop what is left of it, run `gridflow cancel` in %s",
                 _named(unended),
-                unended[0].sent.directory,
+                unended[0].submission.directory,
             )
 
 
@@ -213,34 +218,34 @@ def why_run_again(flight: Flight, ending: Ending) -> str | None:
     task, entry = flight.ticket.task, flight.entry
     if entry.taken_from is None:
         return None
-    first_asked = entry.earlier[0].resources if entry.earlier else entry.sent.resources
+    first_asked = entry.earlier[0].resources if entry.earlier else entry.submission.task_resources
     if ending.state not in (State.COMPLETED, State.CANCELLED) and first_asked != task.request.resources:
         return f"it ended as {ending.state}, and the request has changed since"
     if not flight.may_have_ended_unwatched:
         return None
     if ending.state in (State.CANCELLED, State.LOST) or not ending.may_retry or entry.job_id is None:
         return f"it ended as {ending.state} while no driver was watching"
-    if time.time() - (ending.usage.end_time or entry.sent.time) > task.request.settings.reattach_expiry:
+    if time.time() - (ending.usage.end_time or entry.submission.time) > task.request.settings.reattach_expiry:
         return "its result has expired"
     if ending.usage.exit_status == 0 and (gone := missing(task, expected_outputs(task))):
         return f"its output {gone[0]} is missing"
     return None
 
 
-def _why_not(entry: Entry, ticket: Ticket) -> str | None:
+def _why_not(entry: AttemptRecord, ticket: Ticket) -> str | None:
     if not ticket.task.request.reattach:
         return "job_reattach is off"
-    if entry.sent.batch.backend != ticket.backend.name:
+    if entry.submission.backend != ticket.backend.name:
         return "this run uses another scheduler"
-    changed = changed_input(entry.sent.directory, entry.inputs)
+    changed = changed_input(entry.submission.directory, entry.inputs)
     return changed and f"{changed} has changed since it was submitted"
 
 
-def _named(entries: Iterable[Entry]) -> str:
+def _named(entries: Iterable[AttemptRecord]) -> str:
     """Single jobs by id; the statements of a large array or of a pack by the id of the whole."""
     listed = list(entries)
     is_few = len(listed) <= _IDS_NAMED
-    ids = list(dict.fromkeys((is_few and e.job_id) or shown(e.sent.job or "(id not yet known)") for e in listed))
+    ids = list(dict.fromkeys((is_few and e.job_id) or shown(e.submission.job or "(id not yet known)") for e in listed))
     more = f" and {len(ids) - _IDS_NAMED} more" if len(ids) > _IDS_NAMED else ""
     return f"job{'s' * (len(ids) > 1)} {', '.join(ids[:_IDS_NAMED])}{more}" + (
         "" if is_few else f" ({len(listed)} statements)"

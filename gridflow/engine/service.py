@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from gridflow import threads
+from gridflow import process
 from gridflow.backends.base import Backend
 from gridflow.engine.core import Engine
 from gridflow.engine.loop import Action, Loop
@@ -22,8 +22,9 @@ from gridflow.job import Job
 from gridflow.store.driver import Driver, taken_refs
 from gridflow.store.folder import StateFolder
 from gridflow.store.history import History
-from gridflow.store.journal import Entry, Sent
+from gridflow.store.journal import AttemptRecord
 from gridflow.store.prune import prune
+from gridflow.store.submission import Submission
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ _services: dict[str, Service] = {}
 _services_lock = threading.Lock()
 
 
-def service_for(folder: StateFolder, backend_for: Callable[[Sent], Backend]) -> Service:
+def service_for(folder: StateFolder, backend_for: Callable[[Submission], Backend]) -> Service:
     with _services_lock:
         service = _services.get(folder.path)
         if service is None or not service.is_usable:
@@ -47,7 +48,7 @@ def service_for(folder: StateFolder, backend_for: Callable[[Sent], Backend]) -> 
 class Service:
     """The thread lives only while there is work, and a program's exit waits for it."""
 
-    def __init__(self, folder: StateFolder, backend_for: Callable[[Sent], Backend]) -> None:
+    def __init__(self, folder: StateFolder, backend_for: Callable[[Submission], Backend]) -> None:
         self._driver = Driver(folder)
         self.history = History(folder, self._driver.name)
         self._loop = Loop()
@@ -58,7 +59,7 @@ class Service:
         self._fault: BaseException | None = None
         self._requests: list[Future[list[str]]] = []
         self._loop.post(lambda: self._loop.in_background(partial(prune, folder)))
-        threads.on_interrupt.append(self._on_interrupt)
+        process.on_interrupt.append(self._on_interrupt)
 
     @property
     def is_usable(self) -> bool:
@@ -86,7 +87,7 @@ class Service:
             self._driver.close(refs)
             self._flush()
 
-    def cancel_orphans(self, is_chosen: Callable[[Entry], bool]) -> list[str]:
+    def cancel_orphans(self, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
         reply: Future[list[str]] = Future()
         self._requests.append(reply)
         self._post(partial(self._engine.recovery.cancel, is_chosen, reply.set_result))
@@ -105,7 +106,7 @@ class Service:
             self._loop.post(action)
             must_start, self._is_running = not self._is_running, True
         if must_start:
-            threads.run_in_thread(self._run, daemon=False)
+            process.run_in_thread(self._run, daemon=False)
 
     def _on_interrupt(self) -> None:
         if self._is_running:
@@ -182,7 +183,7 @@ def _forget_after_fork() -> None:
     global _services_lock
     _services_lock = threading.Lock()
     _services.clear()
-    threads.on_interrupt.clear()
+    process.on_interrupt.clear()
 
 
 def _at_exit() -> None:

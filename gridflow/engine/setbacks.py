@@ -6,7 +6,7 @@ import logging
 from functools import partial
 
 from gridflow.engine.loop import Action, Loop, Trouble
-from gridflow.engine.parts import Ending, Outcomes, Submission
+from gridflow.engine.parts import Ending, LiveSubmission, Outcomes
 from gridflow.errors import Garbled, Unanswered
 from gridflow.model import State
 
@@ -28,7 +28,7 @@ class Setbacks:
         self._since, self._unanswered_since, self.paused_until = None, None, float("-inf")
         self._resume()
 
-    def pause(self, submission: Submission, reply: Trouble) -> None:
+    def pause(self, submission: LiveSubmission, reply: Trouble) -> None:
         now = self._loop.now()
         if self._since is None:
             self._since = now
@@ -37,20 +37,20 @@ class Setbacks:
             self._unanswered_since = None
         self.paused_until = now + self._pause_length(submission)
 
-    def look_for(self, submission: Submission, doubt: Unanswered | None = None) -> None:
+    def look_for(self, submission: LiveSubmission, doubt: Unanswered | None = None) -> None:
         """Find out whether a submission arrived: its reply was lost, or its driver died before recording it."""
         submission.is_in_doubt = True
         if self._unanswered_since is None:
             self._unanswered_since = self._loop.now()
         if submission.sent.job is None and submission.flights:
-            search = partial(submission.backend.find, submission.batch)
+            search = partial(submission.backend.find, submission.sent)
             self._loop.in_background(search, partial(self._on_search, submission, doubt))
 
-    def take_back(self, submission: Submission, refusal: str | None) -> None:
+    def take_back(self, submission: LiveSubmission, refusal: str | None) -> None:
         """A statement that a job has claimed is running; the others never will, and fail or are sent again."""
         unstarted = []
         for flight in list(submission.flights.values()):
-            if submission.backend.uses_wrapper and (claim := submission.batch.withdraw(flight.position)):
+            if submission.backend.uses_wrapper and (claim := submission.sent.withdraw(flight.position)):
                 self._outcomes.take_claim(flight, claim)
             else:
                 unstarted.append(flight)
@@ -63,7 +63,7 @@ class Setbacks:
         if submission.flights and submission.sent.job is None:
             self._loop.later(submission.request.settings.poll_interval, partial(self._reread_claims, submission))
 
-    def _on_search(self, submission: Submission, doubt: Unanswered | None, found: str | Trouble | None) -> None:
+    def _on_search(self, submission: LiveSubmission, doubt: Unanswered | None, found: str | Trouble | None) -> None:
         if submission.sent.job is not None:
             self.clear()
             return
@@ -82,14 +82,14 @@ class Setbacks:
         else:
             self.take_back(submission, None)
 
-    def _reread_claims(self, submission: Submission) -> None:
+    def _reread_claims(self, submission: LiveSubmission) -> None:
         """They were caught half written. If they still are, their job died in the middle of a write."""
         for flight in list(submission.flights.values()):
-            self._outcomes.take_claim(flight, submission.batch.claim(flight.position))
+            self._outcomes.take_claim(flight, submission.sent.claim(flight.position))
         if submission.sent.job is None:
             for flight in list(submission.flights.values()):
                 self._outcomes.settle(flight, Ending(State.LOST, "its job died while claiming it"))
 
-    def _pause_length(self, submission: Submission) -> float:
+    def _pause_length(self, submission: LiveSubmission) -> float:
         lasted = 0.0 if self._since is None else self._loop.now() - self._since
         return max(submission.request.settings.poll_interval, min(lasted / 4, _LONGEST_PAUSE))

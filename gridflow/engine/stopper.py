@@ -8,7 +8,7 @@ from functools import partial
 
 from gridflow.backends.base import Backend
 from gridflow.engine.loop import Alarm, Loop, Trouble
-from gridflow.engine.parts import Flight, Outcomes, Submission
+from gridflow.engine.parts import Flight, LiveSubmission, Outcomes
 from gridflow.model import shown
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Stopper:
 
     def stop(self, flight: Flight) -> None:
         """Withdrawing comes first: it needs no scheduler, and holds even if the cancellation is lost."""
-        batch = flight.submission.batch
+        batch = flight.submission.sent
         if self._backend.uses_wrapper and (claim := batch.withdraw(flight.position)):
             batch.ask_to_stop(flight.position)
             self._outcomes.take_claim(flight, claim)
@@ -43,7 +43,7 @@ class Stopper:
             self._pause = flight.submission.request.settings.poll_interval
             self._alarm.set(_GATHER)
 
-    def remove(self, submission: Submission, elements: Iterable[int]) -> None:
+    def remove(self, submission: LiveSubmission, elements: Iterable[int]) -> None:
         """Take jobs out of the queue that nobody waits for."""
         self._ids.update(dict.fromkeys(map(submission.element_id, elements)))
         self._pause = submission.request.settings.poll_interval
@@ -59,13 +59,13 @@ class Stopper:
             self._on_answer(flights, ids, None)
 
     def _ids_of(self, flights: list[Flight]) -> Iterable[str]:
-        by_submission: dict[Submission, list[Flight]] = {}
+        by_submission: dict[LiveSubmission, list[Flight]] = {}
         for flight in flights:
             by_submission.setdefault(flight.submission, []).append(flight)
         for submission, stopped in by_submission.items():
             if len(stopped) == len(submission.flights) and not submission.is_adopted:
                 yield str(submission.sent.job)
-            elif not submission.batch.packed:
+            elif not submission.sent.packed:
                 yield from (submission.element_id(flight.position) for flight in stopped)
 
     def _on_answer(self, flights: list[Flight], ids: list[str], trouble: Trouble | None) -> None:

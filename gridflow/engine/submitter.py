@@ -9,20 +9,20 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from gridflow import batching
 from gridflow.backends.base import Backend, Receipt
 from gridflow.engine.identity import input_stamps
 from gridflow.engine.loop import Alarm, Trouble
-from gridflow.engine.parts import Board, Flight, Outcomes, Submission, Ticket
+from gridflow.engine.parts import Board, Flight, LiveSubmission, Outcomes, Ticket
+from gridflow.engine.retry import queue_ceilings
 from gridflow.engine.setbacks import Setbacks
+from gridflow.engine.submit import batching
 from gridflow.engine.verdict import expected_outputs
 from gridflow.engine.waiting import Group, WaitingLine
 from gridflow.errors import Busy, TooLarge, Unanswered
 from gridflow.model import FileStamps, Status
-from gridflow.retry import queue_ceilings
-from gridflow.script.shell import output_folders
-from gridflow.store.batch import Batch
-from gridflow.store.journal import Entry, Sent
+from gridflow.node.shell import output_folders
+from gridflow.store.journal import AttemptRecord
+from gridflow.store.submission import Submission
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Submitter:
             ready = self._last_sent
         return max(ready, self.setbacks.paused_until)
 
-    def _open(self, group: Group, tickets: list[Ticket], shape: batching.Shape) -> Submission:
+    def _open(self, group: Group, tickets: list[Ticket], shape: batching.Shape) -> LiveSubmission:
         request, driver, asked = group.request, self._board.driver, group.resources
         if shape.packed:
             limit = queue_ceilings(self._backend.queues(), asked).walltime
@@ -92,21 +92,30 @@ class Submitter:
             )
         name = request.name or tickets[0].task.label
         token = os.urandom(6).hex()
-        batch = Batch(driver.home, token, self._backend.name, name, asked, shape.size, shape.elements, shape.packed)
+        batch = Submission(
+            driver.home, token, self._backend.name, name, asked, shape.size, shape.elements, shape.packed
+        )
         is_virtual = self._backend.limits_address_space(request)
-        sent = Sent(batch, request.kind, request.directory, group.resources, is_virtual, time.time())
-        submission = Submission(sent, replace(request, resources=group.resources), self._backend)
+        sent = replace(
+            batch,
+            kind=request.kind,
+            directory=request.directory,
+            task_resources=group.resources,
+            virtual_memory=is_virtual,
+            time=time.time(),
+        )
+        submission = LiveSubmission(sent, replace(request, resources=group.resources), self._backend)
         submission.live_elements = shape.elements
         for position, ticket in enumerate(tickets):
             task = ticket.task
-            entry = Entry(sent, position, ticket.key, task.label, task.statement, driver.family, ticket.queued)
+            entry = AttemptRecord(sent, position, ticket.key, task.label, task.statement, driver.family, ticket.queued)
             entry.retries_used, entry.earlier = ticket.retries_used, ticket.attempts
             entry.outputs = expected_outputs(task)
             ticket.flight = submission.flights[position] = Flight(ticket, submission, entry)
         self._board.submissions[token] = submission
         return submission
 
-    def _send(self, submission: Submission) -> None:
+    def _send(self, submission: LiveSubmission) -> None:
         self._is_sending = submission.is_being_sent = True
         flights = list(submission.flights.values())
         superseded = [ref for flight in flights if (ref := flight.ticket.superseded)]
@@ -115,7 +124,7 @@ class Submitter:
         work = partial(self._record_and_submit, submission, flights, superseded)
         self._loop.in_background(work, partial(self._on_reply, submission))
 
-    def _record_and_submit(self, submission: Submission, flights: list[Flight], superseded: list[str]) -> Receipt:
+    def _record_and_submit(self, submission: LiveSubmission, flights: list[Flight], superseded: list[str]) -> Receipt:
         driver, tasks = self._board.driver, [flight.ticket.task for flight in flights]
         known: FileStamps = {}
         for flight, task in zip(flights, tasks, strict=True):
@@ -123,25 +132,25 @@ class Submitter:
         driver.open([flight.entry for flight in flights], superseded)
         # Jobs on this host do not outlive its crash, so their record need not.
         driver.journal.flush(durably=not self._backend.is_on_this_host)
-        submission.batch.create()
+        submission.sent.create()
         for folder in {folder for task in tasks for folder in output_folders(task)}:
             # If this fails, so will the statement, with its own words for the cause.
             with contextlib.suppress(OSError, ValueError):
                 os.makedirs(os.path.join(submission.request.directory, folder), exist_ok=True)
-        return self._backend.submit(submission.batch, submission.request, tasks, partial(self._report, submission))
+        return self._backend.submit(submission.sent, submission.request, tasks, partial(self._report, submission))
 
-    def _report(self, submission: Submission, position: int, status: Status) -> None:
+    def _report(self, submission: LiveSubmission, position: int, status: Status) -> None:
         def deliver() -> None:
             if flight := submission.flights.get(position):
                 self._outcomes.take_status(flight, status)
 
         self._loop.post(deliver)
 
-    def _on_reply(self, submission: Submission, reply: Receipt | Trouble) -> None:
+    def _on_reply(self, submission: LiveSubmission, reply: Receipt | Trouble) -> None:
         self._is_sending = submission.is_being_sent = False
         self._last_sent = self._loop.now()
         self._alarm.set()
-        elements = submission.batch.elements
+        elements = submission.sent.elements
         if isinstance(reply, Receipt):
             self.setbacks.clear()
             self._busy_limit = self._busy_limit and min(

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gridflow.engine.parts import Ending, Flight
 from gridflow.model import TAIL_BYTES, State, Status, Task, Usage, read_log
-from gridflow.resources import format_memory, format_walltime
+from gridflow.model.resources import format_memory, format_walltime
 from gridflow.store.claim import Exit
 from gridflow.store.files import refresh
 
@@ -58,7 +58,7 @@ def usage_of(flight: Flight) -> Usage:
     own = flight.claim.usage if flight.claim else Usage()
     if flight.verdict is None:
         return own
-    if flight.submission.batch.packed:
+    if flight.submission.sent.packed:
         # The scheduler's figures are those of the whole allocation.
         return own.filled_from(Usage(hostname=flight.verdict.usage.hostname))
     theirs = flight.verdict.usage
@@ -103,7 +103,7 @@ def _by_record(flight: Flight, record: Exit, now: float) -> Ending | float:
     if record.status == 0:
         seen = [path for path, mark in zip(ticket.task.outputs, record.outputs_seen, strict=False) if mark == "1"]
         return _once_outputs_show(flight, seen, now)
-    if flight.submission.batch.packed:
+    if flight.submission.sent.packed:
         return _or_out_of_memory(flight, Ending(State.FAILED, usage=usage))
     if flight.verdict and flight.verdict.state in (State.OUT_OF_MEMORY, State.TIMEOUT):
         return Ending(flight.verdict.state, flight.verdict.detail, usage)
@@ -140,7 +140,7 @@ def _by_scheduler(flight: Flight, verdict: Status, record: Exit | None) -> Endin
 
 def _killed(flight: Flight, record: Exit) -> Ending:
     """A signal was involved, and the scheduler does not say why."""
-    usage, limit = usage_of(flight), flight.submission.batch.resources.walltime
+    usage, limit = usage_of(flight), flight.submission.sent.resources.walltime
     if not record.signal:
         return Ending(State.FAILED, usage=usage)
     if limit and (usage.wall_t or 0) >= 0.95 * limit - 1:
@@ -151,16 +151,16 @@ def _killed(flight: Flight, record: Exit) -> Ending:
 def _or_out_of_memory(flight: Flight, ending: Ending) -> Ending:
     """Under a limit on address space nothing is killed: an allocation fails, and the program says so."""
     sent = flight.submission.sent
-    if ending.state is not State.FAILED or not sent.virtual_memory or not sent.resources.memory:
+    if ending.state is not State.FAILED or not sent.virtual_memory or not sent.task_resources.memory:
         return ending
-    if not _FAILED_ALLOCATION.search(read_log(f"{sent.batch.log(flight.position)}.err", TAIL_BYTES)):
+    if not _FAILED_ALLOCATION.search(read_log(f"{sent.log(flight.position)}.err", TAIL_BYTES)):
         return ending
-    cause = f"an allocation failed under the limit of {format_memory(sent.resources.memory)} on address space"
+    cause = f"an allocation failed under the limit of {format_memory(sent.task_resources.memory)} on address space"
     return Ending(State.OUT_OF_MEMORY, cause, ending.usage)
 
 
 def _time_limit(flight: Flight) -> str:
     sent = flight.submission.sent
     return (
-        f"it reached its time limit of {format_walltime(sent.resources.walltime or sent.batch.resources.walltime or 0)}"
+        f"it reached its time limit of {format_walltime(sent.task_resources.walltime or sent.resources.walltime or 0)}"
     )

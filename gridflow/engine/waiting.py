@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from gridflow.engine.parts import Ticket
 from gridflow.model import Request
-from gridflow.resources import Resources
+from gridflow.model.resources import Resources
 
 
 @dataclass(slots=True, eq=False)

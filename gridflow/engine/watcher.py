@@ -10,7 +10,7 @@ from gridflow.backends.base import Backend, Listing
 from gridflow.engine.accountant import Accountant
 from gridflow.engine.loop import Action, Alarm, Trouble
 from gridflow.engine.packs import PackKeeper
-from gridflow.engine.parts import Board, Flight, Outcomes, Submission
+from gridflow.engine.parts import Board, Flight, LiveSubmission, Outcomes
 from gridflow.engine.stopper import Stopper
 from gridflow.model import State, Status, shown
 
@@ -31,7 +31,7 @@ class Watcher:
         self._is_polling = False
         self._failures = 0
 
-    def watch(self, submission: Submission) -> None:
+    def watch(self, submission: LiveSubmission) -> None:
         if not self._failures:
             self._alarm.set(0 if submission.is_adopted else submission.request.settings.poll_interval)
 
@@ -41,11 +41,11 @@ class Watcher:
             self._failures = 0
         elif not self._is_polling:
             self._is_polling = True
-            jobs = {str(submission.sent.job): submission.batch for submission in submissions}
+            jobs = {str(submission.sent.job): submission.sent for submission in submissions}
             then = partial(self._on_listing, submissions, self._board.loop.now())
             self._board.loop.in_background(partial(self._backend.poll, jobs), then)
 
-    def _on_listing(self, submissions: list[Submission], called: float, listing: Listing | Trouble) -> None:
+    def _on_listing(self, submissions: list[LiveSubmission], called: float, listing: Listing | Trouble) -> None:
         self._is_polling = False
         interval = min(submission.request.settings.poll_interval for submission in submissions)
         if not isinstance(listing, Listing):
@@ -63,10 +63,10 @@ class Watcher:
                 self._review(submission, listing.statuses)
         self._after()
 
-    def _review(self, submission: Submission, listed: Mapping[str, Status]) -> None:
+    def _review(self, submission: LiveSubmission, listed: Mapping[str, Status]) -> None:
         statuses: list[Status | None]
-        if submission.batch.packed:
-            statuses = [listed.get(submission.element_id(element)) for element in range(submission.batch.elements)]
+        if submission.sent.packed:
+            statuses = [listed.get(submission.element_id(element)) for element in range(submission.sent.elements)]
             self._packs.review(submission, statuses)
         else:
             flights = list(submission.flights.values())

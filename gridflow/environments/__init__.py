@@ -12,7 +12,7 @@ from gridflow.environments.conda import CondaOnPath, conda_environment
 from gridflow.environments.containers import apptainer_environment, docker_environment
 from gridflow.environments.native import Modules, pixi_environment, venv_environment
 from gridflow.errors import ConfigError, did_you_mean
-from gridflow.settings import is_unset, parse_option, text
+from gridflow.model.settings import is_unset, parse_option, text
 
 __all__ = ["KINDS", "Environment", "conda_on_path", "parse_environment"]
 

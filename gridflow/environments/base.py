@@ -9,7 +9,7 @@ from shlex import quote
 
 from gridflow.errors import ConfigError
 from gridflow.model import Request
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 
 # Linux refuses a single argument of 128 KiB. The margin is for tools that quote the argument again.
 _LONGEST_ARGUMENT = 32_000

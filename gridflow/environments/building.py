@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from gridflow.environments.base import absent, absolute, require
 from gridflow.errors import ConfigError
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 
 if TYPE_CHECKING:
     from flufl.lock import Lock

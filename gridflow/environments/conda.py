@@ -26,7 +26,7 @@ from gridflow.environments.base import (
 from gridflow.environments.building import BUILT, Builder, Recipe, build_folder, first_installed
 from gridflow.errors import ConfigError
 from gridflow.model import Request
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 
 _MANAGERS = ("conda", "mamba", "micromamba")
 _YAML = (".yaml", ".yml")

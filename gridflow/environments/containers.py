@@ -15,7 +15,7 @@ from gridflow.environments.base import Environment, absent, absolute, goes_to_ku
 from gridflow.environments.building import Builder, build_once, cache_entry, first_installed, short_digest
 from gridflow.errors import ConfigError
 from gridflow.model import Request
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from gridflow.environments.base import Environment, absent, absolute, or_fail, r
 from gridflow.environments.building import BUILT, Builder, Recipe, build_folder, build_once
 from gridflow.errors import ConfigError
 from gridflow.model import Request
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 
 # A job's shell is not a login shell, so nothing has defined `module` in it.
 _DEFINE_MODULE = """\

@@ -6,12 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gridflow import launch
+from gridflow.call import describe_caller, launch, make_tasks
 from gridflow.errors import ConfigError, JobError
 from gridflow.executors.base import BaseExecutor
 from gridflow.model import Result
-from gridflow.options import describe_caller, make_tasks
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 
 _FIGURES = (
     *("statement", "job_id", "state", "exit_status", "hostname"),

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from gridflow import selection
+from gridflow.backends import selection
+from gridflow.call.context import Context
+from gridflow.call.request import make_request
 from gridflow.config.params import current_config
 from gridflow.executors import builtin
 from gridflow.executors.builtin import EngineExecutor, command_line
 from gridflow.executors.kubernetes import KubernetesExecutor
-from gridflow.options.context import Context
-from gridflow.options.request import make_request
 
 
 def get_executor(options: Mapping[str, Any] | None = None) -> EngineExecutor:

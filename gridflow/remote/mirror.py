@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 
 from gridflow.remote.paths import BOOKKEEPING, STATE, OutsideFolder, link_inside, plain, writable
 from gridflow.remote.shell import Feed, RemoteError, Shell
-from gridflow.workflow import checkpoint
+from gridflow.workflow.run import checkpoint
 
 Stamp = tuple[int, int]
 """Size, and modification time in nanoseconds."""

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from gridflow.errors import ConfigError
+from gridflow.model.resources import parse_memory
 from gridflow.remote.connection import AnyCase, Connection, Line, Spelled, Strict, explain
-from gridflow.resources import parse_memory
 
 Mode = Literal["personal", "team", "hpc"]
 

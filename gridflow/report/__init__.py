@@ -11,7 +11,7 @@ from typing import Any
 from gridflow.config import load_settings
 from gridflow.report.summary import Report, summarise
 from gridflow.store.folder import StateFolder
-from gridflow.store.records import Record, read_records
+from gridflow.store.records import AttemptSummary, read_records
 
 __all__ = ["build_report", "render_html"]
 
@@ -44,7 +44,7 @@ def as_data(report: Report) -> dict[str, Any]:
     }
 
 
-def _records(directory: str, since: float | None) -> Iterator[Record]:
+def _records(directory: str, since: float | None) -> Iterator[AttemptSummary]:
     records = read_records(StateFolder(directory, load_settings()))
     if since is None:
         return records

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gridflow.model import State
+from gridflow.model.resources import MIB
 from gridflow.report import summary, wording
 from gridflow.report.summary import Comparison, Figure, Group
 from gridflow.report.svg import LEFT, RIGHT, Markup, chart, lane, tag
-from gridflow.resources import MIB
 
 _ROW = 30
 _DOT_SPACING = 4

@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gridflow.model import State
-from gridflow.resources import MIB, format_memory, format_walltime
+from gridflow.model.resources import MIB, format_memory, format_walltime
 from gridflow.store.history import suggest_memory, suggest_time
-from gridflow.store.records import Record
+from gridflow.store.records import AttemptSummary
 
 GIB = 1024 * MIB
 _HOUR = 3600
@@ -22,7 +22,7 @@ _WELL_USED = 0.75
 _CORE_TOLERANCE = 0.15
 _WHOLE_GB_FROM = 4096
 
-Figure = Callable[[Record], float | None]
+Figure = Callable[[AttemptSummary], float | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class Group:
     """The attempts of one rule, job name or calling function."""
 
     name: str
-    records: Sequence[Record]
+    records: Sequence[AttemptSummary]
     tally: Tally
     threads: Comparison
     memory: Comparison
@@ -105,49 +105,49 @@ class Report:
     """Those that wasted most come first."""
 
 
-def summarise(directory: str, records: Iterable[Record]) -> Report:
-    by_name: defaultdict[str, list[Record]] = defaultdict(list)
+def summarise(directory: str, records: Iterable[AttemptSummary]) -> Report:
+    by_name: defaultdict[str, list[AttemptSummary]] = defaultdict(list)
     for record in records:
         by_name[record.kind].append(record)
     groups = sorted((_group(*entry) for entry in by_name.items()), key=_rank)
     return Report(directory, _tally([record for group in groups for record in group.records]), groups)
 
 
-def asked_threads(record: Record) -> int:
+def asked_threads(record: AttemptSummary) -> int:
     return record.resources.threads
 
 
-def asked_memory(record: Record) -> int | None:
+def asked_memory(record: AttemptSummary) -> int | None:
     return record.resources.memory and record.resources.memory * MIB
 
 
-def asked_time(record: Record) -> int | None:
+def asked_time(record: AttemptSummary) -> int | None:
     return record.resources.walltime
 
 
-def used_threads(record: Record) -> float | None:
+def used_threads(record: AttemptSummary) -> float | None:
     """The average number of busy cores."""
     cpu, wall = record.usage.cpu_t, record.usage.wall_t
     # The clocks tick too coarsely to divide by a fraction of a second.
     return None if cpu is None or wall is None else cpu / max(wall, 1.0)
 
 
-def used_memory(record: Record) -> int | None:
+def used_memory(record: AttemptSummary) -> int | None:
     return record.peak_memory
 
 
-def used_time(record: Record) -> float | None:
+def used_time(record: AttemptSummary) -> float | None:
     return record.usage.wall_t
 
 
-def _queue_wait(record: Record) -> float | None:
+def _queue_wait(record: AttemptSummary) -> float | None:
     if record.submitted is None or record.usage.start_time is None:
         return None
     # The two times come from the clocks of two hosts.
     return max(0.0, record.usage.start_time - record.submitted)
 
 
-def _group(name: str, records: Sequence[Record]) -> Group:
+def _group(name: str, records: Sequence[AttemptSummary]) -> Group:
     completed = _ended(records, State.COMPLETED)
     cores, peak, wall = (_spread(completed, figure) for figure in (used_threads, used_memory, used_time))
     threads = _suggested_threads(completed, cores)
@@ -164,7 +164,7 @@ def _group(name: str, records: Sequence[Record]) -> Group:
     )
 
 
-def _suggested_threads(completed: Sequence[Record], cores: Spread | None) -> int | None:
+def _suggested_threads(completed: Sequence[AttemptSummary], cores: Spread | None) -> int | None:
     if cores is None:
         return None
     asked = max(map(asked_threads, completed))
@@ -172,8 +172,8 @@ def _suggested_threads(completed: Sequence[Record], cores: Spread | None) -> int
     return asked if _WELL_USED * asked <= busy <= asked else busy
 
 
-def _suggested_time(completed: Sequence[Record], threads: int | None) -> int | None:
-    def with_those_threads(record: Record) -> float | None:
+def _suggested_time(completed: Sequence[AttemptSummary], threads: int | None) -> int | None:
+    def with_those_threads(record: AttemptSummary) -> float | None:
         wall, cpu = record.usage.wall_t, record.usage.cpu_t
         # Work that ran side by side may now have to take turns.
         is_narrower = threads is not None and threads < record.resources.threads
@@ -187,7 +187,7 @@ def _round_size(mib: int) -> int:
     return mib if mib < _WHOLE_GB_FROM else math.ceil(mib / 1024) * 1024
 
 
-def _limits(records: Sequence[Record], state: State, resource: str) -> list[int]:
+def _limits(records: Sequence[AttemptSummary], state: State, resource: str) -> list[int]:
     return [limit for record in _ended(records, state) if (limit := getattr(record.resources, resource))]
 
 
@@ -197,7 +197,7 @@ def _above_limits(suggestion: int | None, limits_hit: Sequence[int]) -> int | No
     return 2 * highest if highest and (suggestion or 0) <= highest else suggestion
 
 
-def _tally(records: Sequence[Record]) -> Tally:
+def _tally(records: Sequence[AttemptSummary]) -> Tally:
     retries = sum(record.attempt > 1 for record in records)
     states = Counter(record.state for record in records)
     return Tally(
@@ -211,12 +211,12 @@ def _tally(records: Sequence[Record]) -> Tally:
     )
 
 
-def _busy_cores(record: Record) -> float | None:
+def _busy_cores(record: AttemptSummary) -> float | None:
     cpu, wall = record.usage.cpu_t, record.usage.wall_t
     return cpu / wall if cpu is not None and wall else None
 
 
-def _hours(records: Sequence[Record], asked: Figure, used: Figure, unit: int) -> Hours | None:
+def _hours(records: Sequence[AttemptSummary], asked: Figure, used: Figure, unit: int) -> Hours | None:
     """All that an attempt held is wasted if it did not complete."""
     reserved, wasted = [], []
     for record in records:
@@ -228,12 +228,12 @@ def _hours(records: Sequence[Record], asked: Figure, used: Figure, unit: int) ->
     return Hours(sum(reserved) / unit / _HOUR, sum(wasted) / unit / _HOUR) if reserved else None
 
 
-def _spread(records: Iterable[Record], figure: Figure) -> Spread | None:
+def _spread(records: Iterable[AttemptSummary], figure: Figure) -> Spread | None:
     values = sorted(value for value in map(figure, records) if value is not None)
     return Spread(values[0], statistics.median(values), values[-1]) if values else None
 
 
-def _ended(records: Sequence[Record], state: State) -> list[Record]:
+def _ended(records: Sequence[AttemptSummary], state: State) -> list[AttemptSummary]:
     return [record for record in records if record.state is state]
 
 

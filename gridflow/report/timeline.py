@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gridflow.model import State
+from gridflow.model.resources import format_walltime
 from gridflow.report import wording
 from gridflow.report.svg import LEFT, RIGHT, Markup, chart, lane, tag
-from gridflow.resources import format_walltime
-from gridflow.store.records import Record
+from gridflow.store.records import AttemptSummary
 
 _MOST_LANES = 40
 _ROWS_IN_A_LANE = 24
@@ -30,7 +30,7 @@ _DRAWING_ORDER = ("queued", "cancelled", "running", "completed", "failed")
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    record: Record
+    record: AttemptSummary
     submitted: float
     start: float
     end: float
@@ -45,7 +45,7 @@ class Period:
     end: float
 
 
-def periods(records: Iterable[Record], now: float) -> list[Period]:
+def periods(records: Iterable[AttemptSummary], now: float) -> list[Period]:
     found: list[Period] = []
     for span in sorted(filter(None, map(_span, records)), key=lambda span: span.submitted):
         last = found[-1] if found else None
@@ -59,7 +59,7 @@ def periods(records: Iterable[Record], now: float) -> list[Period]:
     return found
 
 
-def _span(record: Record) -> Span | None:
+def _span(record: AttemptSummary) -> Span | None:
     usage = record.usage
     if (submitted := record.submitted or usage.start_time) is None:
         return None

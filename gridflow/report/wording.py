@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gridflow.model.resources import MIB, format_walltime
 from gridflow.report.summary import GIB, Comparison, Group, Hours, Spread, Tally
-from gridflow.resources import MIB, format_walltime
 
 NOT_MEASURED = "-"
 HOW_TO_WRITE = (

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gridflow.model import State, Status, Usage
-from gridflow.resources import parse_seconds
+from gridflow.model.resources import parse_seconds
 from gridflow.schedulers.base import Queue
 
 # The pending reason is free text, so it goes last.

@@ -15,9 +15,10 @@ from typing import ClassVar
 
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status
-from gridflow.resources import MIB, Resources
+from gridflow.model.resources import MIB, Resources
+from gridflow.model.settings import Settings
 from gridflow.schedulers import _pbs_text as text
-from gridflow.schedulers._pbs_text import Record
+from gridflow.schedulers._pbs_text import Attributes
 from gridflow.schedulers.base import (
     Ask,
     Inquiry,
@@ -31,7 +32,6 @@ from gridflow.schedulers.base import (
     in_chunks,
     is_plain_path,
 )
-from gridflow.settings import Settings
 
 _ENDED = re.compile(r"Unknown (Job|Array) Id|nonexistent job id|Job has finished|Request invalid for", re.IGNORECASE)
 _NEVER_STARTS = re.compile(r"Can Never Run|too many failed attempts to run")
@@ -189,9 +189,9 @@ class PBS(Scheduler):
         state = State.TIMEOUT if is_time else State.OUT_OF_MEMORY if kill[2] in _MEMORY_RESOURCES else State.FAILED
         return replace(status, state=state, detail=kill[1].strip())
 
-    def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Record]:
+    def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Attributes]:
         """The records of those of the jobs that the server knows."""
-        records: dict[str, Record] = {}
+        records: dict[str, Attributes] = {}
         for chunk in in_chunks(ids):
             reply = ask(["qstat", *flags, "-f", self.one_line_flag, "-t", *chunk])
             found = text.read_records(reply.stdout)
@@ -200,7 +200,7 @@ class PBS(Scheduler):
             records |= found
         return records
 
-    def status(self, record: Record) -> Status | None:
+    def status(self, record: Attributes) -> Status | None:
         """`None` for a job that has ended without saying how."""
         letter, comment = record.get("job_state", ""), record.get("comment", "")
         if letter in _FINAL_LETTERS:
@@ -210,7 +210,7 @@ class PBS(Scheduler):
         detail = comment or ("held" if letter == "H" else "")
         return Status(State.PENDING, detail, stuck=_NEVER_STARTS.search(comment) is not None)
 
-    def ending(self, record: Record, walltime: int | None = None) -> Status | None:
+    def ending(self, record: Attributes, walltime: int | None = None) -> Status | None:
         code, comment = text.read_integer(record.get("exit_status")), record.get("comment", "")
         if code is None:
             return Status(State.CANCELLED, comment or "deleted before it started", text.read_usage(record))
@@ -241,7 +241,7 @@ class PBS(Scheduler):
             if element not in found and "[]" not in element
         }
         days = max((_days_since(inquiry.submitted) for inquiry in missing.values()), default=0)
-        traces: dict[str, Record] = {}
+        traces: dict[str, Attributes] = {}
         with contextlib.suppress(Unanswered):
             for chunk in in_chunks(list(missing)):
                 traces |= text.read_traces(ask(["tracejob", "-n", str(days), *chunk]).stdout)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from gridflow.model import Usage
 from gridflow.schedulers.base import Reply
 
-Record = Mapping[str, str]
+Attributes = Mapping[str, str]
 """The attributes of a job, queue or server, named in lower case: Torque's `exit_status` is PBS Pro's `Exit_status`."""
 
 _ID = re.compile(r"(\d+)(\[\d*\])?(?:\.([\w.-]+))?")
@@ -31,7 +31,7 @@ def parent(element: str) -> str:
     return re.sub(r"\[\d+\]", "[]", element)
 
 
-def elements(records: Mapping[str, Record], jobs: Iterable[str]) -> Iterator[tuple[str, Record]]:
+def elements(records: Mapping[str, Attributes], jobs: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
     """The records of plain jobs and array elements, with ids spelt as in `jobs`: a server has short and long names."""
     known = {match[1]: match for job in jobs if (match := _ID.fullmatch(job))}
     for name, record in records.items():
@@ -44,9 +44,9 @@ def elements(records: Mapping[str, Record], jobs: Iterable[str]) -> Iterator[tup
         yield name, record
 
 
-def read_records(text: str) -> dict[str, Record]:
+def read_records(text: str) -> dict[str, Attributes]:
     """The records of `qstat -f`, by name."""
-    records: dict[str, Record] = {}
+    records: dict[str, Attributes] = {}
     record: dict[str, str] = {}
     for line in text.replace("\n\t", "").split("\n"):
         if heading := _HEADING.fullmatch(line):
@@ -58,14 +58,14 @@ def read_records(text: str) -> dict[str, Record]:
     return records
 
 
-def read_traces(text: str) -> dict[str, Record]:
+def read_traces(text: str) -> dict[str, Attributes]:
     """The jobs that `tracejob` shows to have ended, as the records that `qstat -f` would have given."""
     _, *parts = re.split(r"^Job: +(\S+)\s*$", text, flags=re.MULTILINE)
     traces = {job: _read_trace(trace) for job, trace in zip(parts[::2], parts[1::2], strict=True)}
     return {job: record for job, record in traces.items() if record}
 
 
-def _read_trace(trace: str) -> Record:
+def _read_trace(trace: str) -> Attributes:
     # A job that was run again has an ending for each run.
     last_run = " ".join(trace.split()).rpartition("Job Run at request")[2]
     record = {key.lower(): value for key, value in re.findall(r"(Exit_status|resources_used\.\w+)=(\S+)", last_run)}
@@ -74,7 +74,7 @@ def _read_trace(trace: str) -> Record:
     return record if "exit_status" in record or (deletion and "dequeuing from" in last_run) else {}
 
 
-def read_usage(record: Record, exit_status: int | None = None) -> Usage:
+def read_usage(record: Attributes, exit_status: int | None = None) -> Usage:
     return Usage(
         exit_status=exit_status,
         hostname=record.get("exec_host", "").partition("/")[0] or None,

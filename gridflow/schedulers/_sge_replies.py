@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status, Usage
-from gridflow.resources import MIB, Resources
+from gridflow.model.resources import MIB, Resources
 from gridflow.schedulers.base import Queue, expand_indices
 
 _RESCHEDULED = (24, 25)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gridflow.resources import parse_memory
+from gridflow.model.resources import parse_memory
 from gridflow.schedulers.base import Option
 
 _SHORT_FLAGS = {

@@ -11,8 +11,8 @@ from typing import ClassVar, Protocol
 
 from gridflow.errors import BackendError, Busy, Garbled, Refused, TooLarge, Unanswered
 from gridflow.model import Status
-from gridflow.resources import Resources
-from gridflow.settings import Settings
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
 
 Option = tuple[str, ...]
 """A flag with its values: one directive in a script, or a few arguments of a command."""

@@ -14,7 +14,8 @@ from typing import ClassVar
 
 from gridflow.errors import Unanswered
 from gridflow.model import Status
-from gridflow.resources import Resources
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
 from gridflow.schedulers import _lsf_text as text
 from gridflow.schedulers.base import (
     Ask,
@@ -28,7 +29,6 @@ from gridflow.schedulers.base import (
     in_chunks,
     is_plain_path,
 )
-from gridflow.settings import Settings
 
 logger = logging.getLogger(__name__)
 

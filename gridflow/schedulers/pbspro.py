@@ -8,11 +8,11 @@ from typing import ClassVar
 
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status
-from gridflow.resources import Resources, format_clock
+from gridflow.model.resources import Resources, format_clock
+from gridflow.model.settings import Settings
 from gridflow.schedulers._pbs import PBS, memory_requests
-from gridflow.schedulers._pbs_text import Record, read_usage
+from gridflow.schedulers._pbs_text import Attributes, read_usage
 from gridflow.schedulers.base import Ask, Option, has_option
-from gridflow.settings import Settings
 
 _NO_HISTORY = "not configured to maintain job history"
 
@@ -56,7 +56,7 @@ class PBSPro(PBS):
     def array_log(self, prefix: str) -> str:
         return f"{prefix}^array_index^"
 
-    def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Record]:
+    def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Attributes]:
         try:
             return super().look_up(ask, ids, "-x", *flags)
         except Unanswered as error:
@@ -64,7 +64,7 @@ class PBSPro(PBS):
                 raise
         return super().look_up(ask, ids, *flags)
 
-    def ending(self, record: Record, walltime: int | None = None) -> Status | None:
+    def ending(self, record: Attributes, walltime: int | None = None) -> Status | None:
         comment = record.get("comment", "")
         if comment == "Subjob finished":
             # The server has dropped this element's record, and made one up from the array's.

@@ -12,7 +12,8 @@ from dataclasses import replace
 
 from gridflow.errors import ConfigError, Unanswered
 from gridflow.model import Status
-from gridflow.resources import Resources, format_clock
+from gridflow.model.resources import Resources, format_clock
+from gridflow.model.settings import Settings
 from gridflow.schedulers import _sge_replies as replies
 from gridflow.schedulers.base import (
     DRMAA_INDEX,
@@ -28,7 +29,6 @@ from gridflow.schedulers.base import (
     has_option,
     in_chunks,
 )
-from gridflow.settings import Settings
 
 _ERROR = re.compile(r"^(critical )?error\b", re.I | re.M)
 _NO_RECORD = re.compile(r"job (id|name) \S+ not found|no jobs running since startup|accounting: No such file")

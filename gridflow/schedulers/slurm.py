@@ -16,7 +16,8 @@ from typing import ClassVar
 
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status
-from gridflow.resources import Resources, format_clock, format_memory
+from gridflow.model.resources import Resources, format_clock, format_memory
+from gridflow.model.settings import Settings
 from gridflow.schedulers import _slurm_native as native
 from gridflow.schedulers import _slurm_replies as replies
 from gridflow.schedulers.base import (
@@ -33,7 +34,6 @@ from gridflow.schedulers.base import (
     in_chunks,
     is_plain_path,
 )
-from gridflow.settings import Settings
 
 logger = logging.getLogger(__name__)
 

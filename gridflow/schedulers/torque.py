@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from gridflow.model import State
-from gridflow.resources import Resources, format_clock
+from gridflow.model.resources import Resources, format_clock
+from gridflow.model.settings import Settings
 from gridflow.schedulers._pbs import PBS, memory_requests
 from gridflow.schedulers.base import Option, is_plain_path
-from gridflow.settings import Settings
 
 
 class Torque(PBS):

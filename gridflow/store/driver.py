@@ -8,11 +8,11 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 
+from gridflow.process import FAMILY, start_thread
 from gridflow.store.files import fresh_listing, remove_file, replace_file
 from gridflow.store.folder import StateFolder
-from gridflow.store.journal import Entry, Journal
+from gridflow.store.journal import AttemptRecord, Journal
 from gridflow.store.liveness import BEATS_PER_TIMEOUT, describe_this_process
-from gridflow.threads import FAMILY, start_thread
 
 
 class Driver:
@@ -40,8 +40,8 @@ class Driver:
     def others(self) -> list[str]:
         return [name for name in fresh_listing(self.folder.open) if name != self.name]
 
-    def open(self, entries: Sequence[Entry], superseded: Sequence[str] = ()) -> None:
-        """Add entries of one batch. The caller flushes the journal, and closes them even if this raises."""
+    def open(self, entries: Sequence[AttemptRecord], superseded: Sequence[str] = ()) -> None:
+        """Add entries of one submission. The caller flushes the journal, and closes them even if this raises."""
         with self._lock:
             self._open_entries += len(entries) - len(superseded)
             self.journal.intend(entries)
@@ -66,15 +66,15 @@ class Driver:
             self._open_entries = 0
             remove_file(self._marker)
 
-    def adopt(self, owner: str, entries: Sequence[Entry]) -> list[Entry]:
-        """Take over entries of one batch from a dead driver; returns those that no other driver took first.
+    def adopt(self, owner: str, entries: Sequence[AttemptRecord]) -> list[AttemptRecord]:
+        """Take over entries of one submission from a dead driver; returns those that no other driver took first.
 
         The copy is written first and counts only once the link names this driver, so a death in between loses nothing.
         """
         for entry in entries:
             entry.taken_from = owner
         self.open(entries)
-        self.journal.submitted(entries[0].sent, entries)
+        self.journal.submitted(entries[0].submission, entries)
         for entry in entries:
             if entry.state.is_final:
                 self.journal.update(entry)
@@ -113,13 +113,13 @@ def taken_refs(home: str) -> set[str]:
     return set(fresh_listing(f"{home}/taken"))
 
 
-def owned(folder: StateFolder, driver: str, entries: Iterable[Entry]) -> list[Entry]:
+def owned(folder: StateFolder, driver: str, entries: Iterable[AttemptRecord]) -> list[AttemptRecord]:
     """Those entries of a driver's journal that are its own: an adopted one stands in two journals."""
     taken = taken_refs(folder.home(driver))
     return [entry for entry in entries if entry.ref not in taken and _was_won(folder, driver, entry)]
 
 
-def _was_won(folder: StateFolder, driver: str, entry: Entry) -> bool:
+def _was_won(folder: StateFolder, driver: str, entry: AttemptRecord) -> bool:
     if entry.taken_from is None:
         return True
     origin = folder.home(entry.taken_from)

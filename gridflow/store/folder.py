@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gridflow.errors import ConfigError
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 from gridflow.store.files import read_text, replace_file
 
 FORMAT = 1

@@ -11,7 +11,7 @@ import threading
 from dataclasses import asdict, dataclass
 
 from gridflow.model import Usage
-from gridflow.resources import MIB
+from gridflow.model.resources import MIB
 from gridflow.store.files import fresh_listing, read_text, remove_file, replace_file
 from gridflow.store.folder import FORMAT, StateFolder
 

@@ -11,31 +11,17 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from gridflow.model import NO_USAGE, Attempt, FileStamps, State, Usage
-from gridflow.resources import Resources
-from gridflow.store.batch import Batch
+from gridflow.model.resources import Resources
+from gridflow.store.submission import Submission
+
+_SHAPE = ("token", "backend", "name", "size", "elements", "packed")
 
 
 @dataclass(slots=True)
-class Sent:
-    """What the entries of one batch have in common."""
-
-    batch: Batch
-    kind: str
-    directory: str
-    resources: Resources
-    """What each statement asks for. A pack's allocations ask for more time."""
-    virtual_memory: bool
-    time: float
-    job: str | None = None
-    executor: str = ""
-    waiting_for: str = ""
-
-
-@dataclass(slots=True)
-class Entry:
+class AttemptRecord:
     """One attempt at one statement."""
 
-    sent: Sent
+    submission: Submission
     position: int
     key: str
     """The task's identity: a digest of its command and directory, a dot, and its occurrence number."""
@@ -59,7 +45,7 @@ class Entry:
 
     @property
     def ref(self) -> str:
-        return self.sent.batch.ref(self.position)
+        return self.submission.ref(self.position)
 
 
 class Journal:
@@ -93,25 +79,33 @@ class Journal:
                 raise
             self._lines.clear()
 
-    def intend(self, entries: Sequence[Entry]) -> None:
-        sent = entries[0].sent
+    def intend(self, entries: Sequence[AttemptRecord]) -> None:
+        submission = entries[0].submission
+        shape = {name: getattr(submission, name) for name in _SHAPE}
         self.add(
             "intent",
-            batch=asdict(sent.batch) | {"home": os.path.basename(sent.batch.home)},
-            kind=sent.kind,
-            directory=sent.directory,
-            resources=asdict(sent.resources),
-            virtual_memory=sent.virtual_memory,
-            time=sent.time,
+            batch=shape | {"home": os.path.basename(submission.home), "resources": asdict(submission.resources)},
+            kind=submission.kind,
+            directory=submission.directory,
+            resources=asdict(submission.task_resources),
+            virtual_memory=submission.virtual_memory,
+            time=submission.time,
             tasks=[_task_fields(entry) for entry in entries],
         )
 
-    def submitted(self, sent: Sent, entries: Iterable[Entry] = ()) -> None:
+    def submitted(self, submission: Submission, entries: Iterable[AttemptRecord] = ()) -> None:
         ids = {entry.position: entry.job_id for entry in entries if entry.job_id}
-        token = sent.batch.token
-        self.add("submitted", token=token, job=sent.job, executor=sent.executor, waiting_for=sent.waiting_for, ids=ids)
+        token = submission.token
+        self.add(
+            "submitted",
+            token=token,
+            job=submission.job,
+            executor=submission.executor,
+            waiting_for=submission.waiting_for,
+            ids=ids,
+        )
 
-    def update(self, entry: Entry) -> None:
+    def update(self, entry: AttemptRecord) -> None:
         usage = {name: value for name in Usage.__slots__ if (value := getattr(entry.usage, name)) is not None}
         self.add("status", ref=entry.ref, job_id=entry.job_id, state=entry.state, cause=entry.cause, usage=usage)
 
@@ -119,20 +113,24 @@ class Journal:
         self.add("closed", refs=refs, time=time.time())
 
 
-def read_entries(home: str) -> dict[str, Entry]:
+def read_entries(home: str) -> dict[str, AttemptRecord]:
     """A driver's entries by ref, as its journal last described them."""
-    batches: dict[str, Sent] = {}
-    entries: dict[str, Entry] = {}
+    submissions: dict[str, Submission] = {}
+    entries: dict[str, AttemptRecord] = {}
     for event in _events(f"{home}/journal.jsonl"):
         match event.get("event"):
             case "intent":
-                sent = batches.setdefault(event["batch"]["token"], _sent(event, os.path.dirname(home)))
-                entries.update((entry.ref, entry) for entry in (_entry(sent, task) for task in event["tasks"]))
-            case "submitted" if event["token"] in batches:
-                sent = batches[event["token"]]
-                sent.job, sent.executor, sent.waiting_for = event["job"], event["executor"], event["waiting_for"]
+                submission = submissions.setdefault(event["batch"]["token"], _submission(event, os.path.dirname(home)))
+                entries.update((entry.ref, entry) for entry in (_entry(submission, task) for task in event["tasks"]))
+            case "submitted" if event["token"] in submissions:
+                submission = submissions[event["token"]]
+                submission.job, submission.executor, submission.waiting_for = (
+                    event["job"],
+                    event["executor"],
+                    event["waiting_for"],
+                )
                 for position, job_id in event["ids"].items():
-                    if entry := entries.get(sent.batch.ref(position)):
+                    if entry := entries.get(submission.ref(position)):
                         entry.job_id = job_id
             case "status" if entry := entries.get(event["ref"]):
                 entry.job_id, entry.state, entry.cause = event["job_id"], State(event["state"]), event["cause"]
@@ -157,26 +155,28 @@ def _events(path: str) -> Iterator[dict[str, Any]]:
         return
 
 
-def _task_fields(entry: Entry) -> dict[str, Any]:
+def _task_fields(entry: AttemptRecord) -> dict[str, Any]:
     always = {name: getattr(entry, name) for name in ("position", "key", "label", "statement", "family", "queued")}
     if_any = {name: getattr(entry, name) for name in ("retries_used", "inputs", "outputs", "taken_from")}
     if_any["earlier"] = [asdict(attempt) for attempt in entry.earlier]
     return always | {name: value for name, value in if_any.items() if value}
 
 
-def _entry(sent: Sent, task: dict[str, Any]) -> Entry:
+def _entry(submission: Submission, task: dict[str, Any]) -> AttemptRecord:
     earlier = tuple(
         Attempt(**attempt | {"resources": _resources(attempt["resources"]), "state": State(attempt["state"])})
         for attempt in task.pop("earlier", ())
     )
-    return Entry(sent, earlier=earlier, **task)
+    return AttemptRecord(submission, earlier=earlier, **task)
 
 
-def _sent(event: dict[str, Any], drivers: str) -> Sent:
-    fields = event["batch"]
-    batch = Batch(**fields | {"home": f"{drivers}/{fields['home']}", "resources": _resources(fields["resources"])})
-    resources = _resources(event["resources"])
-    return Sent(batch, event["kind"], event["directory"], resources, event["virtual_memory"], event["time"])
+def _submission(event: dict[str, Any], drivers: str) -> Submission:
+    shape = event["batch"]
+    return Submission(
+        **shape | {"home": f"{drivers}/{shape['home']}", "resources": _resources(shape["resources"])},
+        **{name: event[name] for name in ("kind", "directory", "virtual_memory", "time")},
+        task_resources=_resources(event["resources"]),
+    )
 
 
 def _resources(fields: dict[str, Any]) -> Resources:

@@ -37,10 +37,10 @@ def prune(folder: StateFolder) -> None:
 
 
 def tokens_in_use(folder: StateFolder) -> set[str]:
-    """The batches whose claims some driver, or its heir, has yet to read."""
+    """The submissions whose claims some driver, or its heir, has yet to read."""
     # Twice, since an entry that is adopted during one reading can be missed in both journals.
     readings = (entry for _ in range(2) for _, entry in read_owned(folder, only_open=True))
-    return {entry.sent.batch.token for entry in readings if not entry.state.is_final}
+    return {entry.submission.token for entry in readings if not entry.state.is_final}
 
 
 def _is_spent(folder: StateFolder, driver: str) -> bool:
@@ -68,7 +68,7 @@ def _remove_old_drivers(folder: StateFolder) -> None:
     needed = {
         name
         for _, entry in read_owned(folder, only_open=True)
-        for name in (os.path.basename(entry.sent.batch.home), entry.taken_from)
+        for name in (os.path.basename(entry.submission.home), entry.taken_from)
     }
     for driver in old:
         if driver not in needed and not is_alive(folder, driver):

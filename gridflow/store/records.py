@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gridflow.model import State, Usage, shown
-from gridflow.resources import Resources
+from gridflow.model.resources import Resources
 from gridflow.store.driver import owned
 from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.history import enforced_memory
-from gridflow.store.journal import Entry, read_entries
+from gridflow.store.journal import AttemptRecord, read_entries
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class AttemptSummary:
     label: str
     kind: str
     statement: str
@@ -43,34 +43,34 @@ class Record:
         return enforced_memory(self.usage.max_rss, self.usage.max_vmem, self.virtual_memory)
 
 
-def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[Record]:
+def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[AttemptSummary]:
     for driver, entry in read_owned(folder, only_open=only_open):
-        sent = entry.sent
+        submission = entry.submission
         state, cause, usage = progress(entry)
-        yield Record(
+        yield AttemptSummary(
             label=entry.label,
-            kind=sent.kind,
+            kind=submission.kind,
             statement=entry.statement,
-            directory=sent.directory,
-            backend=sent.batch.backend,
-            executor=sent.executor,
+            directory=submission.directory,
+            backend=submission.backend,
+            executor=submission.executor,
             job_id=entry.job_id,
             attempt=len(entry.earlier) + 1,
-            resources=sent.resources,
+            resources=submission.task_resources,
             state=state,
             cause=cause,
-            submitted=sent.time,
+            submitted=submission.time,
             usage=usage,
-            log=sent.batch.log(entry.position),
-            packed=sent.batch.packed,
-            virtual_memory=sent.virtual_memory,
+            log=submission.log(entry.position),
+            packed=submission.packed,
+            virtual_memory=submission.virtual_memory,
             driver=driver,
             ref=entry.ref,
-            array_id=sent.job and shown(sent.job),
+            array_id=submission.job and shown(submission.job),
         )
 
 
-def read_owned(folder: StateFolder, *, only_open: bool = False) -> Iterator[tuple[str, Entry]]:
+def read_owned(folder: StateFolder, *, only_open: bool = False) -> Iterator[tuple[str, AttemptRecord]]:
     """Each attempt once, with the driver that answers for it. One that was withdrawn unstarted is no attempt."""
     if not folder.check_format():
         return
@@ -80,13 +80,13 @@ def read_owned(folder: StateFolder, *, only_open: bool = False) -> Iterator[tupl
                 yield driver, entry
 
 
-def progress(entry: Entry) -> tuple[State, str, Usage]:
+def progress(entry: AttemptRecord) -> tuple[State, str, Usage]:
     """A job goes on writing its claim when no driver is left to write the journal."""
     if entry.state.is_final:
         return entry.state, entry.cause, entry.usage
-    claim = entry.sent.batch.claim(entry.position)
+    claim = entry.submission.claim(entry.position)
     if claim is None:
-        return entry.state, entry.sent.waiting_for if entry.state is State.PENDING else "", entry.usage
+        return entry.state, entry.submission.waiting_for if entry.state is State.PENDING else "", entry.usage
     if claim.exit is None:
         return State.RUNNING, "", claim.usage
     if claim.exit.ended_for == "time":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridflow.model import State
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import read_records
 from scripts.chaos_run.notebook import Answer

@@ -10,7 +10,7 @@ import pytest
 SCRIPT = """
 import dataclasses, json, sys
 from cgatcore import pipeline as P
-from gridflow.options import make_tasks
+from gridflow.call import make_tasks
 
 PARAMS = P.get_parameters(["pipeline.yml"])
 P.initialize(sys.argv, caller=__file__)

@@ -5,8 +5,11 @@ import sys
 import pytest
 
 from gridflow.config import get_parameters, load_settings
-from gridflow.settings import PARSERS, QUEUE_MANAGERS, Settings
+from gridflow.model.settings import PARSERS, QUEUE_MANAGERS, Settings
 from tests.manual import ROOT, blocks
+
+pytestmark = pytest.mark.usefixtures("fresh_config")
+
 
 PAGE = (ROOT / "docs/configuration.md").read_text()
 EXAMPLES = dict(blocks("docs/configuration.md"))

@@ -2,7 +2,10 @@ import pytest
 
 from gridflow.config import get_parameters, get_params, load_settings
 from gridflow.errors import ConfigError
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
+
+pytestmark = pytest.mark.usefixtures("fresh_config")
+
 
 YAML = """\
 # A comment.

@@ -7,7 +7,10 @@ import pytest
 
 from gridflow.config import get_parameters, get_params, layers, load_settings, setting_sources
 from gridflow.errors import ConfigError
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
+
+pytestmark = pytest.mark.usefixtures("fresh_config")
+
 
 FILES_BY_RANK = [
     *["etc/cgat/pipeline.yml", "etc/gridflow/10-site.ini", "etc/gridflow/20-lab.yml"],

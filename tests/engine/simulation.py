@@ -14,9 +14,9 @@ from gridflow.engine.parts import Board, Ticket
 from gridflow.errors import Busy, TooLarge, Unanswered
 from gridflow.job import Job
 from gridflow.model import State, Status
-from gridflow.store.batch import Batch
 from gridflow.store.driver import Driver
 from gridflow.store.history import History
+from gridflow.store.submission import Submission
 
 
 class Clock:
@@ -41,7 +41,7 @@ class Clock:
 class Element:
     job: str
     index: int
-    batch: Batch
+    submission: Submission
     statements: list
     state: State = State.PENDING
     position: int | None = None
@@ -77,18 +77,20 @@ class Cluster(Backend):
     def queued(self):
         return [element for element in self.elements.values() if not element.state.is_final]
 
-    def submit(self, batch, request, tasks, report):
+    def submit(self, submission, request, tasks, report):
         self.calls["submit"] += 1
         if self._is_unlucky():
-            raise self.random.choice([Busy, Unanswered, TooLarge if batch.elements > 1 else Busy])("not now")
+            raise self.random.choice([Busy, Unanswered, TooLarge if submission.elements > 1 else Busy])("not now")
         job = str(self.calls["submit"])
-        for index in range(batch.elements):
-            element = self.elements[f"{job}_{index}"] = Element(job, index, batch, [task.statement for task in tasks])
+        for index in range(submission.elements):
+            element = self.elements[f"{job}_{index}"] = Element(
+                job, index, submission, [task.statement for task in tasks]
+            )
             self._plan(element, self._start)
         self._may_time_out()
         return Receipt(job, self.executor)
 
-    def element_id(self, batch, job, position):
+    def element_id(self, submission, job, position):
         return f"{job}_{position}"
 
     def poll(self, jobs):
@@ -102,9 +104,9 @@ class Cluster(Backend):
             if (name in ids or element.job in ids) and not element.state.is_final:
                 self._kill(element, State.CANCELLED, signal="TERM")
 
-    def find(self, batch):
+    def find(self, submission):
         self._may_time_out()
-        return next((element.job for element in self.queued if element.batch.token == batch.token), None)
+        return next((element.job for element in self.queued if element.submission.token == submission.token), None)
 
     def account(self, inquiries):
         self.calls["account"] += 1
@@ -126,11 +128,11 @@ class Cluster(Backend):
         element.state = State.RUNNING
         if element.position is not None and self._may_take_up_again(element):
             return self._run(element)
-        for position in range(element.batch.size) if element.batch.packed else [element.index]:
+        for position in range(element.submission.size) if element.submission.packed else [element.index]:
             try:
-                if element.batch.packed:
-                    open(f"{element.batch.work}/element.{element.index}", "w").close()
-                with open(element.batch.claim_path(position), "x") as claim:
+                if element.submission.packed:
+                    open(f"{element.submission.work}/element.{element.index}", "w").close()
+                with open(element.submission.claim_path(position), "x") as claim:
                     claim.write(f"{element.job} {element.index}\n")
             except (FileExistsError, FileNotFoundError):
                 continue
@@ -140,7 +142,7 @@ class Cluster(Backend):
         return None
 
     def _may_take_up_again(self, element):
-        path = element.batch.claim_path(element.position)
+        path = element.submission.claim_path(element.position)
         return os.path.exists(path) and not os.path.exists(f"{path}.stop")
 
     def _run(self, element):
@@ -164,7 +166,7 @@ class Cluster(Backend):
         self.truth.successes[statement] += not status
         self._record(element, f"exit status={status} conclusive=1 end={time.time()}")
         element.position = None
-        if element.batch.packed:
+        if element.submission.packed:
             self._start(element)
         else:
             element.state = State.FAILED if status else State.COMPLETED
@@ -180,10 +182,10 @@ class Cluster(Backend):
             self._plan(element, self._start)
 
     def _record(self, element, line):
-        if os.path.isdir(element.batch.work):
-            with open(element.batch.claim_path(element.position), "a") as claim:
+        if os.path.isdir(element.submission.work):
+            with open(element.submission.claim_path(element.position), "a") as claim:
                 claim.write(f"{line}\n")
-            open(f"{element.batch.inbox}/{element.batch.ref(element.position)}", "w").close()
+            open(f"{element.submission.inbox}/{element.submission.ref(element.position)}", "w").close()
 
 
 class FakeDriver:

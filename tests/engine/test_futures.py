@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from tests.engine.programs import gated, go, on, quick, records, started
+from tests.programs import gated, go, on, quick, records, started
+
+pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
 
 def test_jobs_work_with_wait_and_as_completed():

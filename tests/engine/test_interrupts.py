@@ -2,8 +2,12 @@
 
 import signal
 
-from tests.engine.programs import await_ids, await_starts, gated, on, records, started, still_running
+import pytest
+
+from tests.programs import await_ids, await_starts, gated, on, records, started, still_running
 from tests.testbed import until
+
+pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
 
 def interrupt(driver):

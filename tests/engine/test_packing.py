@@ -7,10 +7,13 @@ from collections import Counter
 import pytest
 
 import gridflow
-from gridflow import batching, launch
-from gridflow.options import make_tasks
-from tests.engine.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running
+from gridflow.call import launch, make_tasks
+from gridflow.engine.submit import batching
+from tests.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running
 from tests.testbed import until
+
+pytestmark = pytest.mark.usefixtures("roomy_and_quick")
+
 
 clusters = on("slurm", "sge", "sge-drmaa", "slurm-drmaa", "torque", "pbspro", "lsf")
 

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running
+from tests.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running
 from tests.testbed import until
+
+pytestmark = pytest.mark.usefixtures("roomy_and_quick")
+
 
 real_sites = on("local", "slurm", "sge", "sge-drmaa")
 ONE = f"show(gridflow.run({gated('a')!r}))"
@@ -84,7 +87,7 @@ def test_a_death_between_submitting_and_recording_the_id(site, program, is_held)
 
 @on("slurm")
 def test_a_death_between_the_intent_and_the_submission(site, program):
-    die = "from gridflow.store.batch import Batch\nBatch.create = lambda *_: os.kill(os.getpid(), 9)\n"
+    die = "from gridflow.store.submission import Submission\nSubmission.create = lambda *_: os.kill(os.getpid(), 9)\n"
     program(die + ONE).finish(status=-9)
     go()
 

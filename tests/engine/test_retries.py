@@ -5,11 +5,14 @@ import sys
 import pytest
 
 import gridflow
-from gridflow import retry
+from gridflow.engine import retry
 from gridflow.model import NO_USAGE, Request, State
-from gridflow.resources import Resources
-from gridflow.settings import Settings
-from tests.engine.programs import on
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
+from tests.programs import on
+
+pytestmark = pytest.mark.usefixtures("roomy_and_quick")
+
 
 HAD = Resources(memory=1000, walltime=600)
 FAILS_ONCE = "[ -e tried ] || { touch tried; %s; }"

@@ -7,11 +7,14 @@ import pytest
 
 from gridflow.engine import recovery
 from gridflow.model import Request, State, Task
-from gridflow.resources import Resources
-from gridflow.settings import Settings
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
 from gridflow.store import driver
 from gridflow.store.folder import StateFolder
 from tests.engine.simulation import Clock, Cluster, FakeDriver
+
+pytestmark = pytest.mark.usefixtures("roomy_and_quick")
+
 
 AN_HOUR = 3600
 

@@ -6,7 +6,7 @@ import tempfile
 
 from gridflow.environments import parse_environment
 from gridflow.model import Request
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 
 
 def wrapped(spec, statement="true", paths=(), outputs=(), **request):

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from gridflow.errors import ConfigError
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 from tests import testbed
 from tests.environments.shell import build, run_in, wrapped
 

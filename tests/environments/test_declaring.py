@@ -8,7 +8,7 @@ import pytest
 
 from gridflow.environments import parse_environment
 from gridflow.errors import ConfigError
-from gridflow.resources import Resources
+from gridflow.model.resources import Resources
 from tests.environments.shell import wrapped
 
 EVERY_KIND = [

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gridflow.errors import ConfigError
-from gridflow.resources import Resources
-from gridflow.settings import Settings
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
 from tests.environments.shell import run_in
 
 IMAGE = {"docker": "lab/tools:1"}

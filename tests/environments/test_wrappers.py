@@ -12,7 +12,7 @@ import pytest
 from gridflow.environments import conda_on_path
 from gridflow.errors import ConfigError
 from gridflow.model import Request
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 from tests import testbed
 from tests.environments.shell import bash, build, run_in, wrapped
 

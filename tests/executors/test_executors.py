@@ -70,7 +70,7 @@ def test_a_mistyped_scheduler_is_an_error():
 def test_a_scheduler_without_a_class_gets_one(mocker):
     backend = mocker.Mock(executor="FluxExecutor")
     backend.name = "flux"
-    mocker.patch("gridflow.selection.choose", return_value=backend)
+    mocker.patch("gridflow.backends.selection.choose", return_value=backend)
     executor = get_executor()
     assert type(executor).__name__ == "FluxExecutor" and isinstance(executor, BaseExecutor)
     assert type(get_executor()) is type(executor)

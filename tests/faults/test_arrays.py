@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from gridflow.launch import launch
-from gridflow.options import make_tasks
+from gridflow.call import make_tasks
+from gridflow.call.launch import launch
 from tests.faults.cluster import (
     CANCEL,
     HOLD,
@@ -44,7 +44,10 @@ def test_a_list_is_chunked_even_if_one_task_is_left_over(site):
 @on_commands
 def test_a_site_whose_limit_is_lower_than_the_setting(site, shim):
     too_large, words = {
-        "slurm": ("--array=0-[3-9]", "sbatch: error: Batch job submission failed: Invalid job array specification"),
+        "slurm": (
+            "--array=0-[3-9]",
+            "sbatch: error: Batch job submission failed: Invalid job array specification",
+        ),
         "sge": ("-t.1-[4-9]", "Unable to run job: job rejected: You try to submit a job with more than 3 tasks"),
     }[site]
     shim(SUBMIT[site], f"[[ $* =~ {too_large} ]] && {{ echo '{words}' >&2; exit 1; }}; real \"$@\"")

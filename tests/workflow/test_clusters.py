@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import read_records
 from tests import testbed

@@ -9,7 +9,7 @@ import click
 import pytest
 
 from gridflow.cli import main
-from gridflow.workflow import limits, schema
+from gridflow.workflow.read import limits, schema
 from tests.manual import blocks
 from tests.workflow.support import ROOT, gridflow, invoke, problems, status, write
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
-from gridflow.workflow.control import request_cancel
+from gridflow.workflow.run.control import request_cancel
 from tests.testbed import until
 from tests.workflow.support import SAMPLES, counted, gridflow, profile, ran, states, status, workflow
 

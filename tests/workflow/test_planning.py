@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gridflow.workflow.text import Glob, matches
+from gridflow.workflow.read.text import Glob, matches
 from tests import testbed
 from tests.workflow.support import (
     SAMPLES,

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from gridflow.backends.kubernetes.names import CONTAINER, Place
+from gridflow.backends.kubernetes.names import CONTAINER, Location
 from gridflow.errors import ConfigError, Unanswered
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 
 Json = dict[str, Any]
 
@@ -35,8 +35,8 @@ class Rejected(Unanswered):
 class Cluster:
     """One namespace. Replies stay plain JSON: building the client's models for a thousand pods takes seconds."""
 
-    def __init__(self, place: Place, timeout: float) -> None:
-        self._place = place
+    def __init__(self, location: Location, timeout: float) -> None:
+        self._place = location
         self._timeout = timeout
 
     @property
@@ -83,26 +83,26 @@ class Cluster:
         return call(**arguments, _preload_content=False, _request_timeout=(self._timeout, self._timeout))
 
 
-def current_place(settings: Settings) -> Place:
+def current_location(settings: Settings) -> Location:
     """Where a job goes now: the kubeconfig's current context, else the cluster that this process runs in."""
     config = _library().config
     files = _kubeconfig()
     stamps = tuple(os.stat(path).st_mtime_ns for path in files.split(os.pathsep) if os.path.exists(path))
     if stamps:
-        place = _current_context(files, stamps)
+        location = _current_context(files, stamps)
     elif config.incluster_config.SERVICE_HOST_ENV_NAME in os.environ:
-        place = Place(_own_namespace(), "")
+        location = Location(_own_namespace(), "")
     else:
         raise ConfigError(f"there is no Kubernetes configuration at {files}: set KUBECONFIG to your kubeconfig file")
-    _connect(place.context, files, os.getpid())
-    return Place(settings.kubernetes_namespace or place.namespace, place.context)
+    _connect(location.context, files, os.getpid())
+    return Location(settings.kubernetes_namespace or location.namespace, location.context)
 
 
 def describe_cluster(settings: Settings) -> str:
     """One line on the cluster that jobs would go to. Raises `ConfigError` or `Unanswered`."""
-    place = current_place(settings)
-    source = f"context {place.context}" if place.context else "in-cluster configuration"
-    return f"{Cluster(place, settings.command_timeout).version()}, {source}, namespace {place.namespace}"
+    location = current_location(settings)
+    source = f"context {location.context}" if location.context else "in-cluster configuration"
+    return f"{Cluster(location, settings.command_timeout).version()}, {source}, namespace {location.namespace}"
 
 
 def quantity(text: str) -> Decimal:
@@ -133,10 +133,10 @@ def _loading(source: str) -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=8)
-def _current_context(files: str, stamps: tuple[int, ...]) -> Place:
+def _current_context(files: str, stamps: tuple[int, ...]) -> Location:
     with _loading(files):
         _, current = _library().config.list_kube_config_contexts(files)
-        return Place(current["context"].get("namespace") or "default", str(current["name"]))
+        return Location(current["context"].get("namespace") or "default", str(current["name"]))
 
 
 def _own_namespace() -> str:

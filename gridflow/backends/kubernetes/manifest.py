@@ -1,4 +1,4 @@
-"""A batch as Kubernetes objects: an indexed Job, and a Secret that holds its statements."""
+"""A submission as Kubernetes objects: an indexed Job, and a Secret that holds its statements."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from gridflow.backends.kubernetes.names import CONTAINER, FOLDER_LABEL, folder_l
 from gridflow.backends.kubernetes.volumes import OWN_FOLDER, volumes_of
 from gridflow.errors import ConfigError, Refused, TooLarge
 from gridflow.model import Request, Task
-from gridflow.resources import MIB, Resources
-from gridflow.script import thread_variables
-from gridflow.store.batch import Batch
+from gridflow.model.resources import MIB, Resources
+from gridflow.node import thread_variables
+from gridflow.store.submission import Submission
 
 SECRET_BYTES = MIB
 START_ALLOWANCE = 3600
@@ -43,10 +43,10 @@ def shares_directory(request: Request) -> bool:
     return any(volume.holds(request.directory) for volume in volumes_of(request.settings))
 
 
-def secret(batch: Batch, request: Request, tasks: Sequence[Task]) -> Json:
+def secret(submission: Submission, request: Request, tasks: Sequence[Task]) -> Json:
     """Here the user's text is never expanded as `$(NAME)`, is not copied into every pod, and may be any bytes."""
     data = {str(position): os.fsencode(task.command) for position, task in enumerate(tasks)}
-    data["variables"] = os.fsencode(_variables(request, batch.resources))
+    data["variables"] = os.fsencode(_variables(request, submission.resources))
     data["pod.sh"] = files(__package__).joinpath("pod.sh").read_bytes()
     if (size := sum(map(len, data.values()))) > SECRET_BYTES:
         message = f"Kubernetes holds {SECRET_BYTES} bytes of statements and variables for a Job, and these have {size}"
@@ -54,22 +54,22 @@ def secret(batch: Batch, request: Request, tasks: Sequence[Task]) -> Json:
     return {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": job_name(batch), "labels": _labels(batch)},
+        "metadata": {"name": job_name(submission), "labels": _labels(submission)},
         "data": {name: base64.b64encode(content).decode() for name, content in data.items()},
     }
 
 
-def job(batch: Batch, request: Request) -> Json:
-    wishes = {"gridflow/queue": batch.resources.queue, "gridflow/account": batch.resources.account}
-    metadata = {"labels": _labels(batch), "annotations": {key: value for key, value in wishes.items() if value}}
+def job(submission: Submission, request: Request) -> Json:
+    wishes = {"gridflow/queue": submission.resources.queue, "gridflow/account": submission.resources.account}
+    metadata = {"labels": _labels(submission), "annotations": {key: value for key, value in wishes.items() if value}}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": job_name(batch), **metadata},
+        "metadata": {"name": job_name(submission), **metadata},
         "spec": {
             "completionMode": "Indexed",
-            "completions": batch.elements,
-            "parallelism": batch.elements,
+            "completions": submission.elements,
+            "parallelism": submission.elements,
             "backoffLimitPerIndex": 0,
             # A pod that the cluster preempts or drains is requeued, and only once the first has ended.
             "podFailurePolicy": {
@@ -80,13 +80,13 @@ def job(batch: Batch, request: Request) -> Json:
             "ttlSecondsAfterFinished": _seconds(
                 max(request.settings.reattach_expiry, request.settings.keep_finished, 3600)
             ),
-            "template": {"metadata": metadata, "spec": _pod(batch, request)},
+            "template": {"metadata": metadata, "spec": _pod(submission, request)},
         },
     }
 
 
-def _labels(batch: Batch) -> dict[str, str]:
-    return {"app.kubernetes.io/managed-by": "gridflow", FOLDER_LABEL: folder_label(batch)}
+def _labels(submission: Submission) -> dict[str, str]:
+    return {"app.kubernetes.io/managed-by": "gridflow", FOLDER_LABEL: folder_label(submission)}
 
 
 def _image(request: Request) -> str:
@@ -108,14 +108,17 @@ def _variables(request: Request, resources: Resources) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _pod(batch: Batch, request: Request) -> Json:
-    settings, resources = request.settings, batch.resources
-    container = _container(batch, request)
+def _pod(submission: Submission, request: Request) -> Json:
+    settings, resources = request.settings, submission.resources
+    container = _container(submission, request)
     pod: Json = {
         "restartPolicy": "Never",
         "enableServiceLinks": False,
         "containers": [container],
-        "volumes": [{"name": "job", "secret": {"secretName": job_name(batch)}}, {"name": "scratch", "emptyDir": {}}],
+        "volumes": [
+            {"name": "job", "secret": {"secretName": job_name(submission)}},
+            {"name": "scratch", "emptyDir": {}},
+        ],
     }
     for number, volume in enumerate(volumes_of(settings)):
         name = f"volume-{number}"
@@ -136,8 +139,8 @@ def _pod(batch: Batch, request: Request) -> Json:
     return pod | (_gpu_placement(resources, settings.gpu_resource or _DEFAULT_GPU) if resources.gpus else {})
 
 
-def _container(batch: Batch, request: Request) -> Json:
-    resources = batch.resources
+def _container(submission: Submission, request: Request) -> Json:
+    resources = submission.resources
     amounts = {"cpu": str(resources.threads)}
     if resources.memory:
         amounts["memory"] = f"{resources.memory}Mi"
@@ -147,7 +150,7 @@ def _container(batch: Batch, request: Request) -> Json:
     return {
         "name": CONTAINER,
         "image": _image(request),
-        "command": ["/bin/sh", f"{_FILES}/pod.sh", _SCRATCH, _REPORT, batch.token, limit, pipefail],
+        "command": ["/bin/sh", f"{_FILES}/pod.sh", _SCRATCH, _REPORT, submission.token, limit, pipefail],
         "resources": {"requests": amounts, "limits": amounts},
         "terminationMessagePath": _REPORT,
         "volumeMounts": [

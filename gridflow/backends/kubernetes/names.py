@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from gridflow.store.batch import Batch
+from gridflow.store.submission import Submission
 
 CONTAINER = "statement"
 JOB_LABEL = "batch.kubernetes.io/job-name"
@@ -20,7 +20,7 @@ _NAME_CHARACTERS = 36
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Location:
     namespace: str
     context: str
     """The kubeconfig context; empty for the cluster that this process runs in."""
@@ -28,29 +28,29 @@ class Place:
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """A Job or one of its elements. The id names the place, since the user may switch context while the Job runs."""
+    """A Job or one of its elements. The id names the location, since the user may switch context while the Job runs."""
 
     job: str
-    place: Place
+    location: Location
     index: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> Address:
         name, namespace, context = text.split(";", 2)
         job, _, index = name.partition(".")
-        return cls(job, Place(namespace, context), int(index) if index else None)
+        return cls(job, Location(namespace, context), int(index) if index else None)
 
     def __str__(self) -> str:
         name = self.job if self.index is None else f"{self.job}.{self.index}"
-        return f"{name};{self.place.namespace};{self.place.context}"
+        return f"{name};{self.location.namespace};{self.location.context}"
 
 
-def job_name(batch: Batch) -> str:
-    """The name holds the token, so the API server itself refuses a second submission of one batch."""
-    plain = re.sub(r"[^a-z0-9]+", "-", batch.name.lower())[:_NAME_CHARACTERS].strip("-")
-    return f"{plain or 'gridflow'}-{batch.token.lower()}"
+def job_name(submission: Submission) -> str:
+    """The name holds the token, so the API server itself refuses one that is sent twice."""
+    plain = re.sub(r"[^a-z0-9]+", "-", submission.name.lower())[:_NAME_CHARACTERS].strip("-")
+    return f"{plain or 'gridflow'}-{submission.token.lower()}"
 
 
-def folder_label(batch: Batch) -> str:
+def folder_label(submission: Submission) -> str:
     """Equal for all the drivers of one state folder, so that one question covers all their Jobs."""
-    return hashlib.sha256(os.fsencode(os.path.dirname(batch.home))).hexdigest()[:16]
+    return hashlib.sha256(os.fsencode(os.path.dirname(submission.home))).hexdigest()[:16]

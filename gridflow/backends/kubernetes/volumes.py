@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from gridflow.backends.kubernetes.cluster import Json
 from gridflow.errors import ConfigError
-from gridflow.settings import Settings, parse_option
+from gridflow.model.settings import Settings, parse_option
 
 OWN_FOLDER = "/gridflow"
 

@@ -15,10 +15,10 @@ from gridflow.backends.local.statement import Launcher, LocalRun, time_limit_sta
 from gridflow.config.notices import warn_once
 from gridflow.errors import ImpossibleRequest
 from gridflow.model import Request, State, Status, Task
-from gridflow.resources import format_memory
-from gridflow.store.batch import Batch
+from gridflow.model.resources import format_memory
 from gridflow.store.claim import Claim
 from gridflow.store.files import read_text, replace_file
+from gridflow.store.submission import Submission
 
 
 @functools.cache
@@ -54,29 +54,29 @@ class LocalBackend(Backend):
             warn_once(__name__, f"{need} is more than this machine's {pool}: such a statement runs alone")
         return request
 
-    def submit(self, batch: Batch, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
-        launcher = Launcher.of(batch, request, report)
-        replace_file(f"{batch.work}/tmp-parent", launcher.scratch.parent)
-        runs = _runs[batch.token] = [LocalRun(launcher, position, task) for position, task in enumerate(tasks)]
+    def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
+        launcher = Launcher.of(submission, request, report)
+        replace_file(f"{submission.work}/tmp-parent", launcher.scratch.parent)
+        runs = _runs[submission.token] = [LocalRun(launcher, position, task) for position, task in enumerate(tasks)]
         self._pool.add(list(runs), request.priority)
-        return Receipt(batch.token, self.executor)
+        return Receipt(submission.token, self.executor)
 
-    def element_id(self, batch: Batch, job: str, position: int) -> str:
-        return batch.ref(position)
+    def element_id(self, submission: Submission, job: str, position: int) -> str:
+        return submission.ref(position)
 
-    def poll(self, jobs: Mapping[str, Batch]) -> Listing:
+    def poll(self, jobs: Mapping[str, Submission]) -> Listing:
         self._pool.say_what_waits()
         statuses = {}
         # Processes first: one that ends after this has written its claim by the time that is read.
         alive = set(processes_by_attempt()) if jobs.keys() - _runs.keys() else set()
-        for token, batch in jobs.items():
+        for token, submission in jobs.items():
             if (runs := _runs.get(token)) is not None:
                 waiting = Status(State.PENDING, f"waiting for {runs[0].need}")
                 statuses.update({run.ref: waiting if run.status.state is State.PENDING else run.status for run in runs})
                 continue
-            for position in batch.taken_positions():
-                if claim := batch.claim(position):
-                    statuses[batch.ref(position)] = self._adopted_status(batch, position, claim, alive)
+            for position in submission.taken_positions():
+                if claim := submission.claim(position):
+                    statuses[submission.ref(position)] = self._adopted_status(submission, position, claim, alive)
         return Listing(statuses)
 
     def cancel(self, ids: Sequence[str]) -> None:
@@ -92,17 +92,17 @@ class LocalBackend(Backend):
         if to_end:
             end_attempts(set(to_end))
 
-    def find(self, batch: Batch) -> str | None:
-        return batch.token if batch.taken_positions() else None
+    def find(self, submission: Submission) -> str | None:
+        return submission.token if submission.taken_positions() else None
 
-    def release(self, batch: Batch, job: str) -> None:
+    def release(self, submission: Submission, job: str) -> None:
         if runs := _runs.pop(job, None):
             runs[0].scratch.remove_spares()
-        elif parent := read_text(f"{batch.work}/tmp-parent"):
-            Scratch(parent, batch.token).remove_all()
+        elif parent := read_text(f"{submission.work}/tmp-parent"):
+            Scratch(parent, submission.token).remove_all()
 
-    def _adopted_status(self, batch: Batch, position: int, claim: Claim, alive: set[str]) -> Status:
-        ref, usage, walltime = batch.ref(position), claim.usage, batch.resources.walltime
+    def _adopted_status(self, submission: Submission, position: int, claim: Claim, alive: set[str]) -> Status:
+        ref, usage, walltime = submission.ref(position), claim.usage, submission.resources.walltime
         is_running = claim.exit is None and ref in alive
         if is_running and walltime and time.time() - (usage.start_time or 0) > walltime:
             self._timed_out.add(ref)

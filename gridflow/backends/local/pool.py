@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gridflow.model import Request
-from gridflow.resources import MIB, format_memory
-from gridflow.threads import run_in_thread
+from gridflow.model.resources import MIB, format_memory
+from gridflow.process import run_in_thread
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from gridflow.script.shell import ATTEMPT_VARIABLE
+from gridflow.node.shell import ATTEMPT_VARIABLE
 
 if TYPE_CHECKING:
     import psutil

@@ -1,4 +1,4 @@
-"""Private temporary folders for the statements of one batch."""
+"""Private temporary folders for the statements of one submission."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Scratch:
             shutil.rmtree(self._spares.pop(), ignore_errors=True)
 
     def remove_all(self) -> None:
-        """For a batch whose driver died."""
+        """For a submission whose driver died."""
         for path in glob.glob(f"{glob.escape(self._prefix)}*"):
             shutil.rmtree(path, ignore_errors=True)
 

@@ -17,10 +17,10 @@ from gridflow.backends.local.pool import Need
 from gridflow.backends.local.processes import end_attempts
 from gridflow.backends.local.scratch import Scratch, scratch_parent
 from gridflow.model import Request, State, Status, Task, Usage
-from gridflow.resources import format_walltime
-from gridflow.script.shell import ATTEMPT_VARIABLE, as_argument, prelude, thread_variables
-from gridflow.store.batch import Batch
-from gridflow.threads import run_in_thread, spawning
+from gridflow.model.resources import format_walltime
+from gridflow.node.shell import ATTEMPT_VARIABLE, as_argument, prelude, thread_variables
+from gridflow.process import run_in_thread, spawning
+from gridflow.store.submission import Submission
 
 _GNU_TIME = "/usr/bin/time"
 _GNU_TIME_RECORD = "exit status=%x wall=%e user=%U system=%S rss=%M"
@@ -32,9 +32,9 @@ _BASH_RECORD = (
 
 @dataclass(frozen=True, slots=True)
 class Launcher:
-    """What the statements of one batch share."""
+    """What the statements of one submission share."""
 
-    batch: Batch
+    submission: Submission
     request: Request
     report: Report
     need: Need
@@ -43,12 +43,12 @@ class Launcher:
     scratch: Scratch
 
     @classmethod
-    def of(cls, batch: Batch, request: Request, report: Report) -> Launcher:
+    def of(cls, submission: Submission, request: Request, report: Report) -> Launcher:
         variables = dict(request.variables) | thread_variables(request.resources.threads) | {"PWD": request.directory}
         encoded = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
         bash = shutil.which("bash", path=os.defpath) or shutil.which("bash") or "bash"
-        scratch = Scratch(scratch_parent(request, variables), batch.token, batch.size)
-        return cls(batch, request, report, Need.of(request), encoded, bash, scratch)
+        scratch = Scratch(scratch_parent(request, variables), submission.token, submission.size)
+        return cls(submission, request, report, Need.of(request), encoded, bash, scratch)
 
 
 def time_limit_status(walltime: int | None, usage: Usage) -> Status:
@@ -71,7 +71,7 @@ class LocalRun:
 
     @property
     def ref(self) -> str:
-        return self._launcher.batch.ref(self.position)
+        return self._launcher.submission.ref(self.position)
 
     @property
     def scratch(self) -> Scratch:
@@ -107,12 +107,12 @@ class LocalRun:
         self._launcher.report(self.position, status)
 
     def _spawn(self, start: float) -> subprocess.Popen[bytes]:
-        launcher, batch = self._launcher, self._launcher.batch
-        claim, log = batch.claim_path(self.position), batch.log(self.position)
+        launcher, submission = self._launcher, self._launcher.submission
+        claim, log = submission.claim_path(self.position), submission.log(self.position)
         with open(claim, "xb", buffering=0) as file:
-            file.write(f"{batch.token} {self.position}\nrun host={os.uname().nodename} start={start}\n".encode())
+            file.write(f"{submission.token} {self.position}\nrun host={os.uname().nodename} start={start}\n".encode())
         tmp = launcher.scratch.make(self.position)
-        command = prelude(launcher.request) + as_argument(self._command, f"{batch.work}/statement.{self.position}")
+        command = prelude(launcher.request) + as_argument(self._command, f"{submission.work}/statement.{self.position}")
         if _has_gnu_time():
             recorder = [_GNU_TIME, "-f", _GNU_TIME_RECORD, "-a", "-o", claim]
         else:
@@ -131,7 +131,7 @@ class LocalRun:
             )
 
     def _await(self, process: subprocess.Popen[bytes], start: float) -> Status:
-        batch, walltime = self._launcher.batch, self._launcher.batch.resources.walltime
+        submission, walltime = self._launcher.submission, self._launcher.submission.resources.walltime
         has_exited = threading.Event() if walltime else None
         if has_exited:
             run_in_thread(functools.partial(self._enforce, walltime, has_exited))
@@ -141,7 +141,7 @@ class LocalRun:
             has_exited.set()
         if self._ended_as or returned < 0:
             end_attempts([self.ref])
-        claim = batch.claim(self.position)
+        claim = submission.claim(self.position)
         recorded = claim.usage if claim else Usage()
         status = recorded.exit_status or (returned if returned >= 0 else 128 - returned)
         usage = Usage(status, os.uname().nodename, start, end, end - start, recorded.cpu_t, recorded.max_rss or peak)

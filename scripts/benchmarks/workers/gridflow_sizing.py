@@ -4,7 +4,7 @@ import os
 import sys
 
 import gridflow
-from gridflow.settings import Settings
+from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import read_records
 from scripts.benchmarks.workers import work

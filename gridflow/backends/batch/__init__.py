@@ -1,0 +1,1 @@
+"""Batch schedulers, reached through their commands or through DRMAA."""

@@ -1,0 +1,138 @@
+"""Submits, watches and cancels jobs through a scheduler's client commands. It tries once; the engine retries."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gridflow.backends.base import Backend, Listing, Receipt, Report
+from gridflow.backends.batch import commands, preflight
+from gridflow.errors import Unanswered
+from gridflow.model import TAIL_BYTES, Request, Status, Task, read_log
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
+from gridflow.node import write_job
+from gridflow.schedulers.base import Inquiry, JobSpec, Queue, Scheduler
+from gridflow.store.cache import SharedAnswers
+from gridflow.store.submission import Submission
+
+logger = logging.getLogger(__name__)
+
+# Under a whole interval, so that a process that polls alone never gets its own last answer back.
+_SHARED_PART_OF_INTERVAL = 0.9
+_SITE_FACTS_SECONDS = 600
+_PREPARED_KEPT = 1000
+
+
+class CliBackend(Backend):
+    uses_wrapper = True
+
+    def __init__(self, scheduler: Scheduler, settings: Settings, variables: Mapping[str, str], cache: str) -> None:
+        self.scheduler = scheduler
+        self.name = scheduler.name
+        self.executor = scheduler.executor
+        self.accounting_name = scheduler.accounting_command
+        self._settings = settings
+        self._ask = commands.asker(scheduler, settings, variables)
+        self._address = commands.address(variables)
+        self._answers = SharedAnswers(cache, patience=settings.command_timeout + 10)
+        self._preparing = threading.Lock()
+        self._completed: dict[tuple[Resources, Settings], Settings] = {}
+        self._queues: Sequence[Queue] = ()
+        self._queues_asked: float | None = None
+
+    def prepare(self, request: Request) -> Request:
+        resources = request.resources
+        preflight.check_options(self.scheduler, resources)
+        with self._preparing:
+            settings = self._complete(resources, request.settings)
+            if settings.preflight and preflight.is_knowable(self.scheduler, resources):
+                self._look_at_queues()
+                seen = self.scheduler.as_queues_see(resources, settings, dict(request.variables))
+                preflight.check(self.scheduler, seen, self._queues)
+        return request if settings == request.settings else replace(request, settings=settings)
+
+    def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
+        return self.submit_job(self.write(submission, request, tasks), request)
+
+    def write(self, submission: Submission, request: Request, tasks: Sequence[Task]) -> JobSpec:
+        return JobSpec(
+            name=submission.name,
+            token=submission.token,
+            resources=submission.resources,
+            settings=request.settings,
+            directory=request.directory,
+            script=write_job(submission, request, tasks, self.scheduler),
+            log_prefix=submission.scheduler_log_prefix,
+            count=submission.elements,
+        )
+
+    def submit_job(self, spec: JobSpec, request: Request) -> Receipt:
+        # Relative paths in extra options, and files such as .sge_request, are looked for from the directory.
+        directory = request.directory if os.path.isdir(request.directory) else "/"
+        ask = commands.asker(self.scheduler, request.settings, dict(request.variables), directory)
+        return Receipt(self.scheduler.submit(ask, spec), self.executor)
+
+    def element_id(self, submission: Submission, job: str, position: int) -> str:
+        return job if submission.elements == 1 else self.scheduler.element_id(job, position)
+
+    def poll(self, jobs: Mapping[str, Submission]) -> Listing:
+        called = time.monotonic()
+        ask = self._shared(self._settings.poll_interval * _SHARED_PART_OF_INTERVAL)
+        statuses = self.scheduler.statuses(ask, list(jobs))
+        return Listing(statuses, age=max(0.0, called - ask.earliest))
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        self.scheduler.cancel(self._ask, ids)
+
+    def find(self, submission: Submission) -> str | None:
+        return self.scheduler.find(self._ask, submission.token, submission.resources)
+
+    def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status]:
+        try:
+            return self.scheduler.account(self._ask, inquiries)
+        except Unanswered as error:
+            opening = f"{self.accounting_name} query failed"
+            raise Unanswered(str(error) if str(error).startswith(opening) else f"{opening}: {error}") from None
+
+    def explain(self, submission: Submission, element: int, status: Status) -> Status:
+        path = submission.scheduler_log_prefix
+        if submission.elements > 1:
+            path = self.scheduler.log_path(path, element + self.scheduler.first_index)
+        try:
+            log = read_log(path, TAIL_BYTES)
+        except OSError:
+            return status
+        return self.scheduler.explain(status, log)
+
+    def queues(self) -> Sequence[Queue]:
+        return self._queues
+
+    def limits_address_space(self, request: Request) -> bool:
+        return request.settings.memory_ulimit or self.scheduler.limits_address_space(request.settings)
+
+    def _shared(self, max_age: float) -> commands.SharedAsk:
+        return commands.SharedAsk(self._ask, self._answers, self._address, max_age)
+
+    def _complete(self, resources: Resources, settings: Settings) -> Settings:
+        if (resources, settings) not in self._completed:
+            if len(self._completed) >= _PREPARED_KEPT:
+                self._completed.clear()
+            # What the site says is kept only briefly: a failure is shared too, and here it stops the call.
+            ask = self._shared(self._settings.poll_interval)
+            self._completed[resources, settings] = self.scheduler.complete_settings(ask, resources, settings)
+        return self._completed[resources, settings]
+
+    def _look_at_queues(self) -> None:
+        if self._queues_asked is not None and time.monotonic() - self._queues_asked < _SITE_FACTS_SECONDS:
+            return
+        try:
+            self._queues = self.scheduler.queues(self._shared(_SITE_FACTS_SECONDS))
+        except Unanswered as error:
+            self._queues = ()
+            logger.info("requests are submitted without a check against the queues: %s", error)
+        self._queues_asked = time.monotonic()

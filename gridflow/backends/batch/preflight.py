@@ -1,0 +1,70 @@
+"""Refuses a request that no queue could ever start. Whatever is not known for certain is left to the scheduler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gridflow.errors import ConfigError, ImpossibleRequest
+from gridflow.model.resources import Resources, format_memory, format_walltime
+from gridflow.schedulers.base import Queue, Scheduler, group_arguments, has_option
+
+_NAMES_SHOWN = 5
+
+
+def check_options(scheduler: Scheduler, resources: Resources) -> None:
+    """Refuse an extra option that would leave the job unwatched, or run its statement more than once."""
+    for option in map(" ".join, group_arguments(resources.extra)):
+        if scheduler.reserved_options and scheduler.reserved_options.fullmatch(option):
+            raise ConfigError(
+                f'the option "{option}" changes how {scheduler.submit_command} submits, which gridflow must decide: '
+                "leave it out (a list of statements becomes an array by itself)"
+            )
+
+
+def is_knowable(scheduler: Scheduler, resources: Resources) -> bool:
+    """Whether the request's own fields say all that the job asks of a queue."""
+    return not has_option(resources.extra, scheduler.placing_options or "")
+
+
+def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue]) -> None:
+    """Raise `ImpossibleRequest` if none of the queues that the job may go to has a node for it."""
+    if resources.queue:
+        names = set(resources.queue.split(","))
+        candidates = [queue for queue in queues if queue.name in names]
+        # It may be a pattern, a routing queue or a hidden one. If it is a mistake, the scheduler says so.
+        if names != {queue.name for queue in candidates}:
+            return
+    else:
+        candidates = [queue for queue in queues if queue.is_default] or list(queues)
+    if not candidates or any(not shortfalls(resources, queue) for queue in candidates):
+        return
+    nearest = min(candidates, key=lambda queue: (len(shortfalls(resources, queue)), -(queue.memory or 0)))
+    fitting = list(dict.fromkeys(queue.name for queue in queues if not shortfalls(resources, queue)))
+    if fitting:
+        advice = (
+            f"It would fit in {' or '.join(f'{name!r}' for name in fitting[:_NAMES_SHOWN])}: name that as its queue."
+        )
+    else:
+        advice = "No queue would fit it: ask for less."
+    raise ImpossibleRequest(
+        f"{scheduler.title} job submission failed: the job can never start in queue {nearest.name!r}: "
+        f"it asks for {', and for '.join(shortfalls(resources, nearest))}. {advice} "
+        "(cluster_preflight: false turns this check off.)"
+    )
+
+
+def shortfalls(resources: Resources, queue: Queue) -> list[str]:
+    """Each thing that the job asks for and that this kind of node lacks."""
+    lacking = []
+    model = resources.gpu_model if resources.gpus else None
+    if resources.walltime and queue.walltime is not None and resources.walltime > queue.walltime:
+        lacking.append(f"{format_walltime(resources.walltime)} where the limit is {format_walltime(queue.walltime)}")
+    if resources.memory and queue.memory is not None and resources.memory > queue.memory:
+        lacking.append(f"{format_memory(resources.memory)} of memory where a node has {format_memory(queue.memory)}")
+    if queue.threads is not None and resources.threads > queue.threads:
+        lacking.append(f"{resources.threads} threads where a node has {queue.threads}")
+    if queue.gpus is not None and resources.gpus > queue.gpus:
+        lacking.append(f"{resources.gpus} GPU{'s' * (resources.gpus > 1)} where a node has {queue.gpus or 'none'}")
+    elif model and queue.gpu_models is not None and model.lower() not in map(str.lower, queue.gpu_models):
+        lacking.append(f"the GPU model {model} where a node has {', '.join(queue.gpu_models) or 'no named model'}")
+    return lacking

@@ -1,0 +1,151 @@
+"""From tasks to jobs: the one road into the engine, for Python calls, executors and rule files alike."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from gridflow import process
+from gridflow.backends import selection
+from gridflow.backends.base import Backend
+from gridflow.call.progress import wait_with_progress
+from gridflow.engine.parts import Ticket
+from gridflow.engine.retry import queue_ceilings
+from gridflow.engine.service import Service, service_for
+from gridflow.job import Job, job_error
+from gridflow.model import Request, Result, Task
+from gridflow.model.settings import Settings
+from gridflow.store.files import fresh_listing
+from gridflow.store.folder import StateFolder
+from gridflow.store.history import enforced_memory, suggest_memory, suggest_time
+from gridflow.store.journal import AttemptRecord
+from gridflow.store.submission import Submission
+
+# A burst of calls with one request is checked once.
+_ROUTE_KEPT_SECONDS = 0.5
+_last_route: tuple[Request, float, tuple[Service, Backend, Request]] | None = None
+
+
+def launch(tasks: Sequence[Task]) -> list[Job]:
+    """Check every task, then queue them all. Returns at once."""
+    process.raise_if_interrupted()
+    routes: dict[int, tuple[Service, Backend, Request]] = {}
+    tickets: dict[Service, list[Ticket]] = {}
+    jobs, now = [], time.time()
+    for task in tasks:
+        if id(task.request) not in routes:
+            service, backend, request = _route(task.request)
+            routes[id(task.request)] = service, backend, _sized(request, backend, service)
+        service, backend, request = routes[id(task.request)]
+        jobs.append(job := Job(service))
+        routed = task if request is task.request else replace(task, request=request)
+        tickets.setdefault(service, []).append(Ticket(routed, job, backend, now, request.resources))
+    for service, its_tickets in tickets.items():
+        service.add(its_tickets)
+    return jobs
+
+
+def run_tasks(tasks: Sequence[Task]) -> list[Result]:
+    """Run all to their end. One `JobError` reports every failure."""
+    jobs = launch(tasks)
+    try:
+        wait_with_progress(jobs)
+        process.raise_if_interrupted()
+    except SystemExit:
+        for service in _by_service(jobs):
+            service.leave_jobs_running()
+        raise
+    except BaseException:
+        stop(jobs, hurried=True)
+        raise
+    results = [outcome(job, collect=False) for job in jobs]
+    collect(jobs)
+    if any(job.cancelled() or job.exception() for job in jobs):
+        raise job_error(results)
+    return results
+
+
+def outcome(job: Job, *, collect: bool = True) -> Result:
+    """The result of a job that is done, whatever its state. A cancelled one is waited for until it has stopped."""
+    _wait_until_stopped(job)
+    if job._outcome is None:
+        return job.result()
+    if collect and job._watcher:
+        job._watcher.collect([job])
+    return job._outcome
+
+
+def collect(jobs: Sequence[Job]) -> None:
+    for service, its_jobs in _by_service(jobs).items():
+        service.collect(its_jobs)
+
+
+def stop(jobs: Sequence[Job], *, hurried: bool = False) -> None:
+    """Cancel, and wait until the jobs have stopped; if `hurried`, only until the scheduler has been told."""
+    for job in jobs:
+        job._mark_cancelled()
+    for service, its_jobs in _by_service(jobs).items():
+        service.cancel(its_jobs, hurried=hurried)
+    for job in jobs:
+        _wait_until_stopped(job)
+    collect(jobs)
+
+
+def cancel_orphans(directory: str, settings: Settings, labels: Collection[str] | None = None) -> list[str]:
+    """Stop the jobs that dead drivers have left, or only those with these labels. Returns their ids."""
+    return cancel_chosen_orphans(StateFolder(directory, settings), lambda e: labels is None or e.label in labels)
+
+
+def cancel_chosen_orphans(folder: StateFolder, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
+    return _service(folder).cancel_orphans(is_chosen) if fresh_listing(folder.open) else []
+
+
+def _wait_until_stopped(job: Job) -> None:
+    while job._outcome is None and job._watcher and job.cancelled():
+        time.sleep(0.01)
+
+
+def _by_service(jobs: Sequence[Job]) -> dict[Service, list[Job]]:
+    groups: dict[Service, list[Job]] = {}
+    for job in jobs:
+        if isinstance(job._watcher, Service):
+            groups.setdefault(job._watcher, []).append(job)
+    return groups
+
+
+def _service(folder: StateFolder) -> Service:
+    return service_for(folder, partial(_backend_for, folder))
+
+
+def _backend_for(folder: StateFolder, submission: Submission) -> Backend:
+    return selection.backend_named(submission.backend, folder.settings, submission.directory)
+
+
+def _route(request: Request) -> tuple[Service, Backend, Request]:
+    global _last_route
+    last, now = _last_route, time.monotonic()
+    if last and last[0] is request and now - last[1] < _ROUTE_KEPT_SECONDS and last[2][0].is_busy:
+        return last[2]
+    backend = selection.choose(request)
+    service = _service(StateFolder(request.directory, request.settings))
+    route = service, backend, backend.prepare(request)
+    _last_route = request, now, route
+    return route
+
+
+def _sized(request: Request, backend: Backend, service: Service) -> Request:
+    """Replace the site's default by what history suggests, where "auto" was asked for."""
+    if not (request.auto_memory or request.auto_time):
+        return request
+    seen, resources = service.history.summary(request.kind), request.resources
+    limits = queue_ceilings(backend.queues(), resources)
+    peak = enforced_memory(seen.max_rss, seen.max_vmem, backend.limits_address_space(request))
+    if request.auto_memory and peak:
+        memory = suggest_memory(peak)
+        resources = replace(resources, memory=min(memory, limits.memory or memory))
+    if request.auto_time and seen.count:
+        walltime = suggest_time(seen.max_wall)
+        resources = replace(resources, walltime=min(walltime, limits.walltime or walltime))
+    return replace(request, resources=resources)

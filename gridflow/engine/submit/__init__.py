@@ -1,0 +1,1 @@
+"""From waiting tasks to submissions that a backend has accepted."""

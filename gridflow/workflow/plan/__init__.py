@@ -1,0 +1,1 @@
+"""From rules to instances and the links between them."""

@@ -1,0 +1,261 @@
+"""From rules to instances: forward from the declared lists, not backward from targets."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from gridflow.errors import ConfigError, did_you_mean
+from gridflow.workflow.plan.conditions import Condition
+from gridflow.workflow.plan.fanout import Axes, combinations, own_axis
+from gridflow.workflow.plan.model import Instance
+from gridflow.workflow.plan.site import Site
+from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES, Draft
+from gridflow.workflow.read import limits
+from gridflow.workflow.read.document import Source, Workflow
+from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort
+from gridflow.workflow.read.schema import ExpandInput
+from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, bare_holes, holes
+from gridflow.workflow.read.text import file_name
+
+CHUNKS = ".oxo-flow/chunks"
+
+
+class Expansion:
+    """One rule on its way to its instances. Its size is known before any of them is made."""
+
+    def __init__(self, workflow: Workflow, site: Site, source: Source, axes: Axes, condition: Condition | None) -> None:
+        self.rule, self.place = source.rule, source.place
+        self.instances: list[Instance] = []
+        self.is_sound = source.is_whole
+        """False once a mistake has been reported of which the commands would only show echoes."""
+        self._is_whole = source.is_whole
+        self._config = workflow.config
+        self._parser = Parser(workflow.config, self.rule.params)
+        inputs, outputs = self._parse(self.rule.input, "input"), self._parse(self.rule.output, "output")
+        combine = self.rule.transform and self.rule.transform.combine
+        draft = Draft(workflow, site, source)
+        combining = Draft(workflow, site, source, combine) if combine else None
+        texts = [*inputs, *outputs, draft.pieces, combining.pieces if combining else []]
+        used = {hole.name for pieces in texts for hole in holes(pieces)}
+        self._own = own_axis(workflow, source, site.options.directory)
+        self.axes = axes.used_by(used - self._own.names if self._own else used)
+        shared = frozenset().union(*(axis.names for axis in self.axes))
+        self._known = shared | self._own.names if self._own else shared
+        self._inputs = self._templates(inputs, "input", self._known)
+        self._outputs = self._templates(outputs, "output", self._known)
+        self._logs = self._templates(self._parse([self.rule.log] if self.rule.log else [], "log"), "log", self._known)
+        self._lists = [found for table in self.rule.expand_inputs if (found := self._input_list(table))]
+        self.step = draft.finish(self._known)
+        self._combine = combining.finish(shared) if combining else None
+        self.key = draft.key
+        self.step.is_temporary = bool(self.rule.transform and self.rule.transform.cleanup and combine)
+        for step in filter(None, (self.step, self._combine)):
+            step.condition = condition
+        if self.is_sound:
+            self._check_command(draft.pieces, draft.has_command)
+
+    @property
+    def size(self) -> int:
+        each = len(self._own.rows) + bool(self._combine) if self._own else 1
+        return each * math.prod(len(axis.rows) for axis in self.axes)
+
+    @property
+    def paths(self) -> int:
+        listed = sum(math.prod(map(len, variables.values())) for _, variables in self._lists)
+        return self.size * (len(self._inputs) + len(self._outputs) + listed)
+
+    def expand(self, chunk_owners: dict[str, str]) -> None:
+        axes = [*self.axes, self._own] if self._own and not self.rule.transform else self.axes
+        for suffix, wildcards in combinations(axes):
+            try:
+                if self.rule.transform:
+                    self.instances += self._transform(self.rule.name + suffix, wildcards, chunk_owners)
+                else:
+                    outputs = tuple([template.fill_output(wildcards) for template in self._outputs])
+                    self.instances.append(self._instance(self.rule.name + suffix, wildcards, outputs))
+            except ConfigError as error:
+                self.place.error("input or output", error)
+
+    def gather(self, scattered: Expansion) -> None:
+        """Take a scatter's outputs as inputs: all of them, or those of the same sample if both fan out over it."""
+        keys = [key for axis in self.axes if any(axis is other for other in scattered.axes) for key in axis.keys]
+        outputs: dict[tuple[str, ...], list[str]] = {}
+        for instance in scattered.instances:
+            outputs.setdefault(tuple([instance.wildcards[key] for key in keys]), []).extend(instance.outputs)
+        for instance in self.instances:
+            if instance.step is self.step:
+                instance.inputs += tuple(outputs.get(tuple([instance.wildcards[key] for key in keys]), ()))
+
+    def gathered_paths(self, scattered: Expansion) -> int:
+        repeats = math.prod(len(axis.rows) for axis in self.axes if not any(axis is other for other in scattered.axes))
+        return repeats * scattered.size * len(scattered._outputs)
+
+    def add_listed_inputs(self) -> None:
+        for template, variables in self._lists:
+            for instance in self.instances:
+                if instance.step is self.step:
+                    rows = (dict(zip(variables, row, strict=True)) for row in itertools.product(*variables.values()))
+                    try:
+                        instance.inputs += tuple([template.fill({**instance.wildcards, **row}) for row in rows])
+                    except ConfigError as error:
+                        self.place.error("expand_inputs", error)
+
+    def _instance(self, name: str, wildcards: Wildcards, outputs: tuple[str, ...]) -> Instance:
+        log = self._logs[0].fill_output(wildcards) if self._logs else None
+        inputs = tuple([template.fill(wildcards) for template in self._inputs])
+        return Instance(name, self.step, wildcards, outputs, log, inputs)
+
+    def _transform(self, name: str, wildcards: Wildcards, chunk_owners: dict[str, str]) -> list[Instance]:
+        assert self._own
+        (by,) = self._own.keys
+        whole = {**wildcards, by: "combine"}
+        outputs = [template.fill_output(whole) for template in self._outputs]
+        extension = (os.path.basename(outputs[0]).partition(".")[2] if outputs else "") or "out"
+        is_first = not self.axes and chunk_owners.setdefault(f"{by}.{extension}", name) == name
+        folder = f"{CHUNKS}/{by}" if is_first else f"{CHUNKS}/{file_name(name)}/{by}"
+        names_chunks = bool(self._outputs) and by in self._outputs[0].names
+        instances = []
+        for suffix, row in self._own.rows:
+            values = {**wildcards, **row}
+            chunk = (
+                self._outputs[0].fill_output(values) if names_chunks else f"{folder}/{file_name(row[by])}.{extension}"
+            )
+            instances.append(self._instance(name + suffix, values, (chunk,)))
+        if self._combine:
+            if not (results := tuple(outputs[names_chunks:])):
+                raise ConfigError(f"the combine step has no output of its own: add one without {{{by}}}")
+            log = self._logs[0].fill_output(whole) if self._logs else None
+            chunks = tuple([instance.outputs[0] for instance in instances])
+            instances.append(Instance(f"{name}_combine", self._combine, wildcards, results, log, chunks))
+        return instances
+
+    def _parse(self, paths: Iterable[str] | Mapping[str, str], key: str) -> list[Pieces]:
+        try:
+            if isinstance(paths, Mapping):
+                return [self._parser.parse(path) for path in paths.values()]
+            return [pieces for path in paths for pieces in self._parser.parse_paths(path)]
+        except ConfigError as error:
+            self.place.error(key, error)
+            self.is_sound = False
+            return []
+
+    def _templates(self, paths: list[Pieces], key: str, known: Collection[str]) -> list[PathTemplate]:
+        templates = [PathTemplate(pieces, known) for pieces in paths]
+        for name in (name for template in templates for name in template.unbound):
+            self.is_sound = False
+            if self._is_whole:
+                self.place.error(key, f"the wildcard {{{name}}} is unbound: {_how_to_bind(name, known)}")
+        return templates
+
+    def _input_list(self, table: ExpandInput) -> tuple[PathTemplate, dict[str, list[str]]] | None:
+        try:
+            pieces = self._parser.parse(table.pattern)
+            variables = {name: self._listed(value) for name, value in table.variables.items()}
+        except ConfigError as error:
+            self.place.error("expand_inputs", error)
+            self.is_sound = False
+            return None
+        (template,) = self._templates([pieces], "expand_inputs", self._known.union(variables))
+        return template, {name: values for name, values in variables.items() if name in template.names}
+
+    def _listed(self, value: str | list[str]) -> list[str]:
+        if isinstance(value, list):
+            return value
+        if value.startswith("[") and value.endswith("]"):
+            return [item.strip(" \"'") for item in value[1:-1].split(",") if item.strip()]
+        return self._config.items(value) if value.startswith("config.") else [value]
+
+    def _check_command(self, pieces: Pieces, has_command: bool) -> None:
+        if self.rule.output and not has_command:
+            self.place.error("shell", "nothing makes the rule's outputs: give it a shell command or a script")
+        if self.rule.transform and self.rule.shell:
+            self.place.warn("shell", "is ignored, since the transform's map and combine run instead")
+        bound, bare = {*self._known, *FILE_NAMES, *RESOURCE_NAMES}, bare_holes(pieces)
+        for hole in holes(pieces):
+            is_meant = hole.quoted or hole in bare or hole.name in (*SAMPLE_FIELDS, *PAIR_FIELDS)
+            if is_meant and hole.name.partition(".")[0] not in bound and not (hole.follows_dollar or ".." in hole.name):
+                advice = _how_to_bind(hole.name, bound)
+                self.place.warn(self.key, f"the wildcard {hole.spelling} is unbound, and stays as it is: {advice}")
+
+
+def expand(workflow: Workflow, site: Site, cohort: Cohort) -> tuple[list[Expansion], list[Expansion]]:
+    """The rules that apply, and those whose `when` is false."""
+    workflow.config.injected = cohort.lists()
+    axes = Axes(workflow, cohort)
+    active: list[Expansion] = []
+    disabled: list[Expansion] = []
+    for source in workflow.rules:
+        applies, condition = _decide(workflow, site, source)
+        if not applies:
+            source = replace(source, place=source.place.muted())
+        (active if applies else disabled).append(Expansion(workflow, site, source, axes, condition))
+    rules = {expansion.rule.name: expansion for expansion in (*active, *disabled)}
+    gathers = [(rules[name], one) for one in active if (name := one.rule.scatter and one.rule.scatter.gather) in rules]
+    _check_size(workflow, list(rules.values()), sum(rule.gathered_paths(scattered) for rule, scattered in gathers))
+    chunk_owners: dict[str, str] = {}
+    for source in workflow.rules:
+        rules[source.rule.name].expand(chunk_owners)
+    for rule, scattered in gathers:
+        rule.gather(scattered)
+    for rule in active:
+        rule.add_listed_inputs()
+    return active, disabled
+
+
+def _decide(workflow: Workflow, site: Site, source: Source) -> tuple[bool, Condition | None]:
+    """Whether the rule applies; and its condition, if that has to wait for the rules before it."""
+    if not (text := source.rule.when or "").strip():
+        return True, None
+    parser = Parser(workflow.config, source.rule.params)
+
+    def setting(key: str) -> str:
+        if key in workflow.config.injected:
+            return ",".join(workflow.config.injected[key])
+        if workflow.config.get(key) is None:
+            if hint := did_you_mean(key, workflow.config.values, 0.8):
+                source.place.warn("when", f"config.{key} is not set, so it counts as false{hint}")
+            return ""
+        return parser.constant(f"{{config.{key}}}")
+
+    try:
+        condition = Condition(text, setting, parser.constant, site.options.directory)
+        holds = condition.holds()
+    except ConfigError as error:
+        source.place.error("when", error)
+        return True, None
+    if condition.paths and (source.rule.depends_on or _is_made(condition.paths, workflow)):
+        return True, condition
+    return holds, None
+
+
+def _is_made(paths: list[str], workflow: Workflow) -> bool:
+    declared = (source.rule.output for source in workflow.rules)
+    outputs = (path for table in declared for path in (table.values() if isinstance(table, dict) else table))
+    return not set(paths).isdisjoint(outputs)
+
+
+def _check_size(workflow: Workflow, rules: list[Expansion], gathered: int) -> None:
+    sizes = (
+        ("instances", limits.INSTANCES, sum(rule.size for rule in rules), lambda rule: rule.size),
+        ("paths", limits.PATHS, gathered + sum(rule.paths for rule in rules), lambda rule: rule.paths),
+    )
+    for unit, limit, total, size in sizes:
+        if total > limit:
+            largest = max(rules, key=size).rule.name
+            message = f"the plan has {total:,} {unit}, and the limit is {limit:,}: run it in parts, or narrow its lists"
+            raise replace(workflow.place, rule=largest).fatal(None, message)
+
+
+def _how_to_bind(name: str, known: Collection[str]) -> str:
+    if name in SAMPLE_FIELDS and "pair_id" in known:
+        return "a rule over pairs names its samples {experiment} and {control}"
+    if name in SAMPLE_FIELDS:
+        return "declare samples ([[sample_groups]], sample_pattern or --samples), and use it in input, output or shell"
+    if name in PAIR_FIELDS:
+        return "declare [[pairs]] or a pairs_file, and use it in input, output or shell"
+    hint = did_you_mean(name.rpartition(".")[2], {*known, *SAMPLE_FIELDS})
+    return f"declare it in [[values]], in a scatter or in the metadata of the rule's samples{hint}"

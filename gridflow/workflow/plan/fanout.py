@@ -1,0 +1,110 @@
+"""What a rule fans out over: values, samples or pairs, and the values of its scatter or its split."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from gridflow.errors import ConfigError
+from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES
+from gridflow.workflow.read import limits
+from gridflow.workflow.read.document import Source, Workflow
+from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort, Row
+from gridflow.workflow.read.schema import Scatter, Split
+from gridflow.workflow.read.templates import Parser
+from gridflow.workflow.read.text import as_data
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    keys: tuple[str, ...]
+    """The wildcards that tell its rows apart."""
+    names: frozenset[str]
+    """All the wildcards that its rows bind."""
+    rows: Sequence[tuple[str, Row]]
+    """Each with what it adds to an instance's name."""
+
+
+class Axes:
+    def __init__(self, workflow: Workflow, cohort: Cohort) -> None:
+        self._values: dict[str, Axis] = {}
+        for table in workflow.values:
+            if table.name in (*self._values, *SAMPLE_FIELDS, *PAIR_FIELDS, *FILE_NAMES, *RESOURCE_NAMES):
+                workflow.place.error("values", f'the name "{table.name}" is taken: choose another')
+            elif not table.values:
+                workflow.place.error("values", f'"{table.name}" has no values: give it at least one')
+            else:
+                self._values[table.name] = _axis_of(table.name, table.values, f"_{table.name}")
+        self._samples = _cohort_axis(cohort.samples, ("group", "sample"), SAMPLE_FIELDS)
+        self._pairs = _cohort_axis(cohort.pairs, ("pair_id",), PAIR_FIELDS)
+
+    def used_by(self, names: Collection[str]) -> list[Axis]:
+        axes = [axis for name, axis in self._values.items() if name in names]
+        if self._pairs and any(name in names for name in PAIR_FIELDS):
+            return [*axes, self._pairs]
+        if self._samples and any(name in names for name in SAMPLE_FIELDS):
+            return [*axes, self._samples]
+        return axes
+
+
+def own_axis(workflow: Workflow, source: Source, directory: str) -> Axis | None:
+    """The values of the rule's scatter or split."""
+    rule = source.rule
+    if rule.scatter and rule.transform:
+        source.place.error("scatter", "a rule has either a scatter or a transform: keep one")
+    table = rule.transform.split if rule.transform else rule.scatter
+    if table is None:
+        return None
+    key, name = ("transform.split", table.by) if isinstance(table, Split) else ("scatter", table.variable)
+    try:
+        if name in (*FILE_NAMES, *RESOURCE_NAMES):
+            raise ConfigError(f'the name "{name}" is taken: choose another')
+        values = _own_values(workflow, table, directory)
+        if not values and isinstance(table, Split) and table.glob:
+            source.place.missing(key, f'no file matches "{table.glob}": it is read before anything runs')
+        elif not values:
+            raise ConfigError('there is nothing to fan out over: give values = [...], or values_from = "config.x"')
+    except ConfigError as error:
+        source.place.error(key, error)
+        values = [name]
+    return _axis_of(name, values, "")
+
+
+def combinations(axes: Sequence[Axis]) -> Iterator[tuple[str, Row]]:
+    if len(axes) == 1:
+        yield from axes[0].rows
+        return
+    for parts in itertools.product(*(axis.rows for axis in axes)):
+        suffix, row = "", {}
+        for addition, values in parts:
+            suffix += addition
+            row.update(values)
+        yield suffix, row
+
+
+def _own_values(workflow: Workflow, table: Scatter | Split, directory: str) -> list[str]:
+    if table.values:
+        return table.values
+    if table.values_from:
+        return workflow.config.items(table.values_from)
+    if isinstance(table, Split) and table.n:
+        if table.n > limits.INSTANCES:
+            raise ConfigError(f"n = {table.n} is above the limit of {limits.INSTANCES:,} instances")
+        return [str(index) for index in range(table.n)]
+    if isinstance(table, Split) and table.glob:
+        pattern = Parser(workflow.config, {}).constant(table.glob)
+        return [as_data(path) for path in sorted(glob.glob(pattern, root_dir=directory, recursive=True))]
+    return []
+
+
+def _axis_of(name: str, values: Sequence[str], prefix: str) -> Axis:
+    return Axis((name,), frozenset([name]), [(f"{prefix}_{value}", {name: value}) for value in dict.fromkeys(values)])
+
+
+def _cohort_axis(rows: list[Row] | None, keys: tuple[str, ...], fields: tuple[str, ...]) -> Axis | None:
+    if rows is None:
+        return None
+    named = [("".join([f"_{row[key]}" for key in keys]), row) for row in rows]
+    return Axis(keys, frozenset(fields).union(*rows), named)

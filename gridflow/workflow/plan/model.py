@@ -1,0 +1,116 @@
+"""A planned workflow: the steps that rules become, and their instances."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gridflow.environments import Environment
+from gridflow.model import Request, Task
+from gridflow.workflow.plan.conditions import Condition
+from gridflow.workflow.plan.site import Site
+from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.schema import Rule
+from gridflow.workflow.read.templates import Pieces, Wildcards, render
+from gridflow.workflow.read.text import Glob
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """What the instances of a rule share. A transform has two steps: its map and its combine."""
+
+    rule: Rule
+    place: Location
+    request: Request
+    environment: Environment | None
+    command: Pieces
+    hooks: Mapping[str, Pieces]
+    definition: str
+    """A digest of the text and the environment. Resources are left out: they do not change a result."""
+    config: Mapping[str, str]
+    """A digest of each config value that the command uses."""
+    wildcards: Sequence[str]
+    """Those that the command uses."""
+    outside_paths: Sequence[str] = ()
+    """Absolute paths among the config values, which a container has to see."""
+    scripts: Sequence[str] = ()
+    writes_log: bool = False
+    is_temporary: bool = False
+    condition: Condition | None = None
+    """A `when` that asks about files which the run may yet make."""
+
+
+@dataclass(slots=True, eq=False)
+class Instance:
+    name: str
+    step: Step
+    wildcards: Wildcards
+    outputs: tuple[str, ...]
+    log: str | None = None
+    inputs: tuple[str, ...] = ()
+    needs: tuple[Node, ...] = ()
+
+    def command(self, pieces: Pieces | None = None) -> str:
+        files = {"input": self.inputs, "output": self.outputs, "log": (self.log or "",)}
+        return render(self.step.command if pieces is None else pieces, self.wildcards, files)
+
+    def fingerprint(self) -> str:
+        """A digest of what the instance puts into its step's command."""
+        values = [self.wildcards[name] for name in self.step.wildcards]
+        return digest("\0".join([*self.inputs, "", *self.outputs, "", *values]))
+
+    def task(self, preamble: str = "") -> Task:
+        step, statement = self.step, self.command()
+        inputs, outputs = plain_paths(self.inputs), plain_paths(self.outputs)
+        command = statement
+        if step.environment:
+            written = (*outputs, self.log) if self.log else outputs
+            command = step.environment.wrap(statement, step.request, (*inputs, *step.outside_paths), written)
+        return Task(statement, preamble + command, step.request, self.name, inputs, outputs)
+
+    def depends_on(self) -> list[str]:
+        names = [one.name for need in self.needs for one in (need.needs if isinstance(need, Barrier) else (need,))]
+        return names if len(self.needs) < 2 else list(dict.fromkeys(names))
+
+
+@dataclass(slots=True, eq=False)
+class Barrier:
+    """Many instances that many others wait for. Through it they need N + M links instead of N * M."""
+
+    needs: tuple[Instance, ...]
+
+
+Node = Instance | Barrier
+
+
+@dataclass(slots=True)
+class Plan:
+    name: str
+    site: Site
+    nodes: list[Node] = field(default_factory=list)
+    """Each after all that it needs."""
+    skipped: dict[Instance, str] = field(default_factory=dict)
+    """Those that are left out, each with the reason."""
+    producers: dict[str, Instance] = field(default_factory=dict)
+    """By `path_key`, for the whole workflow, whatever the targets."""
+
+    @property
+    def directory(self) -> str:
+        return self.site.options.directory
+
+    @property
+    def instances(self) -> list[Instance]:
+        return [node for node in self.nodes if isinstance(node, Instance)]
+
+    @property
+    def steps(self) -> list[Step]:
+        return list(dict.fromkeys(instance.step for instance in self.instances))
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=12).hexdigest()
+
+
+def plain_paths(paths: Sequence[str]) -> tuple[str, ...]:
+    return tuple([path.rstrip("/") or path for path in paths if type(path) is not Glob])

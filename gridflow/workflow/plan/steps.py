@@ -1,0 +1,218 @@
+"""From a rule's texts to the step that its instances share."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from gridflow.environments import Environment, parse_environment
+from gridflow.errors import ConfigError, did_you_mean
+from gridflow.model import Request
+from gridflow.model.resources import format_memory
+from gridflow.workflow.plan.model import Step, digest
+from gridflow.workflow.plan.site import Site, declared_memory
+from gridflow.workflow.read.document import Source, Workflow
+from gridflow.workflow.read.schema import AUTO, Combine
+from gridflow.workflow.read.templates import Hole, Parser, Pieces, Quoted, holes
+
+HOOKS = ("on_success", "on_failure")
+RESOURCE_NAMES = ("threads", "memory", "effective_threads", "effective_memory_mb")
+FILE_NAMES = ("input", "output", "log", "chunks")
+
+_INTERPRETERS = {
+    ".py": "python",
+    ".r": "Rscript",
+    ".jl": "julia",
+    ".sh": "bash",
+    ".bash": "bash",
+    ".pl": "perl",
+    ".rb": "ruby",
+    ".qmd": "quarto render",
+    ".rmd": "quarto render",
+    ".ipynb": "jupyter nbconvert --to notebook --execute",
+    ".smk": "snakemake",
+    ".nextflow": "nextflow run",
+    ".wdl": "miniwdl run",
+}
+_MERGE_JSON = (
+    "import functools, json, operator, sys; parts = [json.load(open(path)) for path in sys.argv[1:]]; "
+    "print(json.dumps(functools.reduce(operator.ior if isinstance(parts[0], dict) else operator.iadd, parts)))"
+)
+
+
+class Draft:
+    """A rule's command, parsed. Its placeholders tell what the rule fans out over, and then `finish` binds them."""
+
+    def __init__(self, workflow: Workflow, site: Site, source: Source, combine: Combine | None = None) -> None:
+        self._workflow, self._site, self._source, self._combine = workflow, site, source, combine
+        self._rule, self._place = source.rule, source.place
+        self._parser = Parser(workflow.config, source.rule.params)
+        self._texts: list[str] = []
+        self._scripts: list[str] = []
+        self.key = "transform.combine" if combine else "transform.map" if source.rule.transform else "shell"
+        parts = list(self._parts())
+        self.has_command = bool(parts)
+        if len(parts) > 1:
+            # Each has a subshell, so that a `cd` or an `exit` in one does not reach the next.
+            parts = [["(\n", *part, "\n)\n"] for part in parts]
+        self._setting = self._setting_lines()
+        self.pieces = [*self._setting, *(piece for part in parts for piece in part)] if parts else []
+
+    def finish(self, wildcards: Collection[str]) -> Step:
+        rule, source = self._rule, self._source
+        is_builtin = self._combine is not None and not self._combine.shell
+        environment = None if is_builtin else self._environment()
+        request = self._site.request(source, environment.image if environment else None)
+        config = dict(self._parser.config_used)
+        command = self._bind(self.pieces, wildcards, request, self.key)
+        # The directory is left out, so that a folder can move without all of it being run again.
+        definition = repr((self._texts, rule.params, environment)).replace(request.directory, "")
+        hooks = {
+            key: self._bind([*self._setting, *self._parse(text, key)], wildcards, request, key)
+            for key in HOOKS
+            if (text := getattr(rule, key)) and (self._combine or not (rule.transform and rule.transform.combine))
+        }
+        values = (item for value in config.values() for item in (value if isinstance(value, list) else [value]))
+        return Step(
+            rule=rule,
+            place=self._place,
+            request=request,
+            environment=environment,
+            command=command,
+            hooks=hooks,
+            definition=digest(definition),
+            config={key: digest(repr(value)) for key, value in config.items()},
+            wildcards=sorted({hole.name for hole in holes(command) if not hole.is_file}),
+            outside_paths=[value for value in values if value.startswith("/") and "{" not in value],
+            scripts=self._scripts,
+            writes_log=any(hole.name == "log" for hole in holes(command)),
+        )
+
+    def _parse(self, text: str, key: str) -> Pieces:
+        self._texts.append(text)
+        try:
+            return self._parser.parse(text)
+        except ConfigError as error:
+            self._place.error(key, error)
+            return []
+
+    def _setting_lines(self) -> Pieces:
+        pieces: Pieces = []
+        for name, value in self._rule.envvars.items():
+            self._texts.append(name)
+            pieces += [f"export {name}=", Quoted(self._parse(value, f"envvars.{name}")), "\n"]
+        if prelude := self._source.defaults.shell_prelude:
+            pieces += [*self._parse(prelude, "defaults.shell_prelude"), "\n"]
+        return pieces
+
+    def _parts(self) -> Iterator[Pieces]:
+        rule = self._rule
+        if self._combine:
+            yield self._parse(self._combine.shell, self.key) if self._combine.shell else self._aggregate(self._combine)
+            return
+        if rule.pre_exec:
+            yield self._parse(rule.pre_exec, "pre_exec")
+        if text := (rule.transform.map if rule.transform else rule.shell):
+            yield self._parse(text, self.key)
+        if rule.script and rule.script.strip():
+            yield self._parse(self._script_line(rule.script.strip()), "script")
+
+    def _aggregate(self, combine: Combine) -> Pieces:
+        if not combine.aggregate:
+            self._place.error(self.key, "give it a shell command, or aggregate = true")
+        if combine.method == "json_merge":
+            return self._parse(f"python3 -c {shlex.quote(_MERGE_JSON)} {{input:q}} > {{output[0]:q}}", self.key)
+        if combine.header is None:
+            return self._parse("cat -- {input:q} > {output[0]:q}", self.key)
+        header = Quoted(self._parse(combine.header, self.key))
+        return ["{ printf '%s\\n' ", header, *self._parse("; cat -- {input:q}; } > {output[0]:q}", self.key)]
+
+    def _script_line(self, script: str) -> str:
+        path = script.split()[0]
+        extension = os.path.splitext(path)[1]
+        interpreter = self._rule.interpreter or self._workflow.header.interpreter_map.get(extension)
+        interpreter = interpreter or _INTERPRETERS.get(extension.lower())
+        if not any(sign in path for sign in "{$~'\""):
+            options = self._site.options
+            if os.path.exists(found := options.locate(path)):
+                self._scripts.append(found.removeprefix(f"{options.directory}/"))
+                script = shlex.quote(self._scripts[0] if interpreter else found) + script.removeprefix(path)
+            elif interpreter:
+                self._place.missing("script", f'"{path}" does not exist: give its path from the rule file')
+        return f"{interpreter} {script}" if interpreter else script
+
+    def _environment(self) -> Environment | None:
+        rule, groups, options = self._rule, self._workflow.env_groups, self._site.options
+        if rule.env_group and rule.environment:
+            self._place.error("env_group", "the rule has an environment too, but only one applies: keep one")
+        if rule.env_group and rule.env_group not in groups:
+            hint = did_you_mean(rule.env_group, groups)
+            self._place.error("env_group", f'there is no "{rule.env_group}": add it to [env_groups]{hint}')
+        if not (spec := rule.environment or groups.get(rule.env_group or "") or self._source.defaults.environment):
+            return None
+        try:
+            parser = Parser(self._workflow.config, rule.params)
+            spec = {kind: parser.constant(value) if isinstance(value, str) else value for kind, value in spec.items()}
+            environment = parse_environment(spec, options.directory)
+            if environment and environment.missing_files():
+                environment = parse_environment(spec, options.home)
+        except ConfigError as error:
+            self._place.error("environment", error)
+            return None
+        report = self._place.warn if options.skip_env_setup else self._place.missing
+        for path in environment.missing_files() if environment else ():
+            report("environment", f'"{os.path.relpath(path)}" does not exist: make it, or correct the path')
+        return environment
+
+    def _bind(self, pieces: Pieces, wildcards: Collection[str], request: Request, key: str) -> Pieces:
+        bound: Pieces = []
+        for piece in pieces:
+            if isinstance(piece, Quoted):
+                piece = replace(piece, pieces=self._bind(piece.pieces, wildcards, request, key))
+            elif isinstance(hole := piece, Hole):
+                try:
+                    piece = self._bind_hole(hole, wildcards, request)
+                except ConfigError as error:
+                    # ${memory} and its like are bash's own variables when the rule has no such value.
+                    if not hole.follows_dollar and self._source.is_whole:
+                        self._place.error(key, f"{hole.spelling} has no value: {error}")
+                    piece = hole.spelling
+            bound.append(piece)
+        return bound
+
+    def _bind_hole(self, hole: Hole, wildcards: Collection[str], request: Request) -> Hole | str:
+        name, _, member = hole.name.partition(".")
+        if name in ("input", "output") and member:
+            paths = getattr(self._rule, name)
+            names = list(paths) if isinstance(paths, Mapping) else []
+            if member not in names:
+                raise ConfigError(
+                    f'name it in a table, as {name} = {{ {member} = "path" }}{did_you_mean(member, names)}'
+                )
+            return hole._replace(name=name, position=names.index(member), is_file=True)
+        if hole.name == "log" and not self._rule.log:
+            raise ConfigError('give the rule a log, such as log = "logs/name.log"')
+        if hole.name in ("input", "output", "log"):
+            return hole._replace(is_file=True)
+        if hole.name == "chunks" and self._combine:
+            return hole._replace(name="input", is_file=True)
+        if hole.name in RESOURCE_NAMES and hole.position is None:
+            return self._resource(hole.name, request)
+        return hole if hole.name in wildcards and hole.position is None else hole.spelling
+
+    def _resource(self, name: str, request: Request) -> str:
+        threads, memory = request.resources.threads, request.resources.memory
+        if name == "threads":
+            return str(threads)
+        if name == "effective_threads":
+            return str(min(threads, self._site.capacity()[0]) if request.local else threads)
+        if (declared := declared_memory(self._source)) == AUTO:
+            raise ConfigError('"auto" memory is chosen only at submission: give the rule an amount')
+        if name == "effective_memory_mb" and request.local:
+            most = self._site.capacity()[1]
+            return str(min(memory or most, most))
+        if memory is None:
+            raise ConfigError('give the rule an amount, such as memory = "4G"')
+        return (declared or format_memory(memory)) if name == "memory" else str(memory)

@@ -1,0 +1,151 @@
+"""A rule file with its includes and its profile, merged into one workflow."""
+
+from __future__ import annotations
+
+import glob
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gridflow.errors import did_you_mean
+from gridflow.workflow.read import limits
+from gridflow.workflow.read.options import Options
+from gridflow.workflow.read.problems import Location, Problems
+from gridflow.workflow.read.schema import Defaults, Document, Header, Include, Pair, Profile, Rule, SampleGroup, Values
+from gridflow.workflow.read.tables import check, check_all, read_toml
+from gridflow.workflow.read.values import Config
+
+
+@dataclass(slots=True)
+class Source:
+    """A rule, with where it was written and the defaults that apply there."""
+
+    rule: Rule
+    place: Location
+    defaults: Defaults
+    is_whole: bool = True
+    """False if a bad key had to be left out, so that further complaints would only be its echoes."""
+
+
+@dataclass(slots=True)
+class Workflow:
+    place: Location
+    header: Header
+    config: Config
+    cluster: list[tuple[dict[str, Any], Location]] = field(default_factory=list)
+    """The [cluster] blocks that apply, the strongest last."""
+    env_groups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    groups: list[SampleGroup] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    values: list[Values] = field(default_factory=list)
+    rules: list[Source] = field(default_factory=list)
+    includes: int = 0
+
+
+def load(options: Options, problems: Problems) -> Workflow:
+    place = Location(problems, options.file)
+    document = _read(place)
+    header = check(Header, document.workflow, place, "workflow.") or Header(name="unnamed")
+    workflow = Workflow(place, header, Config(place, options.directory))
+    layers: list[tuple[Profile, Location]] = [(document, place)]
+    if options.profile is not None:
+        profile_place = Location(problems, _find_profile(options, place))
+        profile = check(Profile, read_toml(profile_place), profile_place) or Profile()
+        layers.append((profile, profile_place))
+        workflow.cluster = [(layer.cluster, at) for layer, at in layers if layer.cluster is not None]
+        if header.profile_mode == "override":
+            layers.reverse()
+    defaults = Defaults()
+    for layer, at in layers:
+        workflow.config.fill(layer.config, at)
+        defaults = _filled(defaults, layer.defaults, at)
+    workflow.rules = _gather(workflow, document, place, defaults, [os.path.realpath(options.file)])
+    workflow.config.settle(options.overrides)
+    _check_names(workflow)
+    if not (document.rules or document.include or place.problems.of_level("error")):
+        place.error("rules", "there is nothing to run: add a [[rules]] table with a name and a shell command")
+    return workflow
+
+
+def _read(place: Location) -> Document:
+    return check(Document, read_toml(place), place) or Document()
+
+
+def _find_profile(options: Options, place: Location) -> str:
+    folder = os.path.join(os.path.dirname(options.file), "profiles")
+    for extension in ("toml", "oxoflow"):
+        if os.path.isfile(path := os.path.join(folder, f"{options.profile}.{extension}")):
+            return path
+    names = sorted({os.path.splitext(name)[0] for name in glob.glob("*.*", root_dir=folder)})
+    known = f"; the profiles there are {', '.join(names)}" if names else ""
+    raise place.fatal(
+        "--profile", f'there is no profile "{options.profile}": write {folder}/{options.profile}.toml{known}'
+    )
+
+
+def _filled(defaults: Defaults, raw: dict[str, Any], place: Location) -> Defaults:
+    weaker = check(Defaults, raw, place, "defaults.") or Defaults()
+    return weaker.model_copy(update=defaults.model_dump(exclude_none=True))
+
+
+def _gather(
+    workflow: Workflow, document: Document, place: Location, defaults: Defaults, chain: list[str]
+) -> list[Source]:
+    """Add a file's samples and values to the workflow, and return its rules and those that it includes."""
+    workflow.groups += check_all(SampleGroup, document.sample_groups, place, "sample_groups")
+    workflow.pairs += check_all(Pair, document.pairs, place, "pairs")
+    workflow.values += check_all(Values, document.values, place, "values")
+    workflow.env_groups = document.env_groups | workflow.env_groups
+    sources = []
+    for include in check_all(Include, document.include, place, "include"):
+        sources += _include(workflow, include, place, defaults, chain)
+    for index, raw in enumerate(document.rules):
+        at = Location(place.problems, place.file, str(raw.get("name") or f"number {index + 1}"))
+        if rule := check(Rule, raw, at):
+            sources.append(Source(rule, at, defaults, raw.keys() <= rule.model_fields_set))
+    return sources
+
+
+def _include(
+    workflow: Workflow, include: Include, host: Location, defaults: Defaults, chain: list[str]
+) -> list[Source]:
+    place = replace(host, file=os.path.normpath(os.path.join(os.path.dirname(host.file), include.path)))
+    chain = [*chain, os.path.realpath(place.file)]
+    workflow.includes += 1
+    if chain[-1] in chain[:-1]:
+        loop = " -> ".join(map(os.path.basename, chain))
+        raise host.fatal("include", f"the includes form a loop ({loop}): remove one of them")
+    if len(chain) > limits.NESTING or workflow.includes > limits.INCLUDES:
+        raise host.fatal("include", f"the limit is {limits.INCLUDES} includes, nested {limits.NESTING} deep")
+    if not os.path.isfile(place.file):
+        raise host.fatal("include", f'"{include.path}" does not exist: give its path from the file that includes it')
+    document = _read(place)
+    workflow.config.fill(include.params, host)
+    workflow.config.fill(document.config, place)
+    sources = _gather(workflow, document, place, _filled(defaults, document.defaults, place), chain)
+    if include.namespace:
+        _put_in_namespace(sources, include.namespace)
+    return sources
+
+
+def _put_in_namespace(sources: list[Source], namespace: str) -> None:
+    renamed = {source.rule.name: f"{namespace}::{source.rule.name}" for source in sources}
+    for source in sources:
+        rule = source.rule
+        rule.name = renamed[rule.name]
+        rule.depends_on = [renamed.get(name, name) for name in rule.depends_on]
+        if rule.scatter and rule.scatter.gather:
+            rule.scatter.gather = renamed.get(rule.scatter.gather, rule.scatter.gather)
+        source.place = replace(source.place, rule=rule.name)
+
+
+def _check_names(workflow: Workflow) -> None:
+    unique: dict[str, Source] = {}
+    for source in workflow.rules:
+        if unique.setdefault(source.rule.name, source) is not source:
+            source.place.error("name", "two rules have this name: rename one, or give its include a namespace")
+    workflow.rules = list(unique.values())
+    for source in workflow.rules:
+        gather = source.rule.scatter and source.rule.scatter.gather
+        if gather and gather not in unique:
+            source.place.error("scatter.gather", f'there is no rule "{gather}"{did_you_mean(gather, unique)}')

@@ -1,0 +1,90 @@
+"""What is wrong with a rule file, gathered so that all of it can be reported at once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from gridflow.errors import ConfigError
+
+Level = Literal["error", "warning"]
+
+# One mistake in a rule repeats for each of its instances.
+_MOST_FOR_ONE_KEY = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    level: Level
+    file: str
+    rule: str | None
+    key: str | None
+    message: str
+
+    def __str__(self) -> str:
+        parts = (self.file, self.rule and f'rule "{self.rule}"', self.key, self.message)
+        return ": ".join(part for part in parts if part)
+
+
+class Problems:
+    def __init__(self, missing: Level = "warning") -> None:
+        self.missing = missing
+        """How serious an absent file is: it may yet be made, unless the run is about to start."""
+        self._found: dict[Problem, None] = {}
+        self._counts: Counter[tuple[Level, str, str | None, str | None]] = Counter()
+
+    def add(self, problem: Problem) -> None:
+        if problem not in self._found:
+            place = (problem.level, problem.file, problem.rule, problem.key)
+            self._counts[place] += 1
+            if self._counts[place] <= _MOST_FOR_ONE_KEY or problem.key is None:
+                self._found[problem] = None
+
+    def all(self) -> list[Problem]:
+        unlisted = [
+            Problem(*place, f"and {count - _MOST_FOR_ONE_KEY} more like these")
+            for place, count in self._counts.items()
+            if count > _MOST_FOR_ONE_KEY and place[3] is not None
+        ]
+        return [*self._found, *unlisted]
+
+    def of_level(self, level: Level) -> list[Problem]:
+        return [problem for problem in self.all() if problem.level == level]
+
+    def raise_errors(self) -> None:
+        if errors := self.of_level("error"):
+            heading = [f"{len(errors)} problems"] if len(errors) > 1 else []
+            raise ConfigError("\n  ".join([*heading, *map(str, errors)]))
+
+
+class Unplannable(Exception):
+    """Planning cannot go on. The reason is among the problems."""
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A file, or a rule in it, that problems are reported against."""
+
+    problems: Problems = field(repr=False)
+    file: str
+    rule: str | None = None
+
+    def error(self, key: str | None, message: object) -> None:
+        self._add("error", key, message)
+
+    def warn(self, key: str | None, message: object) -> None:
+        self._add("warning", key, message)
+
+    def missing(self, key: str | None, message: object) -> None:
+        self._add(self.problems.missing, key, message)
+
+    def fatal(self, key: str | None, message: object) -> Unplannable:
+        self.error(key, message)
+        return Unplannable()
+
+    def muted(self) -> Location:
+        return replace(self, problems=Problems())
+
+    def _add(self, level: Level, key: str | None, message: object) -> None:
+        self.problems.add(Problem(level, self.file, self.rule, key, str(message)))

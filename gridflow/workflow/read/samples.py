@@ -1,0 +1,192 @@
+"""The samples and pairs that rules fan out over: written inline, read from sheets, or found by a pattern."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from gridflow.errors import ConfigError, did_you_mean
+from gridflow.workflow.read.document import Workflow
+from gridflow.workflow.read.options import Options
+from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.schema import Pair, SampleGroup
+from gridflow.workflow.read.sheets import UNNAMED_GROUP, read_groups, read_pairs
+from gridflow.workflow.read.tables import check
+from gridflow.workflow.read.templates import Parser, render
+from gridflow.workflow.read.text import as_data
+
+SAMPLE_FIELDS = ("sample", "group")
+PAIR_FIELDS = ("pair_id", "experiment", "tumor", "control", "normal", "experiment_type", "tumor_type")
+READY = "ready"
+
+_DISCOVERED_GROUP = "auto-discovered"
+
+Row = dict[str, str]
+
+
+@dataclass(slots=True)
+class Cohort:
+    """The wildcards of each sample and of each pair; `None` where the workflow has no source of them."""
+
+    samples: list[Row] | None = None
+    pairs: list[Row] | None = None
+    groups: list[str] = field(default_factory=list)
+
+    def only(self, names: Collection[str]) -> Cohort:
+        samples = self.samples and [row for row in self.samples if row["sample"] in names]
+        pairs = self.pairs and [row for row in self.pairs if any(row[key] in names for key in PAIR_FIELDS[:4])]
+        return Cohort(samples, pairs, self.groups)
+
+    def without(self, rows: Iterable[Row]) -> Cohort:
+        dropped = {(key, row[key]) for row in rows for key in ("sample", "pair_id") if key in row}
+        samples = self.samples and [row for row in self.samples if ("sample", row["sample"]) not in dropped]
+        pairs = self.pairs and [row for row in self.pairs if ("pair_id", row["pair_id"]) not in dropped]
+        return Cohort(samples, pairs, self.groups)
+
+    def lists(self) -> dict[str, list[str]]:
+        """What a rule sees as config.samples_list, config.samples_<group> and config.pairs_list."""
+        lists: dict[str, list[str]] = {f"samples_{group}": [] for group in self.groups}
+        for row in self.samples or ():
+            lists[f"samples_{row['group']}"].append(row["sample"])
+        if self.samples is not None or self.pairs is not None:
+            paired = (row[key] for row in self.pairs or () for key in ("experiment", "control") if row[key])
+            lists["samples_list"] = list(dict.fromkeys([*(row["sample"] for row in self.samples or ()), *paired]))
+        if self.pairs is not None:
+            lists["pairs_list"] = [row["pair_id"] for row in self.pairs]
+        return lists
+
+
+def find_cohort(workflow: Workflow, options: Options) -> Cohort:
+    """Every sample and pair, with those that `--samples` brings."""
+    header, place = workflow.header, workflow.place
+    groups, pairs = list(workflow.groups), list(workflow.pairs)
+    has_samples = bool(groups or header.sample_groups_file or header.sample_pattern)
+    has_pairs = bool(pairs or header.pairs_file or header.pairs_pattern)
+    if any(choice.startswith("@") for choice in options.samples):
+        groups = []
+    else:
+        if header.sample_groups_file:
+            groups += read_groups(_sheet(workflow, options, "sample_groups_file"))
+        if header.sample_pattern:
+            groups += _discovered_group(workflow, options, {name for group in groups for name in group.samples})
+    for choice in filter(names_sheet, options.samples):
+        groups += read_groups(Location(place.problems, choice.partition("@")[2]))
+        has_samples = True
+    if header.pairs_file:
+        pairs += read_pairs(_sheet(workflow, options, "pairs_file"))
+    if header.pairs_pattern:
+        found = _discover(workflow, options, "pairs_pattern", "pair_id")
+        pairs += filter(None, (check(Pair, row, place, "workflow.pairs_pattern: ") for row in found))
+    if not has_samples and not has_pairs and (names := _named(options)):
+        groups += filter(None, [check(SampleGroup, {"name": UNNAMED_GROUP, "samples": names}, place, "--")])
+        has_samples = True
+    if (has_samples or has_pairs) and not pairs and not any(group.samples for group in groups):
+        place.missing("workflow", "no sample or pair was found: check the sheet, the pattern or the list")
+    group_names = list(dict.fromkeys(group.name for group in groups))
+    spellings: dict[str, str] = {}
+    for name in group_names:
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            place.warn("sample_groups", f'"{first}" and "{name}" are two groups: spell them alike if they are one')
+    return Cohort(
+        _sample_rows(groups, place) if has_samples else None,
+        _pair_rows(pairs, place) if has_pairs else None,
+        group_names,
+    )
+
+
+def choose(cohort: Cohort, options: Options, place: Location) -> Cohort:
+    """The part of the cohort that the names and `first:N` of `--samples` ask for."""
+    if names := _named(options):
+        known = {name for names in cohort.lists().values() for name in names}
+        for name in set(names) - known:
+            place.error("--samples", f'there is no sample "{name}"{did_you_mean(name, known)}')
+        cohort = cohort.only(set(names))
+    for word in _words(options):
+        if word.startswith("first:"):
+            if not re.fullmatch(r"[1-9][0-9]{0,8}", count := word.removeprefix("first:")):
+                raise place.fatal("--samples", f'"{word}" needs a number, such as first:2')
+            kept = set(list(dict.fromkeys(row["sample"] for row in cohort.samples or ()))[: int(count)])
+            cohort = Cohort(cohort.only(kept).samples, cohort.pairs and cohort.pairs[: int(count)], cohort.groups)
+    return cohort
+
+
+def names_sheet(choice: str) -> bool:
+    return choice.startswith(("@", "+@"))
+
+
+def wants_ready(options: Options) -> bool:
+    return READY in _words(options)
+
+
+def _words(options: Options) -> list[str]:
+    lists = (choice for choice in options.samples if not names_sheet(choice))
+    return [word.strip() for choice in lists for word in choice.split(",") if word.strip()]
+
+
+def _named(options: Options) -> list[str]:
+    return [word for word in _words(options) if word != READY and not word.startswith("first:")]
+
+
+def _sample_rows(groups: list[SampleGroup], place: Location) -> list[Row]:
+    rows: dict[tuple[str, str], Row] = {}
+    for group in groups:
+        shared = {**group.metadata, "group": as_data(group.name)}
+        for name in group.samples:
+            row = {**shared, "sample": as_data(name)}
+            if rows.setdefault((group.name, name), row) != row:
+                place.error("sample_groups", f'"{name}" is in "{group.name}" twice, with different metadata: keep one')
+    return list(rows.values())
+
+
+def _pair_rows(pairs: list[Pair], place: Location) -> list[Row]:
+    rows: dict[str, Row] = {}
+    for pair in pairs:
+        values = (pair.pair_id, *[pair.experiment] * 2, *[pair.control] * 2, *[pair.experiment_type] * 2)
+        row = pair.metadata | dict(zip(PAIR_FIELDS, map(as_data, values), strict=True))
+        if rows.setdefault(pair.pair_id, row) != row:
+            place.error("pairs", f'two different pairs have the pair_id "{pair.pair_id}": rename one')
+    return list(rows.values())
+
+
+def _setting(workflow: Workflow, key: str) -> str:
+    """A path of [workflow], with config values put in."""
+    try:
+        pieces = Parser(workflow.config, {}).parse(getattr(workflow.header, key))
+        return render([getattr(piece, "spelling", piece) for piece in pieces], {}, {})
+    except ConfigError as error:
+        raise workflow.place.fatal(f"workflow.{key}", error) from None
+
+
+def _sheet(workflow: Workflow, options: Options, key: str) -> Location:
+    if not os.path.exists(path := options.locate(_setting(workflow, key))):
+        raise workflow.place.fatal(f"workflow.{key}", f"{path} does not exist: give its path from the rule file")
+    return Location(workflow.place.problems, os.path.relpath(path))
+
+
+def _discovered_group(workflow: Workflow, options: Options, declared: set[str]) -> list[SampleGroup]:
+    found = dict.fromkeys(row["sample"] for row in _discover(workflow, options, "sample_pattern", "sample"))
+    table = {"name": _DISCOVERED_GROUP, "samples": [name for name in found if name not in declared]}
+    group = check(SampleGroup, table, workflow.place, "workflow.sample_pattern: ")
+    return [group] if group else []
+
+
+def _discover(workflow: Workflow, options: Options, key: str, needed: str) -> Iterator[Row]:
+    """The wildcards of each file that a pattern such as raw/{sample}.fq matches."""
+    pattern = os.path.normpath(_setting(workflow, key))
+    parts = re.split(r"\{([A-Za-z_][A-Za-z0-9_]*)\}", pattern)
+    if needed not in parts[1::2]:
+        raise workflow.place.fatal(f"workflow.{key}", f'"{pattern}" lacks {{{needed}}}: put it where the name stands')
+    expression = ""
+    for index, part in enumerate(parts):
+        if index % 2 == 0:
+            expression += re.escape(part).replace(r"\*", "[^/]*")
+        else:
+            expression += f"(?P={part})" if part in parts[1:index:2] else f"(?P<{part}>[^/]+)"
+    wanted = re.sub(r"\*+", "*", "*".join(glob.escape(part).replace("[*]", "*") for part in parts[::2]))
+    paths = sorted(glob.glob(wanted, root_dir=options.directory))
+    if not paths:
+        workflow.place.warn(f"workflow.{key}", f'no file matches "{pattern}" in {options.directory}')
+    return (match.groupdict() for path in paths if (match := re.fullmatch(expression, path)))

@@ -1,0 +1,116 @@
+"""Reading a user's file, and checking its tables against the schema."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
+
+from pydantic import AliasChoices, ValidationError
+
+from gridflow.errors import did_you_mean
+from gridflow.workflow.read import limits
+from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.schema import Rule, RuleResources, Table
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+T = TypeVar("T", bound=Table)
+
+_FIXES = {
+    "missing": "is required: add it",
+    "dict_type": "use a table, such as { key = value }",
+    "model_type": "use a table, such as { key = value }",
+    "list_type": 'use a list, such as ["a", "b"]; a list of tables is written with double brackets, as [[rules]] is',
+}
+
+
+def read_text(place: Location) -> str:
+    try:
+        if os.path.getsize(place.file) > limits.FILE_BYTES:
+            raise place.fatal(None, f"is larger than the limit of {limits.FILE_BYTES // 2**20} MiB")
+        with open(place.file, encoding="utf-8-sig") as file:
+            return file.read(limits.FILE_BYTES)
+    except OSError as error:
+        raise place.fatal(None, f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise place.fatal(f"line {line}", "is not UTF-8 text: save the file as plain text in UTF-8") from None
+
+
+def read_toml(place: Location) -> dict[str, Any]:
+    text = read_text(place)
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        # Shown with escapes, since the cause is often a no-break space or a curly quote.
+        line = ": " + ascii(text.split("\n")[int(number[1]) - 1][:200]) if number else ""
+        hint = "; write a command with backslashes between ''' and '''" if "\\" in str(error) else ""
+        raise place.fatal(None, f"is not valid TOML: {error}{line}{hint}") from None
+    except RecursionError:
+        raise place.fatal(None, "nests its lists or tables too deeply") from None
+
+
+def check(model: type[T], raw: Mapping[str, Any], place: Location, prefix: str = "") -> T | None:
+    """Report each bad key, and return the table without those; `None` if it cannot do without them."""
+    _report_unknown(model, raw, place, prefix)
+    try:
+        return model.model_validate(raw)
+    except ValidationError as failure:
+        errors = failure.errors()
+    for error in errors:
+        place.error(prefix + _key(error["loc"]), _explain(error))
+    bad = {error["loc"][0] for error in errors}
+    try:
+        return model.model_validate({key: value for key, value in raw.items() if key not in bad})
+    except ValidationError:
+        return None
+
+
+def check_all(model: type[T], tables: Iterable[Mapping[str, Any]], place: Location, name: str) -> list[T]:
+    checked = (check(model, raw, place, f"{name}[{index}].") for index, raw in enumerate(tables))
+    return [table for table in checked if table]
+
+
+def _key(location: Iterable[int | str]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]")[1:]
+
+
+def _explain(error: ErrorDetails) -> str:
+    if (cause := error.get("ctx", {}).get("error")) is None:
+        return _FIXES.get(error["type"], error["msg"])
+    shown = repr(error["input"])[:100]
+    return f"{shown} will not do: {cause}" if str(cause).startswith("use ") else str(cause)
+
+
+def _report_unknown(model: type[Table], raw: Mapping[str, Any], place: Location, prefix: str) -> None:
+    known = _known_keys(model)
+    for key, value in raw.items():
+        if key in model.unsupported:
+            if value:
+                place.error(prefix + key, "gridflow does not support this key, which would change what runs: remove it")
+        elif key not in known:
+            is_misplaced = model is Rule and key in RuleResources.model_fields
+            hint = "; it belongs under [rules.resources]" if is_misplaced else did_you_mean(key.lower(), known)
+            place.warn(prefix + key, f"unknown key, which is ignored{hint}")
+        elif inner := known[key]:
+            for table in value if isinstance(value, list) else [value]:
+                if isinstance(table, dict):
+                    _report_unknown(inner, table, place, f"{prefix}{key}.")
+
+
+@functools.cache
+def _known_keys(model: type[Table]) -> dict[str, type[Table] | None]:
+    """Each key, with the model of the table that it holds."""
+    known: dict[str, type[Table] | None] = dict.fromkeys(model.descriptive)
+    for name, field in model.model_fields.items():
+        types = (field.annotation, *get_args(field.annotation))
+        known[name] = next((kind for kind in types if kind in Table.__subclasses__()), None)
+        if isinstance(field.validation_alias, AliasChoices):
+            known.update(dict.fromkeys(map(str, field.validation_alias.choices)))
+    return known

@@ -1,0 +1,208 @@
+"""Placeholders. Only known names are replaced, so the braces of awk, bash and JSON stay as they are."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gridflow.errors import ConfigError, did_you_mean
+from gridflow.workflow.read import limits
+from gridflow.workflow.read.text import GLOB_PART, Glob, Risky, plain, quote
+from gridflow.workflow.read.values import Config
+
+Wildcards = Mapping[str, str]
+Files = Mapping[str, Sequence[str]]
+
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)(?:\[([0-9]{1,9})\])?(:q)?\}")
+# Where braces belong to another language: in quotes, in a comment, or from a here-document on.
+_FOREIGN = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*|<<.*""", re.S)
+
+
+class Hole(NamedTuple):
+    """A placeholder whose value depends on the instance."""
+
+    spelling: str
+    name: str
+    position: int | None = None
+    quoted: bool = False
+    is_file: bool = False
+    follows_dollar: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Quoted:
+    pieces: Pieces
+
+
+Pieces = list["str | Hole | Quoted"]
+
+
+class Parser:
+    """Splits a rule's texts into pieces, putting in the values of [config] and of the rule's params."""
+
+    def __init__(self, config: Config, params: Mapping[str, str | list[str]]) -> None:
+        self.config_used: dict[str, str | list[str]] = {}
+        self._config = config
+        self._params = params
+        self._characters = self._placeholders = 0
+
+    def parse(self, text: str) -> Pieces:
+        self._characters = self._placeholders = 0
+        return self._parse(text, ())
+
+    def parse_paths(self, text: str) -> list[Pieces]:
+        """One path; or several, if the text is nothing but a config value that is a list."""
+        whole = _PLACEHOLDER.fullmatch(text)
+        is_config = whole and whole[1].startswith("config.") and whole[2] is None
+        value = self._config.get(whole[1].removeprefix("config.")) if whole and is_config else None
+        return [self.parse(item) for item in (value if isinstance(value, list) else [text])]
+
+    def constant(self, text: str) -> str:
+        """A text that may hold config values, but nothing that differs between instances."""
+        pieces = self.parse(text)
+        if hole := next(holes(pieces), None):
+            raise ConfigError(f"{hole.spelling} cannot be used here, where only {{config.x}} can")
+        return render(pieces, {}, {})
+
+    def _parse(self, text: str, chain: tuple[str, ...]) -> Pieces:
+        self._characters += len(text)
+        if self._characters > limits.TEXT_CHARACTERS or self._placeholders > limits.PLACEHOLDERS:
+            size = limits.TEXT_CHARACTERS // 2**20
+            raise ConfigError(f"grows past the limit of {size} MiB or {limits.PLACEHOLDERS:,} placeholders")
+        pieces: Pieces = []
+        end = 0
+        for match in _PLACEHOLDER.finditer(text):
+            self._placeholders += 1
+            before, end = text[end : match.start()], match.end()
+            position = None if match[2] is None else int(match[2])
+            hole = Hole(match[0], match[1].removeprefix("values."), position, bool(match[3]), False, before[-1:] == "$")
+            pieces.append(before)
+            pieces += self._splice(hole, chain) if match[1].startswith(("config.", "params.")) else [hole]
+        pieces.append(text[end:])
+        return [piece for piece in pieces if piece]
+
+    def _splice(self, hole: Hole, chain: tuple[str, ...]) -> Pieces:
+        table, _, key = hole.name.partition(".")
+        if table == "config" and key in self._config.injected:
+            names = self._config.injected[key]
+            if hole.quoted:
+                return [shlex.quote(",".join(names))]
+            return [",".join([plain(name, hole.spelling) for name in names])]
+        if hole.name in chain or len(chain) >= limits.NESTING:
+            loop = " -> ".join((*chain, hole.name))
+            raise ConfigError(
+                f"values refer to themselves, or nest deeper than {limits.NESTING} ({loop}): end the chain"
+            )
+        pieces: Pieces = []
+        for item in _pick(self._look_up(table, key), hole):
+            inner = self._parse(item, (*chain, hole.name))
+            pieces += [" ", Quoted(inner)] if hole.quoted else [" ", *inner]
+        return pieces[1:]
+
+    def _look_up(self, table: str, key: str) -> list[str]:
+        if table == "config":
+            value = self.config_used[key] = self._config.require(key)
+        elif key in self._params:
+            value = self._params[key]
+        else:
+            raise ConfigError(f"params.{key} is not set: add it to the rule's params{did_you_mean(key, self._params)}")
+        return value if isinstance(value, list) else [value]
+
+
+def holes(pieces: Pieces) -> Iterator[Hole]:
+    for piece in pieces:
+        if isinstance(piece, Hole):
+            yield piece
+        elif isinstance(piece, Quoted):
+            yield from holes(piece.pieces)
+
+
+def bare_holes(pieces: Pieces) -> set[Hole]:
+    """Those that the shell would pass on as words, braces and all, if nothing filled them."""
+    text = "".join(piece if isinstance(piece, str) else f"\0{index}\0" for index, piece in enumerate(pieces))
+    bare = (pieces[int(index)] for index in _FOREIGN.sub("", text).split("\0")[1::2])
+    return {piece for piece in bare if isinstance(piece, Hole)}
+
+
+def render(pieces: Pieces, wildcards: Wildcards, files: Files, is_quoted: bool = False) -> str:
+    parts = []
+    for piece in pieces:
+        if isinstance(piece, str):
+            parts.append(piece)
+        elif isinstance(piece, Quoted):
+            parts.append(shlex.quote(render(piece.pieces, wildcards, files, is_quoted=True)))
+        elif piece.is_file:
+            paths = _pick(files[piece.name], piece)
+            if not (piece.quoted or is_quoted):
+                for path in paths:
+                    plain(path, piece.spelling)
+            parts.append(" ".join(map(quote, paths) if piece.quoted else paths))
+        else:
+            value = _wildcard(wildcards, piece.name)
+            if piece.quoted:
+                value = shlex.quote(value)
+            elif type(value) is Risky and not is_quoted:
+                plain(value, piece.spelling)
+            parts.append(value)
+    return "".join(parts)
+
+
+def _pick(items: Sequence[str], hole: Hole) -> Sequence[str]:
+    if hole.position is None:
+        return items
+    if hole.position >= len(items):
+        raise ConfigError(f"{hole.spelling} is past the end: there are {len(items)}, and the first is [0]")
+    return items[hole.position : hole.position + 1]
+
+
+def _wildcard(wildcards: Wildcards, name: str) -> str:
+    try:
+        return wildcards[name]
+    except KeyError:
+        owner = wildcards.get("pair_id") or wildcards.get("sample")
+        raise ConfigError(f'"{owner}" has no value for {{{name}}}: add it to its metadata') from None
+
+
+class PathTemplate:
+    def __init__(self, pieces: Pieces, known: Collection[str]) -> None:
+        self.unbound = [hole.name for hole in holes(pieces) if hole.name not in known]
+        self.names = [hole.name for hole in holes(pieces) if hole.name in known]
+        self._format = os.path.expanduser(self._format_of(pieces, known))
+        self._is_glob = bool(GLOB_PART.search(self._format))
+
+    def fill(self, wildcards: Wildcards) -> str:
+        values = tuple([_wildcard(wildcards, name) for name in self.names])
+        if not (path := self._format % values):
+            raise ConfigError("a path is empty: give a value to the placeholder that it consists of")
+        if self._is_glob:
+            path = Glob(path)
+            path.pattern = self._format % tuple(map(glob.escape, values))
+        return path
+
+    def fill_output(self, wildcards: Wildcards) -> str:
+        path = self.fill(wildcards)
+        for name in self.names:
+            value = wildcards[name]
+            if type(value) is Risky and value and _reach(path) != _reach(self.fill({**wildcards, name: "x"})):
+                raise ConfigError(f'"{value}" would lead the path "{path}" out of its folder: rename it')
+        return path
+
+    def _format_of(self, pieces: Pieces, known: Collection[str]) -> str:
+        parts = []
+        for piece in pieces:
+            if isinstance(piece, Quoted):
+                parts.append(self._format_of(piece.pieces, known))
+            elif isinstance(piece, Hole):
+                parts.append("%s" if piece.name in known else piece.spelling)
+            else:
+                parts.append(piece.replace("%", "%%"))
+        return "".join(parts)
+
+
+def _reach(path: str) -> tuple[bool, int]:
+    return os.path.isabs(path), sum(part in (".", "..") for part in path.split("/"))

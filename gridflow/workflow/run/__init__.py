@@ -1,0 +1,1 @@
+"""Running a plan, and recording what it made."""

@@ -1,0 +1,157 @@
+"""A run's account of its instances: each change of state, with what it means for the checkpoint and the outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Callable
+
+from gridflow.model import Result, State, Task
+from gridflow.workflow.plan.model import Barrier, Instance, Plan, digest
+from gridflow.workflow.read.text import path_key
+from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord, Writer
+from gridflow.workflow.run.freshness import Judge, difference, identity
+from gridflow.workflow.run.outputs import Outputs, preamble
+from gridflow.workflow.run.stamps import Stamper
+
+WAITING, SKIPPED, INCOMPLETE, BLOCKED = "waiting", "skipped", "incomplete", "blocked"
+
+_OF_ONE_JOB = dict.fromkeys(("job_id", "exit_status", "cause", "log", "wall_t", "cpu_t", "max_rss"))
+
+Listener = Callable[[InstanceRecord, str], None]
+"""Is given a record that has changed, and the state that it had."""
+
+
+class Ledger:
+    def __init__(self, plan: Plan, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self.stamper = Stamper(plan)
+        self.outputs = Outputs(plan)
+        self.verdict = Judge(plan, checkpoint, self.stamper).verdict()
+        self.listener: Listener = lambda record, before: None
+        self.writer: Writer
+        self._plan = plan
+        self._directory = plan.directory
+        self._records = checkpoint.records
+        self._run = os.urandom(6).hex()
+        last = max((record["done"]["serial"] for record in self._records.values() if "done" in record), default=0)
+        self._serials = itertools.count(last + 1)
+
+    def stale_attempts(self) -> list[str]:
+        """The instances whose job, left by a run that died, would clash with this run."""
+        left = {name: record for name, record in self._records.items() if "attempt" in record}
+        if not left:
+            return []
+        planned = {instance.name: instance for instance in (*self._plan.instances, *self._plan.skipped)}
+        doing = [node for node in self.verdict.to_run if isinstance(node, Instance)]
+        written = {self._key(path) for instance in doing for path in instance.outputs}
+
+        def clashes(name: str, record: InstanceRecord) -> bool:
+            if name in planned:
+                return not self._is_adoptable(planned[name], record)
+            return not written.isdisjoint([*record["outputs"], *map(self._key, record["attempt"]["inputs"])])
+
+        return [name for name, record in left.items() if clashes(name, record)]
+
+    def abandon(self, name: str) -> None:
+        """Close an attempt whose job has been stopped."""
+        record = self._records[name]
+        self.outputs.discard(record.get("made", ()), record["attempt"]["foreign"])
+        self.checkpoint.update({"name": name, "state": INCOMPLETE, "attempt": None, "made": None})
+
+    def begin(self, folder: str) -> None:
+        plan, options = self._plan, self._plan.site.options
+        barriers = {node: index for index, node in enumerate(n for n in plan.nodes if isinstance(n, Barrier))}
+        for instance in (*plan.instances, *plan.skipped):
+            needs = () if instance in plan.skipped else instance.needs
+            # Moved to the end, so that the file lists the instances in the plan's order.
+            self._records[instance.name] = self._records.pop(instance.name, {})
+            self.checkpoint.update(
+                {
+                    "name": instance.name,
+                    "rule": instance.step.rule.name,
+                    "run": self._run,
+                    "needs": [barriers[need] if isinstance(need, Barrier) else need.name for need in needs],
+                    "outputs": [self._key(path) for path in instance.outputs],
+                    **self._first_state(instance),
+                }
+            )
+        kept = dataclasses.replace(options, file=os.path.relpath(options.file, self._directory), rerun=False)
+        self.checkpoint.header = {
+            "workflow": plan.name,
+            "run": self._run,
+            "directory": os.path.relpath(self._directory, folder),
+            "options": dataclasses.asdict(kept),
+            "barriers": [[instance.name for instance in barrier.needs] for barrier in barriers],
+        }
+        self.writer = Writer(folder, self.checkpoint)
+
+    def record(self, instance: Instance) -> InstanceRecord:
+        return self._records[instance.name]
+
+    def start(self, instance: Instance) -> Task:
+        """The task for a new attempt, or the very task of an attempt that is to be adopted."""
+        record = self.record(instance)
+        if "attempt" in record:
+            self.change(instance, State.PENDING)
+            return instance.task(preamble(record["attempt"]["token"], record["made"]))
+        own, foreign = self.outputs.survey(instance, record)
+        task = instance.task(preamble(self._run, own))
+        attempt = {**self._evidence(instance), "token": self._run, "command": digest(task.command), "foreign": foreign}
+        self.change(instance, State.PENDING, done=None, attempt=attempt, made=own)
+        return task
+
+    def finish(self, instance: Instance, result: Result, was_stopped: bool) -> None:
+        record = self.record(instance)
+        attempt = record["attempt"]
+        figures = {key: getattr(result, key) for key in _OF_ONE_JOB if key != "log"}
+        figures.update(attempt=None, log=self.relative(result.stdout_path and result.stdout_path.removesuffix(".out")))
+        if result.state is State.COMPLETED:
+            done = {key: attempt[key] for key in ("definition", "config", "files", "inputs")}
+            self.change(instance, result.state, done={**done, "serial": next(self._serials)}, **figures)
+        elif was_stopped and result.job_id is None:
+            self.change(instance, WAITING, attempt=None)
+        else:
+            self.outputs.discard(record["made"], attempt["foreign"])
+            self.change(instance, INCOMPLETE if was_stopped else result.state, made=None, **figures)
+
+    def complete_without_job(self, instance: Instance) -> None:
+        self.change(instance, State.COMPLETED, done={**self._evidence(instance), "serial": next(self._serials)})
+
+    def change(self, instance: Instance, state: str, **fields: object) -> None:
+        before = self.record(instance)["state"]
+        self.writer.add(name=instance.name, state=str(state), **fields)
+        self.listener(self.record(instance), before)
+
+    def relative(self, path: str | None) -> str | None:
+        return path and path.removeprefix(f"{self._directory}/")
+
+    def _key(self, path: str) -> str:
+        return path_key(path, self._directory)
+
+    def _evidence(self, instance: Instance) -> InstanceRecord:
+        return {**identity(instance), "inputs": self.stamper.stamps(instance)}
+
+    def _first_state(self, instance: Instance) -> InstanceRecord:
+        verdict = self.verdict
+        if instance in verdict.skipped:
+            return {**_OF_ONE_JOB, "state": SKIPPED, "cause": verdict.skipped[instance]}
+        if instance in verdict.found_done:
+            done = {**self._evidence(instance), "serial": verdict.found_done[instance]}
+            return {"state": State.COMPLETED.value, "done": done}
+        if instance not in verdict.to_run:
+            return {"state": State.COMPLETED.value, "cause": None}
+        if "attempt" in self.record(instance):
+            return {"state": WAITING}
+        return {**_OF_ONE_JOB, "state": WAITING, **({"done": None} if self._plan.site.options.rerun else {})}
+
+    def _is_adoptable(self, instance: Instance, record: InstanceRecord) -> bool:
+        to_run, attempt = self.verdict.to_run, record["attempt"]
+        return (
+            instance in to_run
+            and not self._plan.site.options.rerun
+            and not any(need in to_run for need in instance.needs)
+            and difference(instance, attempt, self.stamper) is None
+            and digest(instance.task(preamble(attempt["token"], record["made"])).command) == attempt["command"]
+        )

@@ -1,0 +1,93 @@
+"""Removing what an unfinished job wrote, and nothing that gridflow's jobs did not make."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import shlex
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+
+from gridflow.workflow.plan.model import Instance, Plan, plain_paths
+from gridflow.workflow.read.text import parents, path_key
+from gridflow.workflow.run.checkpoint import InstanceRecord
+
+logger = logging.getLogger(__name__)
+
+FAILED_SUFFIX = ".oxo-failed"
+
+
+class Outputs:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._directory = plan.directory
+
+    def survey(self, instance: Instance, record: InstanceRecord) -> tuple[list[str], dict[str, list[int]]]:
+        """The outputs that are the job's own to remove, and the size and time of files that someone else put there."""
+        own, foreign = [], {}
+        for path in plain_paths(instance.outputs):
+            place = os.path.join(self._directory, path)
+            if path_key(path, self._directory) in self.shared_folders:
+                continue
+            if not os.path.lexists(place):
+                own.append(path)
+            elif os.path.isdir(place) and not os.path.islink(place):
+                # People may have put their own files into a folder that was there before.
+                continue
+            elif path in record.get("made", ()):
+                own.append(path)
+            elif os.path.isfile(place):
+                foreign[path] = _size_and_time(place)
+        return own, foreign
+
+    def discard(self, own: Iterable[str], foreign: Mapping[str, list[int]]) -> None:
+        try:
+            for path in own:
+                remove(os.path.join(self._directory, path))
+            for path, before in foreign.items():
+                place = os.path.join(self._directory, path)
+                if os.path.isfile(place) and _size_and_time(place) != before:
+                    os.replace(place, place + FAILED_SUFFIX)
+        except OSError as error:
+            logger.warning("an unfinished output stays, though it will not be trusted: %s", error)
+
+    def remove_chunks(self, paths: Iterable[str]) -> None:
+        folders: dict[str, None] = {}
+        for path in paths:
+            self.discard([path], {})
+            folders.update(dict.fromkeys(parents(path) if path.startswith(".oxo-flow/") else ()))
+        for folder in sorted(folders, reverse=True):
+            with contextlib.suppress(OSError):
+                os.rmdir(os.path.join(self._directory, folder))
+
+    @functools.cached_property
+    def shared_folders(self) -> set[str]:
+        """Those that hold other outputs or logs, or the working directory itself."""
+        logs = (path_key(instance.log, self._directory) for instance in self._plan.instances if instance.log)
+        inner = (*self._plan.producers, *logs, f"{self._directory}/x")
+        return {".", "..", "/"}.union(folder for key in inner for folder in parents(key))
+
+
+def preamble(token: str, own: Sequence[str]) -> str:
+    """Makes each try, a retry too, start without what an earlier one wrote.
+
+    The job does this itself, because only the engine knows whether a task is started or adopted. The token is part
+    of the task's identity, so only the job of this very attempt can be adopted for it.
+    """
+    tests = " || ".join(f"-e {word} || -L {word}" for word in map(shlex.quote, own))
+    return f": {token}; if [[ {tests} ]]; then rm -rf -- {shlex.join(own)}; fi; " if own else f": {token}; "
+
+
+def remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.unlink(path)
+
+
+def _size_and_time(path: str) -> list[int]:
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns]

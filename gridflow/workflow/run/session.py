@@ -1,0 +1,73 @@
+"""A whole run: the lock, the checks before anything is submitted, the runner and the ending."""
+
+from __future__ import annotations
+
+import logging
+import os
+import queue
+from collections.abc import Iterable
+from typing import Any
+
+from gridflow.backends.selection import choose
+from gridflow.call import launch
+from gridflow.errors import ConfigError
+from gridflow.store.folder import StateFolder
+from gridflow.workflow.plan.model import Instance, Plan
+from gridflow.workflow.run.checkpoint import read_checkpoint
+from gridflow.workflow.run.control import hold
+from gridflow.workflow.run.ledger import Ledger
+from gridflow.workflow.run.runner import Event, Runner, Signal
+from gridflow.workflow.show.progress import Lines
+from gridflow.workflow.show.status import describe
+
+logger = logging.getLogger(__name__)
+
+
+def run_plan(plan: Plan, view: Lines, with_links: bool) -> dict[str, Any]:
+    """Run what is outdated, and return the status that the run ends with."""
+    settings = plan.site.settings
+    os.makedirs(plan.directory, exist_ok=True)
+    folder = StateFolder(plan.directory, settings)
+    folder.create()
+    events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+    with hold(folder.path, settings.driver_timeout, lambda: events.put(Signal.CANCEL), lambda: events.put(Signal.LOST)):
+        ledger = Ledger(plan, read_checkpoint(folder.path))
+        to_run = [node for node in ledger.verdict.to_run if isinstance(node, Instance)]
+        _prepare(plan, to_run)
+        if stale := ledger.stale_attempts():
+            logger.warning("stopping %d job(s) of an earlier run, whose results would be outdated", len(stale))
+            launch.cancel_orphans(plan.directory, settings, set(stale))
+            for name in stale:
+                ledger.abandon(name)
+        ledger.begin(folder.path)
+        instances = plan.instances
+        view.say(f"{plan.name}: {len(to_run):,} of {len(instances):,} instances to run")
+        view.begin(map(ledger.record, instances))
+        ledger.listener = view.changed
+        try:
+            ending = Runner(plan, ledger, view, events).run()
+            if ending == "completed":
+                ledger.outputs.remove_chunks(_spent_chunks(instances, ledger))
+        finally:
+            view.close()
+            ledger.writer.close()
+    return {**describe(ledger.checkpoint, is_alive=False, with_links=with_links), "ran": len(to_run)}
+
+
+def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
+    """Refuse now what would otherwise be refused only when its turn came, days later."""
+    examples = {instance.step: instance for instance in instances if instance.step.command}
+    for step, instance in examples.items():
+        try:
+            choose(step.request).prepare(instance.task().request)
+        except ConfigError as error:
+            raise ConfigError(f'{step.place.file}: rule "{step.rule.name}": {error}') from None
+    if not plan.site.options.skip_env_setup:
+        for environment in dict.fromkeys(step.environment for step in examples if step.environment):
+            environment.build(plan.site.settings, plan.directory)
+
+
+def _spent_chunks(instances: list[Instance], ledger: Ledger) -> Iterable[str]:
+    combined = (one for one in instances if one.step.rule.transform and "done" in ledger.record(one))
+    chunks = (need for one in combined for need in one.needs if isinstance(need, Instance) and need.step.is_temporary)
+    return [path for chunk in chunks for path in ledger.record(chunk).get("made", ())]

@@ -1,0 +1,1 @@
+"""Plans and runs, as people and programs read them."""

@@ -1,0 +1,112 @@
+"""Job scripts that stand alone, for a user to read, edit and submit."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gridflow.backends.batch.commands import asker
+from gridflow.errors import ConfigError
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
+from gridflow.node import standalone
+from gridflow.schedulers.base import Option, Scheduler
+from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step
+from gridflow.workflow.read.text import file_name
+
+logger = logging.getLogger(__name__)
+
+LOGS = "logs"
+SUBMIT_SCRIPT = "submit.sh"
+
+# How to submit a script so that its id is printed, and how to name the jobs that it waits for.
+_SUBMISSIONS = {
+    "slurm": ("sbatch --parsable", "--kill-on-invalid-dep=yes --dependency=afterok:{}", ":"),
+    "sge": ("qsub -terse", "-hold_jid {}", ","),
+    "torque": ("qsub", "-W depend=afterok:{}", ":"),
+    "pbspro": ("qsub", "-W depend=afterok:{}", ":"),
+    "lsf": ("bsub", "-w done({})", ")&&done("),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    instance: Instance
+    name: str
+    text: str
+
+
+class Scripts:
+    def __init__(self, plan: Plan, scheduler: Scheduler, chained: bool) -> None:
+        self._plan, self._scheduler, self._chained = plan, scheduler, chained
+        self._settings: dict[Resources, Settings] = {}
+        self._stems = _stems([instance for instance in plan.instances if instance.step.command])
+
+    def __iter__(self) -> Iterator[Script]:
+        return (Script(instance, f"{stem}.sh", self._text(instance, stem)) for instance, stem in self._stems.items())
+
+    def submit_script(self) -> str:
+        """Submits every script, each held until those that it needs have succeeded."""
+        if self._scheduler.name not in _SUBMISSIONS:
+            raise ConfigError(f"--with-dependencies does not know how {self._scheduler.title} chains jobs")
+        command, flag, joint = _SUBMISSIONS[self._scheduler.name]
+        lines = ["#!/bin/bash", "set -eu -o pipefail", 'cd "$(dirname "$0")"']
+        ids: dict[Node, list[str]] = {}
+        for number, node in enumerate(self._plan.nodes):
+            ids[node] = list(dict.fromkeys(variable for need in node.needs for variable in ids[need]))
+            if isinstance(node, Barrier) or node not in self._stems:
+                continue
+            *flags, value = flag.format(joint.join(ids[node])).split()
+            after = " ".join([*flags, f'"{value}"', ""]) if ids[node] else ""
+            script = f"{'< ' if self._scheduler.name == 'lsf' else ''}./{self._stems[node]}.sh"
+            lines.append(f"job{number}=$({command} {after}{script} | job_id)")
+            lines.append(f"""printf '%s: %s\\n' {self._stems[node]} "$job{number}\"""")
+            ids[node] = [f"$job{number}"]
+        lines.insert(
+            3, r"job_id() { sed -nE 's/^(Job <)?([0-9]+[A-Za-z0-9._-]*)([;>].*)?$/\2/p' | tail -n 1 | grep .; }"
+        )
+        return "\n".join(lines) + "\n"
+
+    def _text(self, instance: Instance, stem: str) -> str:
+        scheduler, directory = self._scheduler, self._plan.directory
+        logs = os.path.join(directory, LOGS, stem)
+        options: list[Option] = scheduler.placement(directory, f"{logs}.out", f"{logs}.err")
+        resources = instance.step.request.resources
+        options += scheduler.options(scheduler.job_name(instance.name), resources, self._complete(instance.step))
+        folder = os.path.dirname(instance.log or "")
+        body = standalone(instance.task(f"mkdir -p -- {shlex.quote(folder)}; " if folder else ""))
+        if self._chained and scheduler.name == "sge":
+            # Grid Engine releases held jobs after a failure too, unless the failed job exits with 100.
+            body = f"(\n{body})\n[ $? = 0 ] || exit 100\n"
+        return "\n".join(["#!/bin/bash", *scheduler.directives(options), "", body])
+
+    def _complete(self, step: Step) -> Settings:
+        resources, settings = step.request.resources, self._plan.site.settings
+        if resources not in self._settings:
+            try:
+                self._settings[resources] = self._scheduler.complete_settings(
+                    asker(self._scheduler, settings), resources, settings
+                )
+            except ConfigError as error:
+                if self._scheduler.name != "sge":
+                    raise ConfigError(f'{step.place.file}: rule "{step.rule.name}": {error}') from None
+                # Scripts are often written away from the cluster, and can be corrected before they are submitted.
+                logger.warning('the scripts of rule "%s" name the parallel environment smp. %s', step.rule.name, error)
+                self._settings[resources] = replace(settings, parallel_environment="smp")
+        return self._settings[resources]
+
+
+def _stems(instances: list[Instance]) -> dict[Instance, str]:
+    taken = {SUBMIT_SCRIPT.removesuffix(".sh"): 1}
+    stems = {}
+    for instance in instances:
+        stem = base = file_name(instance.name)[:200]
+        while stem in taken:
+            taken[base] += 1
+            stem = f"{base}.{taken[base]}"
+        taken[stem] = 1
+        stems[instance] = stem
+    return stems

@@ -1,0 +1,69 @@
+"""What the checkpoint says of a folder's last run."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from typing import Any
+
+from gridflow.config import load_settings
+from gridflow.errors import ConfigError
+from gridflow.store.folder import StateFolder
+from gridflow.workflow.run.checkpoint import FILE_NAME, Checkpoint, InstanceRecord, read_checkpoint
+from gridflow.workflow.run.control import is_running
+
+
+def find_state(path: str) -> str:
+    """The state folder, from a working directory, the folder itself or a checkpoint in it."""
+    if os.path.basename(path) in (FILE_NAME, "checkpoint.json"):
+        path = os.path.dirname(os.path.abspath(path))
+    if os.path.basename(path) == ".oxo-flow" or path.endswith(".oxoflow"):
+        path = os.path.dirname(os.path.abspath(path))
+    for folder in (StateFolder(os.path.abspath(path), load_settings()).path, os.path.abspath(path)):
+        if os.path.isfile(os.path.join(folder, FILE_NAME)):
+            return folder
+    raise ConfigError(f"there is no checkpoint in {os.path.abspath(path)}: `gridflow run` writes one where it works")
+
+
+def read_status(directory: str | os.PathLike[str], with_links: bool = True) -> dict[str, Any]:
+    folder = find_state(os.fspath(directory))
+    # In this order, a run that ends in between has written its ending.
+    is_alive = is_running(folder)
+    return describe(read_checkpoint(folder), is_alive or is_running(folder), with_links)
+
+
+def describe(checkpoint: Checkpoint, is_alive: bool, with_links: bool) -> dict[str, Any]:
+    """Links are optional, since two rules of N instances can have N * N of them."""
+    header = checkpoint.header
+    records = (record for record in checkpoint.records.values() if record.get("run") == header["run"])
+    instances = [_instance(record, _links(record, header["barriers"]) if with_links else None) for record in records]
+    return {
+        "workflow": header["workflow"],
+        "state": header.get("state") or ("running" if is_alive else "interrupted"),
+        "counts": dict(Counter(instance["state"] for instance in instances)),
+        "instances": instances,
+    }
+
+
+def _links(record: InstanceRecord, barriers: list[list[str]]) -> list[str]:
+    groups = [barriers[need] if isinstance(need, int) else [need] for need in record.get("needs", [])]
+    return groups[0] if len(groups) == 1 else list(dict.fromkeys(name for group in groups for name in group))
+
+
+def _instance(record: InstanceRecord, depends_on: list[str] | None) -> dict[str, Any]:
+    log = record.get("log")
+    return {
+        "name": record["name"],
+        "rule": record["rule"],
+        "state": record["state"],
+        "job_id": record.get("job_id"),
+        "exit_status": record.get("exit_status"),
+        "cause": record.get("cause", ""),
+        "depends_on": depends_on,
+        "outputs": record.get("outputs", []),
+        "stdout": log and f"{log}.out",
+        "stderr": log and f"{log}.err",
+        "wall_t": record.get("wall_t"),
+        "cpu_t": record.get("cpu_t"),
+        "max_rss": record.get("max_rss"),
+    }

@@ -1,0 +1,118 @@
+"""docs/schedulers.md: its table of resources is true, and its example of a new scheduler works."""
+
+import dataclasses
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from gridflow.backends.kubernetes import manifest
+from gridflow.model import Request
+from gridflow.model.resources import Resources
+from gridflow.model.settings import SCHEDULERS, Settings
+from gridflow.schedulers import load
+from gridflow.schedulers.base import flatten
+from gridflow.store.submission import Submission
+from tests.manual import examples
+from tests.schedulers.replies import CHECKOUT, TOKEN
+
+PAGE = (CHECKOUT / "docs/schedulers.md").read_text()
+SETTINGS = Settings(parallel_environment="smp", gpu_memory_constraint="gpu{gb}gb", kubernetes_image="debian:12")
+REQUESTS = {
+    "4 threads": {"threads": 4},
+    "8G in all": {"memory": 8192},
+    "30 hours": {"walltime": 30 * 3600},
+    "2 GPUs": {"gpus": 2},
+    "of model a100": {"gpu_model": "a100"},
+    "with 40 GB each": {"gpu_memory": 40},
+    "queue long": {"queue": "long"},
+    "account lab": {"account": "lab"},
+}
+COLUMNS = {load(name).title: name for name in SCHEDULERS} | {"Kubernetes": "kubernetes"}
+
+
+def table():
+    lines = re.search(r"^\| Request \|.*?\n\n", PAGE, re.MULTILINE | re.DOTALL)[0].strip().splitlines()
+    header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
+    return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
+
+
+def sent(name, resources):
+    if name != "kubernetes":
+        return " ".join(flatten(load(name).options("align", resources, SETTINGS)))
+    batch = Submission("/data/.gridflow/driver", TOKEN, name, "align", resources, size=1, elements=1)
+    return str(manifest.job(batch, Request("/data", (), resources, SETTINGS))).replace("'", "")
+
+
+def words(text):
+    return set(re.findall(r"\w+", text))
+
+
+def test_the_table_has_every_resource_and_every_scheduler():
+    assert list(table()) == list(REQUESTS)
+    assert {name for request in REQUESTS.values() for name in request} == set(Resources.__slots__) - {"extra"}
+    assert all(row.keys() == COLUMNS.keys() for row in table().values())
+
+
+@pytest.mark.parametrize(("title", "name"), COLUMNS.items())
+def test_each_cell_is_what_its_row_adds_to_the_job(title, name):
+    resources = Resources()
+    for request, row in table().items():
+        before = sent(name, resources)
+        resources = dataclasses.replace(resources, **REQUESTS[request])
+        after, cell = sent(name, resources), row[title]
+        assert (cell == "\N{EN DASH}") == (after == before), request
+        fragments = re.findall(r"`(.+?)`", cell)
+        assert fragments or after == before
+        assert all(fragment in after and fragment not in before for fragment in fragments), (request, after)
+        if name != "kubernetes":
+            assert words(after) - words(before) <= words(cell), request
+
+
+SPOOL_COMMANDS = {
+    "spool-add": """
+        while getopts t:a:n:c: flag; do declare "$flag=$OPTARG"; done
+        for ((index = 1; index <= a; index++)); do
+            entry=$SPOOL/$$; ((a == 1)) || entry+=.$index
+            echo "${entry##*/} $t" > "$entry"
+            (env -i SPOOL_JOB=$$ SPOOL_INDEX=$index /bin/bash "${!OPTIND}"; rm "$entry") &> /dev/null &
+        done
+        echo "added job $$"
+    """,
+    "spool-list": 'cat "$SPOOL"/* 2> /dev/null; exit 0',
+}
+PIPELINE = """
+import gridflow
+print(gridflow.__file__, type(gridflow.get_executor()).__name__)
+for result in gridflow.run(["echo one $SPOOL_INDEX", "echo two $SPOOL_INDEX"]):
+    print(result.executor, result.job_id.partition(".")[2], result.stdout, end="")
+try:
+    gridflow.run("exit 3")
+except gridflow.JobError as error:
+    print(error.results[0].state, error.results[0].exit_status)
+"""
+
+
+def test_a_new_scheduler_is_one_file(tmp_path, monkeypatch):
+    package = tmp_path / "copy/gridflow"
+    shutil.copytree(CHECKOUT / "gridflow", package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "schedulers/spool.py").write_text(examples("docs/schedulers.md", "python")[0])
+    for folder in ("bin", "spool"):
+        (tmp_path / folder).mkdir()
+    for command, script in SPOOL_COMMANDS.items():
+        (tmp_path / "bin" / command).write_text(f"#!/bin/bash\nSPOOL={tmp_path}/spool\n{script}")
+        (tmp_path / "bin" / command).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER", "spool")
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_FALLBACK", "error")
+    pipeline = subprocess.run([sys.executable, "-c", PIPELINE], capture_output=True, text=True)
+    assert pipeline.stdout.splitlines() == [
+        f"{package}/__init__.py SpoolExecutor",
+        "SpoolExecutor 1 one 1",
+        "SpoolExecutor 2 two 2",
+        "failed 3",
+    ], pipeline.stderr

@@ -1,0 +1,117 @@
+"""How requests are spelt where sites differ. test_docs.py checks the defaults."""
+
+import pytest
+
+from gridflow.backends.batch import preflight
+from gridflow.errors import ConfigError
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
+from gridflow.schedulers import load
+from gridflow.schedulers.base import flatten
+from tests.schedulers.replies import TOKEN, rendered, spec
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("torque", {"memory_resource": ("mem", "vmem")}, "-l nodes=1:ppn=3:gpus=1,mem=4000mb,vmem=4000mb"),
+        ("torque", {"memory_resource": ("pmem",)}, "-l nodes=1:ppn=3:gpus=1,pmem=1334mb"),
+        ("torque", {"memory_resource": ("pmem",), "memory_per_slot": False}, "-l nodes=1:ppn=3:gpus=1,pmem=4000mb"),
+        ("torque", {"memory_resource": ("mem_free",)}, "-l nodes=1:ppn=3:gpus=1,mem=4000mb"),
+        ("pbspro", {"gpu_resource": "gpus"}, "-l select=1:ncpus=3:mem=4000mb:gpus=1"),
+        ("pbspro", {"memory_resource": ("mem", "pvmem")}, "-l select=1:ncpus=3:mem=4000mb:ngpus=1 -l pvmem=1334mb"),
+        ("lsf", {"memory_per_slot": True}, "-n 3 -R rusage[mem=1334MB] span[hosts=1] -M 4000MB -gpu num=1"),
+        ("lsf", {"lsf_limit_per_slot": True}, "-n 3 -R rusage[mem=4000MB] span[hosts=1] -M 1334MB -gpu num=1"),
+        ("torque", {"priority": -10}, "-l nodes=1:ppn=3:gpus=1,mem=4000mb -p -10"),
+        ("lsf", {"priority": -10}, "-n 3 -R rusage[mem=4000MB] span[hosts=1] -M 4000MB -gpu num=1"),
+        ("lsf", {"priority": 70}, "-n 3 -R rusage[mem=4000MB] span[hosts=1] -M 4000MB -gpu num=1 -sp 70"),
+        ("lsf", {"lsf_unit": "kb"}, "-n 3 -R rusage[mem=4000] span[hosts=1] -M 4096000 -gpu num=1"),
+        ("lsf", {"lsf_unit": "gb"}, "-n 3 -R rusage[mem=4] span[hosts=1] -M 4 -gpu num=1"),
+        ("lsf", {"lsf_unit": "tb"}, "-n 3 -R rusage[mem=1] span[hosts=1] -M 1 -gpu num=1"),
+        ("lsf", {"gpu_resource": "ngpus"}, "-n 3 -R rusage[mem=4000MB:ngpus=1] span[hosts=1] -M 4000MB"),
+    ],
+)
+def test_site_settings(name, settings, expected):
+    assert rendered(load(name), Settings(**settings), threads=3, memory=4000, gpus=1) == expected
+
+
+@pytest.mark.parametrize(("seconds", "limit"), [(29, "0:01"), (60, "0:01"), (3601, "1:01"), (30 * 86400, "720:00")])
+def test_lsf_rounds_time_up_to_minutes(seconds, limit):
+    assert rendered(load("lsf"), walltime=seconds).endswith(f"-W {limit}")
+
+
+@pytest.mark.parametrize(
+    ("extra", "ours"),
+    [
+        ("-l place=excl", "-l select=1:ncpus=2:mem=64mb "),
+        ("-l select=2:ncpus=8", ""),
+        ("-l nodes=1:ppn=8", "-l mem=64mb "),
+        ("-l walltime=1:00:00,mem=1gb", "-l ncpus=2 "),
+    ],
+)
+def test_pbspro_never_mixes_select_with_the_older_requests(extra, ours):
+    assert rendered(load("pbspro"), threads=2, memory=64, extra=tuple(extra.split())) == ours + extra
+
+
+@pytest.mark.parametrize(
+    ("name", "extra"),
+    [("torque", "-t 1-5"), ("torque", "-I"), ("pbspro", "-J1-5"), ("pbspro", "-W block=true"), ("lsf", "-J a[1-5]")],
+)
+def test_options_that_would_double_or_block_a_job_are_refused(name, extra):
+    with pytest.raises(ConfigError, match="leave it out"):
+        preflight.check_options(load(name), Resources(extra=tuple(extra.split())))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("torque", f"-S /bin/bash -v GRIDFLOW_TOKEN={TOKEN} -l nodes=1:ppn=4,mem=8192mb,walltime=30:00:00 -q long"),
+        (
+            "pbspro",
+            f"-S /bin/bash -v GRIDFLOW_TOKEN={TOKEN} -l select=1:ncpus=4:mem=8192mb -l walltime=30:00:00 -q long",
+        ),
+        ("lsf", '-n 4 -R "rusage[mem=8192MB] span[hosts=1]" -M 8388608 -W 30:00 -q long'),
+    ],
+)
+def test_native_specifications(name, expected):
+    options = load(name).native_options(spec(threads=4, memory=8192, walltime=108000, queue="long"))
+    assert " ".join(flatten(options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "job"),
+    [
+        ("torque", spec(count=2)),
+        ("torque", spec(extra=("-V",))),
+        ("torque", spec(account="two words")),
+        ("pbspro", spec(extra=("-l", "jobfs=10gb"))),
+        ("pbspro", spec(directory="/data/my run")),
+        ("lsf", spec(gpus=1)),
+        ("lsf", spec(extra=("-R", "select[ssd]"))),
+        ("lsf", spec(extra=("-W", "90"))),
+        ("lsf", spec(extra=("-M", "4GB"))),
+        ("lsf", spec(directory="/data/my run")),
+    ],
+)
+def test_what_a_drmaa_library_cannot_express(name, job):
+    assert None in (load(name).native_options(job), load(name).drmaa_template(job))
+
+
+@pytest.mark.parametrize(
+    ("library", "owner"),
+    [
+        ("Torque DRMAA for PBS Pro v. 1.0.19", "torque"),
+        ("PBS Professional DRMAA for PBS Pro v. 1.0.19", "pbspro"),
+        ("IBM Spectrum LSF 10.1 FedStage DRMAA for LSF 1.1.1", "lsf"),
+    ],
+)
+def test_each_drmaa_library_has_one_owner(library, owner):
+    names = ("slurm", "sge", "torque", "pbspro", "lsf")
+    assert [name for name in names if load(name).drmaa_signature.search(library)] == [owner]
+
+
+@pytest.mark.parametrize("name", ["torque", "pbspro", "lsf"])
+def test_a_nested_job_keeps_the_way_to_the_cluster(name):
+    outer = ["LSB_JOBID", "LSB_JOBINDEX", "LSB_DJOB_NUMPROC"] if name == "lsf" else ["PBS_JOBID", "PBS_ARRAY_INDEX"]
+    kept = ["PBS_DEFAULT", "PBS_CONF_FILE", "LSF_ENVDIR", "LSB_DEFAULTQUEUE", "LSB_JOB_REPORT_MAIL"]
+    assert list(filter(load(name).job_variables.fullmatch, outer + kept)) == outer
