@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import time
 from collections.abc import Mapping, Sequence
 
 from gridflow.backends.base import Backend, Listing, Receipt, Report
+from gridflow.backends.local import claims
 from gridflow.backends.local.pool import Need, Pool, machine_memory
-from gridflow.backends.local.processes import end_attempts, processes_by_attempt
+from gridflow.backends.local.processes import claims_of, end_attempts, processes_by_attempt
 from gridflow.backends.local.scratch import Scratch
-from gridflow.backends.local.statement import Launcher, LocalRun, time_limit_status
+from gridflow.backends.local.statement import Launcher, LocalRun
 from gridflow.config.notices import warn_once
-from gridflow.errors import ImpossibleRequest
+from gridflow.errors import ImpossibleRequest, Unanswered
 from gridflow.model import Request, State, Status, Task
 from gridflow.model.resources import format_memory
-from gridflow.store.claim import Claim
 from gridflow.store.files import read_text, replace_file
 from gridflow.store.submission import Submission
 
@@ -41,7 +42,6 @@ class LocalBackend(Backend):
     def __init__(self, is_fallback: bool = False) -> None:
         self._is_fallback = is_fallback
         self._pool = _pool()
-        self._timed_out: set[str] = set()
 
     def prepare(self, request: Request) -> Request:
         if (need := Need.of(request)).is_too_large:
@@ -74,44 +74,64 @@ class LocalBackend(Backend):
                 waiting = Status(State.PENDING, f"waiting for {runs[0].need}")
                 statuses.update({run.ref: waiting if run.status.state is State.PENDING else run.status for run in runs})
                 continue
-            for position in submission.taken_positions():
-                if claim := submission.claim(position):
-                    statuses[submission.ref(position)] = self._adopted_status(submission, position, claim, alive)
+            for position in _taken_positions(submission):
+                try:
+                    status = _adopted_status(submission, position, alive)
+                except OSError:
+                    # The next poll reads it again.
+                    status = Status(State.RUNNING)
+                if status:
+                    statuses[submission.ref(position)] = status
         return Listing(statuses)
 
     def cancel(self, ids: Sequence[str]) -> None:
-        to_end = []
+        own, foreign = set(), set()
         # From the back, so that ending one run does not let a cancelled one start.
         for token, _, position in (one.partition(".") for one in reversed(ids)):
             if (runs := _runs.get(token)) is None:
-                to_end.append(f"{token}.{position}")
+                foreign.add(f"{token}.{position}" if position else token)
                 continue
             chosen = [runs[int(position)]] if position else reversed(runs)
-            to_end += [run.ref for run in chosen if run.mark_ended(State.CANCELLED)]
+            own |= {run.ref for run in chosen if run.mark_ended("stop")}
         self._pool.wake()
-        if to_end:
-            end_attempts(set(to_end))
+        for path in claims_of(foreign) if foreign else ():
+            claims.announce_end(path, "stop")
+        if own or foreign:
+            end_attempts(own | foreign)
 
     def find(self, submission: Submission) -> str | None:
-        return submission.token if submission.taken_positions() else None
+        return submission.token if _taken_positions(submission) else None
 
     def release(self, submission: Submission, job: str) -> None:
         if runs := _runs.pop(job, None):
             runs[0].scratch.remove_spares()
-        elif parent := read_text(f"{submission.work}/tmp-parent"):
-            Scratch(parent, submission.token).remove_all()
+            return
+        with contextlib.suppress(OSError):
+            if parent := read_text(f"{submission.work}/tmp-parent"):
+                Scratch(parent, submission.token).remove_all()
 
-    def _adopted_status(self, submission: Submission, position: int, claim: Claim, alive: set[str]) -> Status:
-        ref, usage, walltime = submission.ref(position), claim.usage, submission.resources.walltime
-        is_running = claim.exit is None and ref in alive
-        if is_running and walltime and time.time() - (usage.start_time or 0) > walltime:
-            self._timed_out.add(ref)
-            end_attempts([ref])
-        if ref in self._timed_out:
-            return time_limit_status(walltime, usage)
-        if claim.exit:
-            return Status(State.FAILED if claim.exit.status else State.COMPLETED, usage=usage)
-        if is_running:
+
+def _taken_positions(submission: Submission) -> set[int]:
+    try:
+        return submission.taken_positions()
+    except OSError as error:
+        raise Unanswered(f"cannot list {submission.work}: {error.strerror}") from error
+
+
+def _adopted_status(submission: Submission, position: int, alive: set[str]) -> Status | None:
+    """`None` for a statement that was withdrawn."""
+    if not (claim := submission.claim(position)):
+        return None
+    ref, usage, walltime = submission.ref(position), claim.usage, submission.resources.walltime
+    if not claim.exit and ref in alive:
+        if not walltime or time.time() - (usage.start_time or time.time()) <= walltime:
             return Status(State.RUNNING)
-        where = "" if usage.hostname == os.uname().nodename else f" on {usage.hostname}, which cannot be seen from here"
-        return Status(State.LOST, f"it left no record of its exit{where}", usage)
+        claims.announce_end(submission.claim_path(position), "time")
+        end_attempts([ref])
+    is_here = usage.hostname in (None, os.uname().nodename)
+    if not claim.exit and is_here:
+        claim = claims.close_if_ended_on_purpose(submission, position) or claim
+    if claim.exit:
+        return claims.ending(submission, position, claim.exit.ended_for, claim.usage)
+    where = "" if is_here else f" on {usage.hostname}, which cannot be seen from here"
+    return claims.final(State.LOST, f"it left no record of its exit{where}", usage)

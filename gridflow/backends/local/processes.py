@@ -26,6 +26,24 @@ def processes_by_attempt() -> dict[str, list[psutil.Process]]:
     return found
 
 
+def claims_of(refs: Collection[str]) -> set[str]:
+    """The paths of the claims of these running attempts, which their recorders have as an argument."""
+    import psutil
+
+    paths: set[str] = set()
+    for ref, processes in _marked(refs).items():
+        tail = f"/work/{ref.replace('.', '/')}"
+        for process in processes:
+            with contextlib.suppress(psutil.Error, OSError):
+                paths.update(word for word in process.cmdline()[:7] if word.startswith("/") and word.endswith(tail))
+    return paths
+
+
+def _marked(refs: Collection[str]) -> dict[str, list[psutil.Process]]:
+    """A submission's token stands for all of its attempts."""
+    return {ref: found for ref, found in processes_by_attempt().items() if ref in refs or ref.split(".")[0] in refs}
+
+
 def end_attempts(refs: Collection[str]) -> None:
     """TERM to every process of these attempts, and KILL to those that outlast a short grace."""
     import psutil
@@ -39,7 +57,7 @@ def end_attempts(refs: Collection[str]) -> None:
 def _trees(refs: Collection[str]) -> set[psutil.Process]:
     import psutil
 
-    marked = [process for ref, processes in processes_by_attempt().items() if ref in refs for process in processes]
+    marked = [process for processes in _marked(refs).values() for process in processes]
     trees = set(marked)
     for process in marked:
         # A process can clear its environment, but not its parentage.

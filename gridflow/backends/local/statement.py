@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import resource
@@ -10,18 +11,21 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gridflow.backends.base import Report
+from gridflow.backends.local import claims
 from gridflow.backends.local.pool import Need
 from gridflow.backends.local.processes import end_attempts
 from gridflow.backends.local.scratch import Scratch, scratch_parent
 from gridflow.model import Request, State, Status, Task, Usage
-from gridflow.model.resources import format_walltime
 from gridflow.node.shell import ATTEMPT_VARIABLE, as_argument, prelude, thread_variables
 from gridflow.process import run_in_thread, spawning
+from gridflow.store.claim import Claim
 from gridflow.store.submission import Submission
 
+_READ_PAUSES = (0.01, 0.1, 0.5, 1, 2, 4, 8, 15, 30)
+_CANNOT_START = 126
 _GNU_TIME = "/usr/bin/time"
 _GNU_TIME_RECORD = "exit status=%x wall=%e user=%U system=%S rss=%M"
 _BASH_RECORD = (
@@ -51,17 +55,13 @@ class Launcher:
         return cls(submission, request, report, Need.of(request), encoded, bash, scratch)
 
 
-def time_limit_status(walltime: int | None, usage: Usage) -> Status:
-    return Status(State.TIMEOUT, f"it reached its time limit of {format_walltime(walltime or 0)}", usage)
-
-
 class LocalRun:
-    __slots__ = ("_command", "_ended_as", "_launcher", "_lock", "is_withdrawn", "label", "need", "position", "status")
+    __slots__ = ("_command", "_ended_for", "_launcher", "_lock", "is_withdrawn", "label", "need", "position", "status")
 
     def __init__(self, launcher: Launcher, position: int, task: Task) -> None:
         self._launcher = launcher
         self._command = task.command
-        self._ended_as: State | None = None
+        self._ended_for = ""
         self._lock = threading.Lock()
         self.position = position
         self.need = launcher.need
@@ -77,40 +77,50 @@ class LocalRun:
     def scratch(self) -> Scratch:
         return self._launcher.scratch
 
-    def mark_ended(self, state: State) -> bool:
+    def mark_ended(self, reason: str) -> bool:
         """Whether it has processes to end. One that has not started now never will."""
         with self._lock:
             if self.status.state is State.PENDING:
                 self.is_withdrawn = True
-                self._publish(Status(State.CANCELLED, "it was cancelled before it started"))
-            self._ended_as = self._ended_as or state
-            return self.status.state is State.RUNNING
+                self._publish(claims.final(State.CANCELLED, "it was cancelled before it started"))
+            is_running = self.status.state is State.RUNNING
+            if is_running and not self._ended_for:
+                self._ended_for = reason
+                claims.add_to_exit(self._launcher.submission.claim_path(self.position), f"for={reason}")
+            return is_running
 
     def run(self) -> None:
-        try:
-            with self._lock:
-                if self.is_withdrawn:
+        submission = self._launcher.submission
+        with self._lock:
+            if self.is_withdrawn:
+                return
+            start = time.time()
+            try:
+                if not claims.take(submission, self.position, start):
+                    self._publish(claims.final(State.CANCELLED, "it was withdrawn before it started"))
                     return
-                start = time.time()
-                process = self._spawn(start)
-                self._publish(Status(State.RUNNING))
-            ending = self._await(process, start)
-        except FileExistsError:
-            ending = Status(State.CANCELLED, "it was withdrawn before it started")
-        except (OSError, ValueError) as error:
-            ending = Status(State.FAILED, f"it could not be started: {error}")
+                process = self._spawn()
+            except (OSError, ValueError) as error:
+                claims.add_to_exit(submission.claim_path(self.position), f"status={_CANNOT_START}")
+                self.scratch.remove(self.position)
+                self._publish(claims.final(State.FAILED, f"it could not be started: {error}"))
+                return
+            self._publish(Status(State.RUNNING))
+        # Whoever asked between the claim and the start found no process to end.
+        if claims.is_asked_to_stop(submission, self.position) and self.mark_ended("stop"):
+            end_attempts([self.ref])
+        usage, claim = self._await(process, start)
         self.scratch.remove(self.position)
-        self._publish(ending)
+        with self._lock:
+            self._publish(self._ending(usage, claim))
 
     def _publish(self, status: Status) -> None:
         self.status = status
         self._launcher.report(self.position, status)
 
-    def _spawn(self, start: float) -> subprocess.Popen[bytes]:
+    def _spawn(self) -> subprocess.Popen[bytes]:
         launcher, submission = self._launcher, self._launcher.submission
         claim, log = submission.claim_path(self.position), submission.log(self.position)
-        with open(claim, "xb", buffering=0) as file:
-            file.write(f"{submission.token} {self.position}\nrun host={os.uname().nodename} start={start}\n".encode())
         tmp = launcher.scratch.make(self.position)
         command = prelude(launcher.request) + as_argument(self._command, f"{submission.work}/statement.{self.position}")
         if _has_gnu_time():
@@ -130,8 +140,8 @@ class LocalRun:
                 start_new_session=True,
             )
 
-    def _await(self, process: subprocess.Popen[bytes], start: float) -> Status:
-        submission, walltime = self._launcher.submission, self._launcher.submission.resources.walltime
+    def _await(self, process: subprocess.Popen[bytes], start: float) -> tuple[Usage, Claim | None]:
+        walltime = self._launcher.submission.resources.walltime
         has_exited = threading.Event() if walltime else None
         if has_exited:
             run_in_thread(functools.partial(self._enforce, walltime, has_exited))
@@ -139,20 +149,34 @@ class LocalRun:
         end = time.time()
         if has_exited:
             has_exited.set()
-        if self._ended_as or returned < 0:
+        if self._ended_for or returned < 0:
             end_attempts([self.ref])
-        claim = submission.claim(self.position)
+        claim = self._read_claim()
         recorded = claim.usage if claim else Usage()
         status = recorded.exit_status or (returned if returned >= 0 else 128 - returned)
+        if claim and not claim.exit:
+            claims.add_to_exit(self._launcher.submission.claim_path(self.position), f"status={status} end={end}")
+            claim = self._read_claim()
         usage = Usage(status, os.uname().nodename, start, end, end - start, recorded.cpu_t, recorded.max_rss or peak)
-        if self._ended_as is State.TIMEOUT:
-            return time_limit_status(walltime, replace(usage, exit_status=status or None))
-        if self._ended_as is State.CANCELLED:
-            return Status(State.CANCELLED, "it was cancelled", replace(usage, exit_status=status or None))
-        return Status(State.FAILED if status else State.COMPLETED, usage=usage)
+        return usage, claim
+
+    def _read_claim(self) -> Claim | None:
+        """`None` if it stays unreadable."""
+        for pause in _READ_PAUSES:
+            with contextlib.suppress(OSError):
+                return self._launcher.submission.claim(self.position) or Claim()
+            time.sleep(pause)
+        return None
+
+    def _ending(self, usage: Usage, claim: Claim | None) -> Status:
+        ended_for = self._ended_for or (claim.exit.ended_for if claim and claim.exit else "")
+        if claim is None and not ended_for and not usage.exit_status:
+            # Only the claim tells whether another process cancelled it.
+            return claims.final(State.LOST, "its record in the state folder cannot be read", usage)
+        return claims.ending(self._launcher.submission, self.position, ended_for, usage)
 
     def _enforce(self, walltime: int | None, has_exited: threading.Event) -> None:
-        if not has_exited.wait(walltime) and self.mark_ended(State.TIMEOUT):
+        if not has_exited.wait(walltime) and self.mark_ended("time"):
             end_attempts([self.ref])
 
 

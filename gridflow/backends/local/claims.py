@@ -1,0 +1,70 @@
+"""What the local backend writes into a statement's claim, and the ending that a claim stands for."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import replace
+
+from gridflow.model import NO_USAGE, State, Status, Usage
+from gridflow.model.resources import format_walltime
+from gridflow.store.claim import Claim, parse_claim
+from gridflow.store.files import read_text
+from gridflow.store.submission import Submission
+
+_TERMINATED = 143
+
+
+def final(state: State, detail: str = "", usage: Usage = NO_USAGE) -> Status:
+    return Status(state, detail, usage, is_proof=True)
+
+
+def take(submission: Submission, position: int, start: float) -> bool:
+    """False if the statement was withdrawn, alone or with its whole submission."""
+    try:
+        with open(submission.claim_path(position), "xb", buffering=0) as file:
+            file.write(f"{submission.token} {position}\nrun host={os.uname().nodename} start={start}\n".encode())
+    except (FileExistsError, FileNotFoundError):
+        return False
+    return True
+
+
+def add_to_exit(path: str, facts: str) -> None:
+    """Readers merge the `exit` lines of a run, and take it for ended once one of them has a status."""
+    with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
+        file.write(f"exit {facts}\n".encode())
+
+
+def announce_end(path: str, reason: str) -> None:
+    """Comes before the signal, which the statement may answer by exiting 0. The first reason stands."""
+    with contextlib.suppress(OSError):
+        text = read_text(path) or ""
+        if "\nexit for=" in text or "\nexit status=" in text:
+            return
+    add_to_exit(path, f"for={reason}")
+
+
+def close_if_ended_on_purpose(submission: Submission, position: int) -> Claim | None:
+    """For a statement with no process left: the signal that ended it has usually ended its recorder too."""
+    path = submission.claim_path(position)
+    text = read_text(path) or ""
+    if "\nexit status=" not in text and ("\nexit for=" in text or is_asked_to_stop(submission, position)):
+        add_to_exit(path, f"status={_TERMINATED}")
+        text += f"exit status={_TERMINATED}\n"
+    return parse_claim(text)
+
+
+def is_asked_to_stop(submission: Submission, position: int) -> bool:
+    return os.access(f"{submission.claim_path(position)}.stop", os.F_OK)
+
+
+def ending(submission: Submission, position: int, ended_for: str, usage: Usage) -> Status:
+    if not ended_for and not usage.exit_status:
+        return final(State.COMPLETED, usage=usage)
+    usage = replace(usage, exit_status=usage.exit_status or None)
+    if ended_for == "time":
+        limit = format_walltime(submission.resources.walltime or 0)
+        return final(State.TIMEOUT, f"it reached its time limit of {limit}", usage)
+    if ended_for or is_asked_to_stop(submission, position):
+        return final(State.CANCELLED, "it was cancelled", usage)
+    return final(State.FAILED, usage=usage)
