@@ -35,6 +35,10 @@ class Backend(ABC):
     """The `cluster_queue_manager` whose jobs this backend watches."""
     executor: str
     accounting_name: str = "accounting"
+    max_elements: int | None = None
+    """The most elements that one submission may have: 1 for a scheduler without arrays."""
+    job_variables: tuple[str, ...] = ()
+    """Prefixes of the variables that the scheduler sets inside a job, which adoption ignores."""
 
     uses_wrapper: ClassVar[bool] = False
     """True: statements report through the shared folder, and only their own record proves success.
