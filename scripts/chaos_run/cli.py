@@ -17,12 +17,13 @@ import click
 from scripts.chaos_run.harness import Harness
 from scripts.chaos_run.plan import make_plan
 from scripts.chaos_run.tally import make_tally
+from scripts.oracle.cli import histories
 from scripts.rig.testbed import SITES, Testbed
 
 _CASES_SHOWN = 10
 
 
-@click.command()
+@click.group(invoke_without_command=True, commands=[histories], subcommand_metavar="[histories ...]")
 @click.option(
     "--site", type=click.Choice([site for site in SITES if site != "local"]), default="slurm", show_default=True
 )
@@ -40,6 +41,8 @@ def main(site: str, statements: int, seed: int, keep: bool, as_json: bool) -> No
     Example:
       TESTBED_DIR=/tmp/gridflow-testbed scripts/chaos --site sge-drmaa --statements 200
     """
+    if click.get_current_context().invoked_subcommand:
+        return
     testbed = Testbed.running(SITES[site][0])
     # As with Ctrl-C, the controller is then brought back and the jobs are cancelled.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

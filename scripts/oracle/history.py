@@ -1,0 +1,202 @@
+"""A history: a program, and what befalls each life of its driver. Every default is the simplest choice."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from scripts.oracle.forms import FORMS
+
+Name = Annotated[str, Field(pattern=r"^s\d+$")]
+Style = Literal["chain", "list", "burst", "threads", "pool", "waiting_pool"]
+Change = Literal[
+    "content", "same size", "time put back", "older file", "add file", "remove file", "retarget", "repoint", "variable",
+    "config",
+]  # fmt: skip
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def __str__(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+class Step(Part):
+    name: Name
+    after: Name | None = None
+    """The step whose output it reads. Without one it has an input of its own."""
+    form: Literal[*FORMS] = "plain"
+    output: Literal["redirect", "tee", "stdout"] = "redirect"
+    has_infile: bool = False
+    has_outfile: bool = False
+    fails: Literal["never", "once", "always"] = "never"
+
+
+class Stage(Part):
+    style: Style = "chain"
+    steps: tuple[Step, ...] = ()
+
+
+class Program(Part):
+    kind: Literal["script", "ruffus", "rules"] = "script"
+    stages: tuple[Stage, ...] = ()
+    pack: int | None = None
+    retries: int = 0
+    has_prelude: bool = False
+    """The script begins with statements that its neighbour has too."""
+    resumes: bool = False
+    """The script notes each result, and skips the steps that it has a note of."""
+    ruffus_workers: Literal["none", "multithread", "multiprocess"] = "none"
+    ruffus_trusts_times: bool = False
+    """As under cgat-core, ruffus keeps no record of finished tasks."""
+
+    @property
+    def steps(self) -> dict[str, Step]:
+        return {step.name: step for stage in self.stages for step in stage.steps}
+
+    @property
+    def forks(self) -> bool:
+        return self.ruffus_workers == "multiprocess" or any(stage.style.endswith("pool") for stage in self.stages)
+
+    def lineage(self, name: str) -> list[str]:
+        """The step, and those that its input comes from."""
+        after = self.steps[name].after
+        return [name, *(self.lineage(after) if after else ())]
+
+
+class Edit(Part):
+    step: Name
+    change: Change = "content"
+
+    @property
+    def is_of_variable(self) -> bool:
+        return self.change in ("repoint", "variable")
+
+
+class Read(Part):
+    trouble: Literal["EIO", "ESTALE", "stall"] = "EIO"
+    number: int = 1
+
+
+class Moment(Part):
+    events: int = 1
+    milliseconds: int = 0
+
+
+class Life(Part):
+    """One start of the driver, and what happens before the next."""
+
+    hold: tuple[Name, ...] = ()
+    """These steps write half of their output, and wait."""
+    moment: Moment | None = None
+    """When the blow falls. Without one, it falls once nothing moves because of `hold`."""
+    blow: Literal["none", "KILL", "TERM", "HUP", "INT", "pause", "replace"] = "none"
+    """`pause` stops the driver and wakes it. `replace` stops it, and wakes it after the last life."""
+    hits_group: bool = False
+    jobs: Literal["run on", "finish", "die"] = "run on"
+    has_rival: bool = False
+    """The same program is started again before the blow."""
+    is_elsewhere: bool = False
+    read: Read | None = None
+    is_new_terminal: bool = False
+    has_visitor: bool = False
+    """Another script runs in the folder after the blow."""
+    edits: tuple[Edit, ...] = ()
+
+
+class History(Part):
+    program: Program
+    lives: tuple[Life, ...] = ()
+    last: Life = Life()
+    """The life that is compared with the reference."""
+    neighbour: Literal["none", "dead", "alive"] = "none"
+    """The driver of another script, whose job runs throughout."""
+
+    @property
+    def spans_hosts(self) -> bool:
+        return any(life.is_elsewhere for life in (*self.lives, self.last))
+
+
+def changes_for(program: Program, step: Step) -> list[Change]:
+    """The edits that alter this step's output, and that the program would notice in a step that it has finished."""
+    form = FORMS[step.form]
+    changes: list[Change] = ["variable"]
+    if program.kind == "rules":
+        changes.append("config")
+    if "<var>" in form.text and program.kind == "script" and not step.after:
+        changes.append("repoint")
+    if not step.after and step.form != "value":
+        changes += ["content", "same size"]
+        changes += ["add file"] * form.reads_folder + ["retarget"] * ("<link>" in form.text)
+        if program.kind != "ruffus":
+            changes += ["older file"] + ["remove file"] * form.reads_folder
+        if program.kind == "script":
+            changes.append("time put back")
+    return changes[program.ruffus_trusts_times :]
+
+
+def tame(history: History) -> History:
+    """The nearest history that makes sense, and for which gridflow promises the right result."""
+    program = _tame_program(history.program)
+    last = history.last.but(edits=(), has_visitor=False, blow="pause" if history.last.blow == "pause" else "none")
+    last = last.but(has_rival=last.has_rival and program.kind == "rules")
+    lives = tuple(_tame_life(life, program) for life in history.lives)
+    history = history.but(program=program, lives=lives, last=_tame_life(last, program))
+    # With so short a `driver_timeout`, a busy machine would make a live driver on another host look dead.
+    return history.but(neighbour="dead") if history.neighbour == "alive" and history.spans_hosts else history
+
+
+def _tame_program(program: Program) -> Program:
+    if program.kind != "script":
+        program = program.but(has_prelude=False, resumes=False)
+    if program.kind != "ruffus":
+        program = program.but(ruffus_workers="none", ruffus_trusts_times=False)
+    stages: list[Stage] = []
+    for stage in program.stages:
+        style = stage.style if program.kind == "script" else "chain"
+        files = {step.name for earlier in stages for step in earlier.steps if step.output != "stdout"}
+        if steps := tuple(_tame_step(step, style, files, program) for step in stage.steps):
+            stages.append(Stage(style=style, steps=steps))
+    return program.but(stages=tuple(stages))
+
+
+def _tame_step(step: Step, style: Style, files: set[str], program: Program) -> Step:
+    is_script = program.kind == "script"
+    if step.after not in files or step.form in ("spaces", "escaped spaces", "value", "sample"):
+        step = step.but(after=None)
+    # Threads share their variables, and a list has one set for all its statements.
+    if step.form == "sample" and (style in ("threads", "list") or not is_script):
+        step = step.but(form="plain")
+    if (step.fails == "once" and not program.retries) or (step.fails == "always" and not is_script):
+        step = step.but(fails="never")
+    if not is_script:
+        # Under ruffus a hidden input is declared, or gridflow could not know that it is a half-written output.
+        has_infile = program.kind == "rules" or step.has_infile or not FORMS[step.form].is_plain
+        step = step.but(output=step.output.replace("stdout", "redirect"), has_outfile=True, has_infile=has_infile)
+    if style == "list":
+        step = step.but(has_infile=False, has_outfile=False)
+    return step.but(has_outfile=False) if step.output == "stdout" else step
+
+
+def _tame_life(life: Life, program: Program) -> Life:
+    steps = program.steps
+    edits = tuple(e for e in life.edits if e.step in steps and e.change in changes_for(program, steps[e.step]))
+    life = life.but(hold=tuple(name for name in life.hold if name in steps), edits=edits)
+    if life.blow == "replace":
+        # A forked worker that has no job is not replaced, and goes on when it is woken.
+        life = life.but(blow="KILL") if program.forks else life.but(is_elsewhere=True, moment=None)
+    if life.blow == "none":
+        life = life.but(moment=None, jobs="run on")
+    if life.blow == "pause" and life.jobs == "die":
+        life = life.but(jobs="finish")
+    # Workers that outlived their parent would be a second live run; a terminal signals the whole group.
+    is_signal = life.blow in ("KILL", "TERM", "HUP", "INT")
+    life = life.but(hits_group=is_signal and (life.hits_group or program.forks or life.blow == "INT"))
+    # Two live runs can spoil each other's files, and a program that skips what is done would keep the damage.
+    can_meet_rival = program.kind != "ruffus" and not program.resumes and not life.moment and life.blow != "replace"
+    return life.but(has_rival=life.has_rival and can_meet_rival and bool(life.hold) and not life.read)

@@ -1,0 +1,220 @@
+"""The user's folder: a program, its inputs and its variables, and the edits that are made to them."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from scripts.oracle.forms import FORMS
+from scripts.oracle.history import Edit, Program, Step
+
+INSIDE = Path(__file__).with_name("inside")
+_COMMON = {"mkdir": "mkdir -p plots", "common": "echo ours | work common"}
+_RECORDS = (".gridflow", ".oxo-flow", ".ruffus_history")
+_DAY = 86400 * 10**9
+
+
+def target(name: str) -> str:
+    return f"out/{name}/data.txt"
+
+
+def _folder(step: Step) -> str:
+    return f"out/{step.after}" if step.after else f"in/{step.name}"
+
+
+def _source(step: Step) -> str:
+    """The input, by the path that a user would declare."""
+    if "<link>" in FORMS[step.form].text and not step.after:
+        return f"links/{step.name}" + "/data.txt" * (step.form == "folder link")
+    return f"{_folder(step)}/{_file_name(step)}"
+
+
+def _file_name(step: Step) -> str:
+    return "my data.txt" if "spaces" in step.form else "data.txt"
+
+
+def _variable(step: Step) -> str:
+    return f"DATA_{step.name.upper()}"
+
+
+def statement(step: Step, argument: str = "") -> str:
+    text, folder = FORMS[step.form].text, _folder(step)
+    words = {"file": f"{folder}/data.txt", "dir": folder, "link": f"links/{step.name}", "var": _variable(step)}
+    for key, word in words.items():
+        text = text.replace(f"<{key}>", word)
+    name = "$SAMPLE" if step.form == "sample" else step.name
+    path = "../../" * (step.form == "cd") + target(name)
+    ending = {"redirect": f" > {path}", "tee": f" | tee {path}", "stdout": ""}[step.output]
+    return f"{text} | work {name}{argument}{ending}"
+
+
+class Project:
+    def __init__(self, root: Path, program: Program) -> None:
+        self.program = program
+        self.folder, self.control = root / "project", root / "control"
+        self.variables = {"FLAVOUR": "flavour0"}
+        self.edits: list[Edit] = []
+        self._config = dict.fromkeys(program.steps, 0)
+        for name in ("busy", "gates", "done", "fails", "fails-once"):
+            (self.control / name).mkdir(parents=True)
+        (root / "bin").mkdir()
+        for name in ("work", "show"):
+            (root / "bin" / name).symlink_to(INSIDE / name)
+        (self.folder / "links").mkdir(parents=True)
+        self._write(self.folder / "in/empty", "")
+        for step in program.steps.values():
+            self._lay_out(step)
+        (self.control / "plan.json").write_text(json.dumps(self._plan()))
+        for name in ("neighbour.py", "visitor.py"):
+            shutil.copy(INSIDE / "neighbour.py", self.folder / name)
+        if program.kind == "rules":
+            (self.folder / "main.oxoflow").write_text(self._rule_file())
+        else:
+            shutil.copy(INSIDE / ("script.py" if program.kind == "script" else "pipeline.py"), self.folder / "main.py")
+
+    @property
+    def arguments(self) -> list[str]:
+        """For Python, to run the program."""
+        if self.program.kind != "rules":
+            return ["main.py"]
+        return ["-m", "gridflow", "run", "--backend=auto", *(f"{name}={value}" for name, value in self._config.items())]
+
+    def edit(self, edit: Edit) -> None:
+        self.edits.append(edit)
+        step, version = self.program.steps[edit.step], len(self.edits)
+        if edit.change == "variable":
+            self.variables["FLAVOUR"] = f"flavour{version}"
+        elif edit.change == "config":
+            self._config[step.name] = version
+        else:
+            self._edit_input(step, edit, version)
+        # A script that skips what it has done relies on its user to say what is out of date.
+        for name in self.program.steps:
+            if edit.change == "variable" or step.name in self.program.lineage(name):
+                (self.control / "done" / name).unlink(missing_ok=True)
+
+    def contents(self) -> dict[str, str]:
+        return {name: (self.folder / name).read_text(errors="replace") for name in self.stamps()}
+
+    def stamps(self) -> dict[str, tuple[int, int, int]]:
+        stamps = {}
+        for folder, folders, names in os.walk(self.folder):
+            folders[:] = [name for name in folders if name not in _RECORDS]
+            for path in (Path(folder, name) for name in names if not name.startswith(_RECORDS)):
+                if path.is_file():
+                    found = path.stat()
+                    stamps[str(path.relative_to(self.folder))] = (found.st_ino, found.st_size, found.st_mtime_ns)
+        return stamps
+
+    def _edit_input(self, step: Step, edit: Edit, version: int) -> None:
+        path = self.folder / _source(step)
+        if step.form != "value" and _variable(step) in self.variables:
+            path = self.folder / self.variables[_variable(step)] / "data.txt"
+        old = path.stat()
+        same_size = f"{step.name} version {version:03}".ljust(old.st_size - 1, "+") + "\n"
+        elsewhere = f"in/{step.name}.{version}"
+        match edit.change:
+            case "content":
+                path.write_text(same_size[:-1] + "+\n")
+            case "same size":
+                path.write_text(same_size)
+            case "time put back":
+                self._write(path, same_size, old.st_mtime_ns)
+            case "older file":
+                self._write(self.folder / "draft", same_size, old.st_mtime_ns - _DAY).replace(path)
+            case "add file":
+                path = self._write(path.with_name(f"more{version}.txt"), same_size, old.st_mtime_ns)
+            case "remove file":
+                path.with_name("extra.txt").unlink(missing_ok=True)
+            case "retarget":
+                self._write(self.folder / elsewhere / "data.txt", same_size, old.st_mtime_ns)
+                self._link(step, elsewhere)
+            case "repoint":
+                self._write(self.folder / elsewhere / "data.txt", same_size, old.st_mtime_ns)
+                self.variables[_variable(step)] = elsewhere
+        if self.program.kind == "ruffus":
+            # Ruffus sees only an input that is newer than the output, and an orphan may yet write to the output.
+            ahead = _DAY if self.program.ruffus_trusts_times else 0
+            os.utime(path, ns=(time.time_ns() + ahead,) * 2)
+
+    def _lay_out(self, step: Step) -> None:
+        form, yesterday = FORMS[step.form], time.time_ns() - _DAY
+        (self.folder / target(step.name)).parent.mkdir(parents=True)
+        if not step.after:
+            own = self.folder / _folder(step)
+            self._write(own / _file_name(step), f"{step.name} version 000\n", yesterday)
+            if form.reads_folder:
+                self._write(own / "extra.txt", "extra\n", yesterday)
+        if "<link>" in form.text:
+            self._link(step, _folder(step))
+        if "<var>" in form.text:
+            self.variables[_variable(step)] = _folder(step)
+        if step.fails != "never":
+            (self.control / {"once": "fails-once", "always": "fails"}[step.fails] / step.name).touch()
+
+    def _link(self, step: Step, folder: str) -> None:
+        (draft := self.folder / "draft").symlink_to(f"../{folder}" + "/data.txt" * (step.form == "link"))
+        draft.replace(self.folder / "links" / step.name)
+
+    @staticmethod
+    def _write(path: Path, text: str, mtime: int | None = None) -> Path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        if mtime:
+            os.utime(path, ns=(mtime, mtime))
+        return path
+
+    def _plan(self) -> dict[str, Any]:
+        program = self.program
+        options = {
+            "job_pack": program.pack,
+            "job_retries": program.retries,
+            "ignore_errors": any(step.fails == "always" for step in program.steps.values()),
+        }
+        workers = {} if program.ruffus_workers == "none" else {program.ruffus_workers: 2}
+        return {
+            "common": _COMMON,
+            "prelude": _COMMON if program.has_prelude else {},
+            "resumes": program.resumes,
+            "options": {key: value for key, value in options.items() if value},
+            "ruffus": {"checksum_level": int(not program.ruffus_trusts_times), **workers},
+            "stages": [{"style": s.style, "steps": [_describe(step) for step in s.steps]} for s in program.stages],
+        }
+
+    def _rule_file(self) -> str:
+        lines = ["[workflow]", 'name = "oracle"', "[config]", *(f"{name} = 0" for name in self._config)]
+        for step in self.program.steps.values():
+            source = _folder(step) if step.form in ("folder", "find") else _watched(step)
+            rule = {
+                "name": step.name,
+                "input": [source],
+                "output": [target(step.name)],
+                "shell": statement(step, f" {{config.{step.name}}}"),
+                "retries": self.program.retries,
+            }
+            lines += ["[[rules]]", *(f"{key} = {json.dumps(value)}" for key, value in rule.items())]
+            lines += [f"resources = {{ pack = {self.program.pack} }}"] if self.program.pack else []
+        return "\n".join([*lines, ""])
+
+
+def _watched(step: Step) -> str:
+    return f"{_folder(step)}/*.txt" if FORMS[step.form].reads_folder else _source(step)
+
+
+def _describe(step: Step) -> dict[str, Any]:
+    infile = _folder(step) if FORMS[step.form].reads_folder else _source(step)
+    return {
+        "name": step.name,
+        "after": step.after,
+        "statement": statement(step),
+        "variables": {"SAMPLE": step.name} if step.form == "sample" else {},
+        "files": ({"infile": infile} if step.has_infile else {})
+        | ({"outfile": target(step.name)} if step.has_outfile else {}),
+        "source": _source(step),
+        "watched": _watched(step),
+        "target": target(step.name),
+    }
