@@ -22,8 +22,7 @@ from pydantic import ValidationError
 from scripts.oracle.generate import make_history
 from scripts.oracle.history import History, tame
 from scripts.oracle.processes import Site
-from scripts.oracle.shrink import shrink
-from scripts.oracle.trial import Trial, try_history
+from scripts.oracle.trial import Trial, make_small, try_history
 from scripts.rig.testbed import CHECKOUT, Testbed
 
 _PROGRESS_EVERY = 50
@@ -48,10 +47,9 @@ def _read_history(context: click.Context, parameter: click.Parameter, text: str 
 @click.option("--jobs", type=click.IntRange(min=1), help="Histories side by side.  [default: 8, on Slurm 5]")
 @click.option(
     "--source",
-    "checkout",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     default=CHECKOUT,
-    help="The gridflow to test.  [default: this one]",
+    help="The checkout to test.  [default: this one]",
 )
 @click.option("--replay", metavar="HISTORY", callback=_read_history, help="Play this history, and no other.")
 @click.option(
@@ -66,7 +64,7 @@ def histories(
     backend: str,
     seed: int,
     jobs: int | None,
-    checkout: Path,
+    source: Path,
     replay: History | None,
     to_shrink: int,
     patience: float,
@@ -82,7 +80,7 @@ def histories(
     """
     testbed = Testbed.running("slurm") if backend == "slurm" else None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    site = Site(checkout, Path(tempfile.mkdtemp(prefix="gridflow-histories-")).resolve(), testbed, patience)
+    site = Site(source, Path(tempfile.mkdtemp(prefix="gridflow-histories-")).resolve(), testbed, patience)
     site.prepare()
     click.echo(f"working in {site.scratch}", err=True)
     began, trials = time.monotonic(), []
@@ -92,13 +90,12 @@ def histories(
             trials.append(trial)
             if trial.faults:
                 click.echo(f"history {number}: {trial.faults[0].kind}, in {trial.folder}", err=True)
-                (trial.folder / "history.json").write_text(str(trial.history))
             if number % _PROGRESS_EVERY == 0:
                 click.echo(f"{number} of {len(planned)} histories", err=True)
         seconds, cpu_seconds = time.monotonic() - began, _cpu_seconds()
         failed = [trial for trial in trials if trial.faults]
         chosen = _varied(failed)[:to_shrink]
-        small = list(pool.map(partial(_shrunk, site), chosen))
+        small = list(pool.map(partial(make_small, site), chosen))
     outcome = {
         "backend": backend,
         "seed": seed,
@@ -111,7 +108,7 @@ def histories(
         "histories by fault": Counter(kind for trial in failed for kind in {fault.kind for fault in trial.faults}),
         "failures": [_failure(trial) for trial in (*small, *(trial for trial in failed if trial not in chosen))],
     }
-    again = f"scripts/chaos histories --backend {backend} --source {shlex.quote(str(checkout))} --replay"
+    again = f"scripts/chaos histories --backend {backend} --source {shlex.quote(str(source))} --replay"
     click.echo(json.dumps(outcome, indent=2) if as_json else _describe(outcome, again, max(to_shrink, 10)))
     if not failed:
         shutil.rmtree(site.scratch)
@@ -127,16 +124,6 @@ def _varied(failed: list[Trial]) -> list[Trial]:
         return seen[trial.faults[0].kind]
 
     return sorted(failed, key=turn)
-
-
-def _shrunk(site: Site, trial: Trial) -> Trial:
-    failing = {trial.history: trial}
-
-    def still_fails(history: History) -> bool:
-        failing[history] = again = try_history(site, history)
-        return any(fault.kind == trial.faults[0].kind for fault in again.faults)
-
-    return failing[shrink(trial.history, still_fails)]
 
 
 def _cpu_seconds() -> float:

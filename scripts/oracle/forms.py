@@ -17,11 +17,12 @@ class Form(NamedTuple):
 
 FORMS = {
     "plain": Form("cat <file>"),
+    "placeholder": Form("cat %(infile)s"),
     "single quotes": Form("cat '<file>'"),
     "double quotes": Form('cat "./<file>"'),
     "spaces": Form("cat '<dir>/my data.txt'"),
     "escaped spaces": Form(r"cat <dir>/my\ data.txt"),
-    "folder": Form("grep -rh . <dir> | sort", reads_folder=True),
+    "folder": Form("grep -rhv nothing <dir> | sort", reads_folder=True),
     "glob": Form("cat <dir>/*.txt", reads_folder=True),
     "class": Form("cat <dir>/[a-z]*.t?t", reads_folder=True),
     "brace": Form("cat <dir>/{data,data}.txt"),

@@ -24,6 +24,8 @@ class _Dice(random.Random):
 def make_history(seed: int, number: int) -> History:
     dice = _Dice(f"{seed} {number}")
     program = tame(History(program=_program(dice))).program
+    if dice.odds(0.25):
+        return _owing_adoption(dice, program)
     lives = tuple(_life(dice, program) for _ in range(dice.pick({1: 14, 2: 5, 3: 1})))
     last = _life(dice, program).but(blow="pause" if dice.odds(0.1) else "none")
     if last.blow == "none" and not last.has_rival:
@@ -32,6 +34,29 @@ def make_history(seed: int, number: int) -> History:
     if neighbour != "none" or any(life.has_visitor for life in lives):
         program = program.but(has_prelude=dice.odds(0.7))
     return tame(History(program=program, lives=lives, last=last, neighbour=neighbour))
+
+
+def _owing_adoption(dice: _Dice, program: Program) -> History:
+    """Most histories give gridflow some excuse to run a statement again. These give few."""
+    plain = [name for name, form in FORMS.items() if form.is_plain]
+    stages = tuple(
+        stage.but(steps=tuple(step.but(form=dice.choice(plain), fails="never") for step in stage.steps))
+        for stage in program.stages
+    )
+    program = tame(History(program=program.but(stages=stages, resumes=dice.odds(0.6)))).program
+    # A script that keeps no notes runs its first stages again, and after that nothing need be adopted.
+    stage = program.stages[0] if program.kind == "script" and not program.resumes else dice.choice(program.stages)
+    lives = tuple(
+        Life(
+            hold=tuple(step.name for step in stage.steps),
+            blow=dice.pick({"KILL": 3, "TERM": 1, "HUP": 1}),
+            hits_group=dice.odds(0.5),
+            jobs=dice.pick({"run on": 3, "finish": 2}),
+            is_new_terminal=dice.odds(0.7),
+        )
+        for _ in range(dice.pick({1: 4, 2: 1}))
+    )
+    return tame(History(program=program, lives=lives, last=Life(is_new_terminal=dice.odds(0.7))))
 
 
 def _program(dice: _Dice) -> Program:

@@ -14,12 +14,13 @@ from scripts.oracle import judge
 from scripts.oracle.events import Log, Run
 from scripts.oracle.history import Edit, History, Life
 from scripts.oracle.judge import Ending, Fault, Lived
-from scripts.oracle.processes import DRIVER_TIMEOUT, Driver, Site, is_alive, kill_at_once, sessions_in
+from scripts.oracle.processes import DRIVER_TIMEOUT, Driver, Site, command_of, is_alive, kill_at_once, sessions_in
 from scripts.oracle.project import Project
 from scripts.rig.queues import SlurmQueue
 from scripts.rig.testbed import wait_for
 
 _TICK = 0.025
+_WAITS_FOR_A_SLOT = 3
 _NEIGHBOUR = 0
 """The number that other scripts have in place of a life's."""
 
@@ -67,7 +68,7 @@ class Harness:
             driver = self._live(Life())
         # A rule file's summary counts what this run did.
         printed = "" if self._program.kind == "rules" else driver.printed
-        ending, stamps = Ending(0, printed, self.project.contents()), self.project.stamps()
+        ending, stamps = Ending(printed, self.project.contents()), self.project.stamps()
         self._check_nothing_runs_on()
         if neighbour:
             self._check_neighbour(neighbour)
@@ -107,10 +108,11 @@ class Harness:
             driver.signal(signal.SIGSTOP)
             self._sleepers.append(driver)
         else:
-            self._strike(driver, signal.Signals[f"SIG{blow}"], life.hits_group or self._program.forks)
+            self._strike(driver, signal.Signals[f"SIG{blow}"], life.hits_group or life.blow == "replace")
         lived.end = self._log.note("over", lived.number)
         if blow != "none":
             self.deeds[f"blow: {blow}"] += 1
+            self._named_as_half.clear()
         if blow in ("none", "pause"):
             self._judge_status(driver, lived)
         else:
@@ -154,7 +156,7 @@ class Harness:
     ) -> None:
         """Until the driver ends or a function says so. `at_rest` is asked when nothing has moved for a while."""
         heard = moved = time.monotonic()
-        count = len(self._log.events)
+        count, waits = len(self._log.events), 0
         while driver.status is None and not is_over():
             time.sleep(tick)
             self._log.refresh()
@@ -162,11 +164,17 @@ class Harness:
             if len(self._log.events) > count:
                 count, heard, moved = len(self._log.events), now, now
             elif now - heard > self._site.patience:
-                raise Broken("hang", f"{who} does not end: {_last_words(driver)}")
+                if (waits := waits + 1) > _WAITS_FOR_A_SLOT or not self._is_queued():
+                    raise Broken("hang", f"{who} does not end: {_last_words(driver)}")
+                heard = now
             elif now - moved > self._site.settling_time and not driver.is_computing:
                 if at_rest():
                     return
                 moved = now
+
+    def _is_queued(self) -> bool:
+        """Others share the testbed, so a job can be long without a slot."""
+        return self._queue is not None and any(not element.is_running for element in self._queue.elements())
 
     def _strike(self, driver: Driver, number: signal.Signals, hits_group: bool) -> None:
         driver.signal(number, hits_group)
@@ -316,7 +324,7 @@ class Harness:
 
     def _check_all_is_gone(self) -> None:
         if not wait_for(lambda: not sessions_in(self.project.folder), self._site.patience, 2 * _TICK):
-            self.faults.append(Fault("job left behind", f"processes {list(sessions_in(self.project.folder))}"))
+            self.faults.append(Fault("job left behind", ", ".join(map(command_of, sessions_in(self.project.folder)))))
         if (queue := self._queue) and not wait_for(lambda: not queue.elements(), self._site.patience, 1):
             self.faults.append(Fault("job left behind", f"in the queue: {queue.elements()}"))
 

@@ -172,7 +172,11 @@ def _tame_step(step: Step, style: Style, files: set[str], program: Program) -> S
     # Threads share their variables, and a list has one set for all its statements.
     if step.form == "sample" and (style in ("threads", "list") or not is_script):
         step = step.but(form="plain")
-    if (step.fails == "once" and not program.retries) or (step.fails == "always" and not is_script):
+    if step.form == "placeholder":
+        step = step.but(form="plain") if style == "list" else step.but(has_infile=True)
+    # Only a failure that the program was handed may be read on, and a worker that just waits is handed nothing.
+    can_fail = is_script and style != "waiting_pool"
+    if (step.fails == "once" and not program.retries) or (step.fails == "always" and not can_fail):
         step = step.but(fails="never")
     if not is_script:
         # Under ruffus a hidden input is declared, or gridflow could not know that it is a half-written output.
@@ -196,7 +200,9 @@ def _tame_life(life: Life, program: Program) -> Life:
         life = life.but(jobs="finish")
     # Workers that outlived their parent would be a second live run; a terminal signals the whole group.
     is_signal = life.blow in ("KILL", "TERM", "HUP", "INT")
-    life = life.but(hits_group=is_signal and (life.hits_group or program.forks or life.blow == "INT"))
+    # Ruffus always forks a manager, which would wait for ever.
+    has_workers = program.forks or program.kind == "ruffus"
+    life = life.but(hits_group=is_signal and (life.hits_group or has_workers or life.blow == "INT"))
     # Two live runs can spoil each other's files, and a program that skips what is done would keep the damage.
     can_meet_rival = program.kind != "ruffus" and not program.resumes and not life.moment and life.blow != "replace"
     return life.but(has_rival=life.has_rival and can_meet_rival and bool(life.hold) and not life.read)

@@ -20,9 +20,8 @@ class Fault(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """All that a user sees of a run."""
+    """All that a user sees of a run that exits 0."""
 
-    status: int
     printed: str
     files: dict[str, str]
 
@@ -41,9 +40,6 @@ class Lived:
 
 
 def compare(got: Ending, expected: Ending) -> Iterator[Fault]:
-    if got.status != expected.status:
-        yield Fault("wrong exit status", f"{got.status}, not {expected.status}")
-        return
     for name in sorted(got.files.keys() | expected.files.keys()):
         if (text := got.files.get(name)) != (right := expected.files.get(name)):
             yield Fault("wrong file", f"{name} holds {text!r}, not {right!r}")
@@ -59,10 +55,8 @@ def half_written(complaint: str, program: Program, log: Log) -> set[str]:
     # An ordinary failure quotes its statement, and so names its files too.
     if not re.search(r"\b(remove|delete|rm|again|rerun)\b", message, re.IGNORECASE):
         return set()
-    latest = {name: e.kind for e in log.events if e.kind in ("start", "got") for name in e.name.split(",")}
-    asked = {name for event in log.events if event.kind == "take" for name in event.name.split(",")}
-    unanswered = (name for name in program.steps if latest.get(name) == "start" or name in asked - latest.keys())
-    return {target(name) for name in unanswered if target(name) in message}
+    latest = {name: e.kind for e in log.events if e.kind in ("take", "start", "got") for name in e.name.split(",")}
+    return {target(name) for name in program.steps if latest.get(name, "got") != "got" and target(name) in message}
 
 
 def doubled(program: Program, log: Log, lives: Sequence[Lived]) -> Iterator[Fault]:
@@ -107,7 +101,7 @@ def _heirs(run: Run, program: Program, log: Log, lives: Sequence[Lived]) -> Iter
     """The lives that owe it to this run not to start its statement again."""
     lineage = program.lineage(run.name)
     # Such an edit dates its file in the future, which gridflow need not trust.
-    if program.ruffus_trusts_times and any(edit.step == run.name for life in lives for edit in life.edits):
+    if program.kind == "ruffus" and any(edit.step == run.name for life in lives for edit in life.edits):
         return
     came_before: set[str] = set()
     for dead, heir in itertools.pairwise(life for life in lives if life.number >= run.life):

@@ -21,7 +21,7 @@ DRIVER_TIMEOUT = 2
 
 @dataclass(frozen=True)
 class Site:
-    checkout: Path
+    source: Path
     scratch: Path
     testbed: Testbed | None = None
     """With one, jobs go to its Slurm."""
@@ -43,7 +43,7 @@ class Site:
         return {
             **make_environment(self.testbed, "slurm" if self.testbed else "local", root),
             **{f"GRIDFLOW_CLUSTER_{key}": value for key, value in settings.items()},
-            "PYTHONPATH": f"{self.checkout}:{INSIDE}",
+            "PYTHONPATH": f"{self.source}:{INSIDE}",
             # Bytecode halves the cost of a start, and the checkout may not be ours to write to.
             "PYTHONPYCACHEPREFIX": str(self.scratch / "bytecode"),
         }
@@ -51,12 +51,12 @@ class Site:
     def prepare(self) -> None:
         """Make sure that programs get this checkout's gridflow, and compile it once for all of them."""
         (root := self.scratch / "trial").mkdir()
-        code = "import gridflow, gridflow.cli; gridflow.run('true', to_cluster=False); print(gridflow.__file__)"
+        code = "import gridflow; gridflow.run('true', to_cluster=False); print(gridflow.__file__)"
         done = subprocess.run(
             [sys.executable, "-c", code], cwd=root, env=self.variables(root), capture_output=True, text=True
         )
-        if not Path(done.stdout.strip()).is_relative_to(self.checkout):
-            raise click.ClickException(f"{self.checkout} holds no gridflow that runs\n{done.stderr}".strip())
+        if not Path(done.stdout.strip()).is_relative_to(self.source):
+            raise click.ClickException(f"{self.source} holds no gridflow that runs\n{done.stderr}".strip())
 
 
 class Driver:
@@ -98,6 +98,13 @@ class Driver:
 
 def is_alive(pid: int) -> bool:
     return _state(pid) not in ("", "Z", "X")
+
+
+def command_of(pid: int) -> str:
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace").replace("\0", " ")[:200]
+    except OSError:
+        return f"process {pid}"
 
 
 def sessions_in(folder: Path) -> dict[int, int]:

@@ -138,8 +138,7 @@ class Project:
                 self.variables[_variable(step)] = elsewhere
         if self.program.kind == "ruffus":
             # Ruffus sees only an input that is newer than the output, and an orphan may yet write to the output.
-            ahead = _DAY if self.program.ruffus_trusts_times else 0
-            os.utime(path, ns=(time.time_ns() + ahead,) * 2)
+            os.utime(path, ns=(time.time_ns() + _DAY,) * 2)
 
     def _lay_out(self, step: Step) -> None:
         form, yesterday = FORMS[step.form], time.time_ns() - _DAY
@@ -193,7 +192,7 @@ class Project:
                 "name": step.name,
                 "input": [source],
                 "output": [target(step.name)],
-                "shell": statement(step, f" {{config.{step.name}}}"),
+                "shell": statement(step, f" {{config.{step.name}}}").replace("%(infile)s", "{input}"),
                 "retries": self.program.retries,
             }
             lines += ["[[rules]]", *(f"{key} = {json.dumps(value)}" for key, value in rule.items())]

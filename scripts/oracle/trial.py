@@ -1,19 +1,25 @@
-"""A history beside its reference: the same program, undisturbed, in a fresh folder with the final inputs."""
+"""A history beside its reference: the same program, undisturbed, on the final inputs, with bash in gridflow's place."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import shutil
+import subprocess
+import sys
 import tempfile
+import traceback
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from scripts.oracle.harness import Harness
-from scripts.oracle.history import Edit, History, Program
+from scripts.oracle.history import History
 from scripts.oracle.judge import Ending, Fault, compare
 from scripts.oracle.processes import Site
+from scripts.oracle.project import Project
+from scripts.oracle.shrink import shrink
+
+REFERENCE = Path(__file__).with_name("reference")
 
 
 class Trial(NamedTuple):
@@ -26,23 +32,39 @@ class Trial(NamedTuple):
 
 def try_history(site: Site, history: History) -> Trial:
     harness = Harness(site, folder := Path(tempfile.mkdtemp(dir=site.scratch)), history)
-    faults = harness.faults
-    if ending := harness.play():
-        # Where a job runs must not matter, and this machine is quicker than any queue.
-        here = dataclasses.replace(site, testbed=None)
-        expected, trouble = _reference(here, history.program, tuple(harness.project.edits))
-        faults = [*(compare(ending, expected) if expected else ()), *faults, *trouble]
-    if not faults:
+    try:
+        ending = harness.play()
+        differences = list(compare(ending, _reference(site, harness.project, folder / "reference"))) if ending else []
+    except Exception:
+        # One history must not cost a long run the outcome of all the others.
+        differences = [Fault("error in the oracle", traceback.format_exc())]
+    if faults := differences + harness.faults:
+        (folder / "history.json").write_text(str(history))
+    else:
         shutil.rmtree(folder)
     return Trial(history, faults, harness.deeds, folder)
 
 
-@functools.lru_cache(maxsize=256)
-def _reference(site: Site, program: Program, edits: tuple[Edit, ...]) -> tuple[Ending | None, list[Fault]]:
-    harness = Harness(site, folder := Path(tempfile.mkdtemp(dir=site.scratch)), History(program=program))
-    for edit in edits:
-        harness.project.edit(edit)
-    ending = harness.play()
-    if not harness.faults:
-        shutil.rmtree(folder)
-    return ending, [Fault(f"undisturbed: {kind}", detail) for kind, detail in harness.faults]
+def make_small(site: Site, failed: Trial) -> Trial:
+    """A trial that shows the same kind of fault, with as little in its history as could be found."""
+    smallest = failed
+
+    def still_fails(history: History) -> bool:
+        nonlocal smallest
+        trial = try_history(site, history)
+        if any(fault.kind == failed.faults[0].kind for fault in trial.faults):
+            smallest = trial
+        return smallest is trial
+
+    shrink(failed.history, still_fails)
+    return smallest
+
+
+def _reference(site: Site, disturbed: Project, root: Path) -> Ending:
+    project = Project(root, disturbed.program)
+    for edit in disturbed.edits:
+        project.edit(edit)
+    variables = replace(site, source=REFERENCE, testbed=None).variables(root) | project.variables | {"SSH_TTY": "1"}
+    command = [sys.executable, *project.arguments]
+    printed = subprocess.check_output(command, cwd=project.folder, env=variables, stdin=subprocess.DEVNULL, text=True)
+    return Ending("" if project.program.kind == "rules" else printed, project.contents())

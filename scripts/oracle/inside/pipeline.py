@@ -14,6 +14,12 @@ def declaring(infiles, outfile, step):
     note("got", step["name"])
 
 
+def formatting(sources, outfile, step):
+    note("take", step["name"])
+    gridflow.run(step["statement"], infile=sources[0], **PLAN["options"])
+    note("got", step["name"])
+
+
 def silent(sources, outfile, step):
     note("take", step["name"])
     gridflow.run(step["statement"], **PLAN["options"])
@@ -22,14 +28,14 @@ def silent(sources, outfile, step):
 
 def report(infiles):
     """Without a statement that reads them, half-written last outputs would never come before gridflow."""
-    print(gridflow.run("cat %(infiles)q")[0].stdout)
+    print(gridflow.run("cat " + " ".join(infiles))[0].stdout)
 
 
 def main():
     pipeline, tasks = ruffus.Pipeline("oracle"), {}
     steps = [step for stage in PLAN["stages"] for step in stage["steps"]]
     for step in steps:
-        function = declaring if "infile" in step["files"] else silent
+        function = formatting if "%(" in step["statement"] else declaring if "infile" in step["files"] else silent
         sources = sorted(glob.glob(step["watched"])) or [step["source"]]
         task = tasks[step["name"]] = pipeline.files(function, [[sources, step["target"], step]], name=step["name"])
         if step["after"]:
