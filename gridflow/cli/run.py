@@ -116,13 +116,12 @@ def resume(ctx: click.Context, /, checkpoint: str, as_json: bool, **flags: Any) 
     Example:
       gridflow resume .gridflow/checkpoint.jsonl
     """
-    from gridflow.workflow.run.checkpoint import read_checkpoint
+    from gridflow.workflow.run.checkpoint import read_header
     from gridflow.workflow.show.status import find_state
 
     folder = find_state(checkpoint)
-    header = read_checkpoint(folder).header
-    directory = os.path.normpath(os.path.join(folder, header["directory"]))
-    last = Options(**header["options"])
+    directory = folder.directory
+    last = Options(**read_header(folder.path)["options"])
     settings = {**last.settings, **_take_settings(flags)}
     file = os.path.relpath(os.path.join(directory, last.file))
     given = {name: value for name, value in flags.items() if value}

@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from gridflow.errors import ConfigError
-from gridflow.store.files import replace_file
+from gridflow.store.files import remove_file
+from gridflow.store.rereading import reread
 
 FORMAT = 1
 FILE_NAME = "checkpoint.jsonl"
@@ -35,13 +38,21 @@ class Checkpoint:
 
 
 def read_checkpoint(folder: str) -> Checkpoint:
+    return reread(_read, os.path.join(folder, FILE_NAME), None)
+
+
+def read_header(folder: str) -> InstanceRecord:
+    """As the run began: how it ended is on a later line."""
+    return reread(_read, os.path.join(folder, FILE_NAME), 0).header
+
+
+def _read(path: str, most_changes: int | None) -> Checkpoint:
     checkpoint = Checkpoint()
-    path = os.path.join(folder, FILE_NAME)
     try:
         with open(path, "rb") as file:
             checkpoint.header = _header(file.readline(), path)
             # A line without its end was being written when the run died, or still is.
-            for number, line in enumerate((line for line in file if line.endswith(b"\n")), 2):
+            for number, line in enumerate((line for line in islice(file, most_changes) if line.endswith(b"\n")), 2):
                 checkpoint.update(_change(line, path, number))
     except (FileNotFoundError, NotADirectoryError):
         pass
@@ -78,9 +89,16 @@ class Writer:
         self._is_synced = True
         path = os.path.join(folder, FILE_NAME)
         checkpoint.header = {"format": FORMAT, **checkpoint.header}
-        replace_file(path, "".join([f"{_encode(one)}\n" for one in (checkpoint.header, *checkpoint.records.values())]))
-        self._file = open(path, "a", encoding="ascii")  # noqa: SIM115
-        os.fsync(self._file.fileno())
+        draft = f"{path}.{os.urandom(6).hex()}.draft"
+        # Private from the first moment: the options hold config values, and a cause may quote a statement.
+        self._file = open(draft, "x", encoding="ascii", opener=partial(os.open, mode=0o600))  # noqa: SIM115
+        try:
+            self._lines = [f"{_encode(one)}\n" for one in (checkpoint.header, *checkpoint.records.values())]
+            self.sync()
+            os.replace(draft, path)
+        except OSError:
+            remove_file(draft)
+            raise
 
     def add(self, **change: Any) -> None:
         self._checkpoint.update(change)

@@ -26,7 +26,9 @@ _NAMED_IN_FULL = 10
 class Preview:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        checkpoint = read_checkpoint(StateFolder(plan.directory, plan.site.settings).path)
+        folder = StateFolder(plan.directory, plan.site.settings)
+        folder.check_format()
+        checkpoint = read_checkpoint(folder.path)
         self._verdict = Judge(plan, checkpoint, Stamper(plan)).verdict()
         self._instances = [instance for instance in plan.instances if instance not in self._verdict.skipped]
 

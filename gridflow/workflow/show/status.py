@@ -8,25 +8,28 @@ from typing import Any
 
 from gridflow.config import load_settings
 from gridflow.errors import ConfigError
-from gridflow.store.folder import StateFolder
-from gridflow.workflow.run.checkpoint import FILE_NAME, Checkpoint, InstanceRecord, read_checkpoint
+from gridflow.store.folder import DEFAULT_NAME, StateFolder
+from gridflow.workflow.run.checkpoint import FILE_NAME, Checkpoint, InstanceRecord, read_checkpoint, read_header
 from gridflow.workflow.run.control import is_running
 
 
-def find_state(path: str) -> str:
+def find_state(path: str) -> StateFolder:
     """The state folder, from a working directory, the folder itself or a checkpoint in it."""
+    path, settings = os.path.abspath(path), load_settings()
     if os.path.basename(path) in (FILE_NAME, "checkpoint.json"):
-        path = os.path.dirname(os.path.abspath(path))
+        path = os.path.dirname(path)
     if os.path.basename(path) == ".oxo-flow" or path.endswith(".oxoflow"):
-        path = os.path.dirname(os.path.abspath(path))
-    for folder in (StateFolder(os.path.abspath(path), load_settings()).path, os.path.abspath(path)):
-        if os.path.isfile(os.path.join(folder, FILE_NAME)):
-            return folder
-    raise ConfigError(f"there is no checkpoint in {os.path.abspath(path)}: `gridflow run` writes one where it works")
+        path = os.path.dirname(path)
+    folder = StateFolder(path, settings, path=path if os.path.basename(path) == DEFAULT_NAME else None)
+    folder.check_format()
+    for place in (folder.path, path):
+        if "directory" in (header := read_header(place)):
+            return StateFolder(os.path.join(place, header["directory"]), settings, path=place)
+    raise ConfigError(f"there is no checkpoint in {path}: `gridflow run` writes one where it works")
 
 
 def read_status(directory: str | os.PathLike[str], with_links: bool = True) -> dict[str, Any]:
-    folder = find_state(os.fspath(directory))
+    folder = find_state(os.fspath(directory)).path
     # In this order, a run that ends in between has written its ending.
     is_alive = is_running(folder)
     return describe(read_checkpoint(folder), is_alive or is_running(folder), with_links)
