@@ -92,3 +92,14 @@ def test_each_statement_gets_an_empty_private_folder_and_none_is_left(tmp_path):
 
     assert {result.stdout for result in results} == {"700\n"}
     until(lambda: not any((tmp_path / "scratch").iterdir()))
+
+
+def test_a_program_that_ignores_its_children_gets_no_false_success(program):
+    code = """
+        import signal
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        show(gridflow.run("exit 3", ignore_errors=True))
+    """
+    ((_, state, _),) = program(code).finish()
+
+    assert state in ("failed", "lost")

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gridflow.backends.base import Backend, Listing, Receipt, Report
 from gridflow.backends.local import claims
@@ -56,7 +56,9 @@ class LocalBackend(Backend):
 
     def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
         launcher = Launcher.of(submission, request, report)
-        replace_file(f"{submission.work}/tmp-parent", launcher.scratch.parent)
+        # It only serves to tidy up after a driver that died.
+        with contextlib.suppress(OSError):
+            replace_file(f"{submission.work}/tmp-parent", launcher.scratch.parent)
         runs = _runs[submission.token] = [LocalRun(launcher, position, task) for position, task in enumerate(tasks)]
         self._pool.add(list(runs), request.priority)
         return Receipt(submission.token, self.executor)
@@ -65,10 +67,12 @@ class LocalBackend(Backend):
         return submission.ref(position)
 
     def poll(self, jobs: Mapping[str, Submission]) -> Listing:
+        self._pool.start_what_fits()
         self._pool.say_what_waits()
         statuses = {}
         # Processes first: one that ends after this has written its claim by the time that is read.
-        alive = set(processes_by_attempt()) if jobs.keys() - _runs.keys() else set()
+        with _answering():
+            alive = set(processes_by_attempt()) if jobs.keys() - _runs.keys() else set()
         for token, submission in jobs.items():
             if (runs := _runs.get(token)) is not None:
                 waiting = Status(State.PENDING, f"waiting for {runs[0].need}")
@@ -93,11 +97,12 @@ class LocalBackend(Backend):
                 continue
             chosen = [runs[int(position)]] if position else reversed(runs)
             own |= {run.ref for run in chosen if run.mark_ended("stop")}
-        self._pool.wake()
-        for path in claims_of(foreign) if foreign else ():
-            claims.announce_end(path, "stop")
-        if own or foreign:
-            end_attempts(own | foreign)
+        self._pool.start_what_fits()
+        with _answering():
+            for path in claims_of(foreign) if foreign else ():
+                claims.announce_end(path, "stop")
+        if (own or foreign) and not end_attempts(own | foreign):
+            raise Unanswered("the processes of this machine cannot be listed")
 
     def find(self, submission: Submission) -> str | None:
         return submission.token if _taken_positions(submission) else None
@@ -111,11 +116,17 @@ class LocalBackend(Backend):
                 Scratch(parent, submission.token).remove_all()
 
 
-def _taken_positions(submission: Submission) -> set[int]:
+@contextlib.contextmanager
+def _answering() -> Iterator[None]:
     try:
-        return submission.taken_positions()
+        yield
     except OSError as error:
-        raise Unanswered(f"cannot list {submission.work}: {error.strerror}") from error
+        raise Unanswered(f"cannot look at local statements: {error}") from error
+
+
+def _taken_positions(submission: Submission) -> set[int]:
+    with _answering():
+        return submission.taken_positions()
 
 
 def _adopted_status(submission: Submission, position: int, alive: set[str]) -> Status | None:
@@ -127,7 +138,8 @@ def _adopted_status(submission: Submission, position: int, alive: set[str]) -> S
         if not walltime or time.time() - (usage.start_time or time.time()) <= walltime:
             return Status(State.RUNNING)
         claims.announce_end(submission.claim_path(position), "time")
-        end_attempts([ref])
+        if not end_attempts([ref]):
+            return Status(State.RUNNING)
     is_here = usage.hostname in (None, os.uname().nodename)
     if not claim.exit and is_here:
         claim = claims.close_if_ended_on_purpose(submission, position) or claim

@@ -3,36 +3,60 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import re
+import time
 from dataclasses import replace
 
-from gridflow.model import NO_USAGE, State, Status, Usage
+from gridflow.backends.local import limits
+from gridflow.model import NO_USAGE, TAIL_BYTES, State, Status, Usage, read_log
 from gridflow.model.resources import format_walltime
 from gridflow.store.claim import Claim, parse_claim
 from gridflow.store.files import read_text
 from gridflow.store.submission import Submission
 
-_TERMINATED = 143
+TERMINATED = 143
+# Bash keeps trying for a quarter of a minute, which looks like a slow statement.
+_BASH_CANNOT_FORK = re.compile(r"bash: fork: .*\n\Z")
 
 
 def final(state: State, detail: str = "", usage: Usage = NO_USAGE) -> Status:
     return Status(state, detail, usage, is_proof=True)
 
 
-def take(submission: Submission, position: int, start: float) -> bool:
+def take(submission: Submission, position: int) -> bool:
     """False if the statement was withdrawn, alone or with its whole submission."""
     try:
         with open(submission.claim_path(position), "xb", buffering=0) as file:
-            file.write(f"{submission.token} {position}\nrun host={os.uname().nodename} start={start}\n".encode())
+            file.write(f"{submission.token} {position}\n{_run_line()}".encode())
     except (FileExistsError, FileNotFoundError):
         return False
     return True
 
 
+def take_again(submission: Submission, position: int) -> bool:
+    """After a start that failed. False if the statement was given up in the meantime."""
+    with contextlib.suppress(FileNotFoundError):
+        if not is_asked_to_stop(submission, position):
+            _append(submission.claim_path(position), _run_line())
+            return True
+    return False
+
+
+def _run_line() -> str:
+    return f"run host={os.uname().nodename} start={time.time()}\n"
+
+
+def _append(path: str, line: str) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
+        file.write(line.encode())
+
+
 def add_to_exit(path: str, facts: str) -> None:
     """Readers merge the `exit` lines of a run, and take it for ended once one of them has a status."""
-    with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
-        file.write(f"exit {facts}\n".encode())
+    with contextlib.suppress(OSError):
+        _append(path, f"exit {facts}\n")
 
 
 def announce_end(path: str, reason: str) -> None:
@@ -49,8 +73,8 @@ def close_if_ended_on_purpose(submission: Submission, position: int) -> Claim | 
     path = submission.claim_path(position)
     text = read_text(path) or ""
     if "\nexit status=" not in text and ("\nexit for=" in text or is_asked_to_stop(submission, position)):
-        add_to_exit(path, f"status={_TERMINATED}")
-        text += f"exit status={_TERMINATED}\n"
+        add_to_exit(path, f"status={TERMINATED}")
+        text += f"exit status={TERMINATED}\n"
     return parse_claim(text)
 
 
@@ -62,9 +86,18 @@ def ending(submission: Submission, position: int, ended_for: str, usage: Usage) 
     if not ended_for and not usage.exit_status:
         return final(State.COMPLETED, usage=usage)
     usage = replace(usage, exit_status=usage.exit_status or None)
-    if ended_for == "time":
+    if ended_for != "time" and (ended_for or is_asked_to_stop(submission, position)):
+        return final(State.CANCELLED, "it was cancelled", usage)
+    if _BASH_CANNOT_FORK.search(end_of_stderr(submission, position)):
+        return final(State.FAILED, f"it ran out of processes: {limits.advice(errno.EAGAIN)}", usage)
+    if ended_for:
         limit = format_walltime(submission.resources.walltime or 0)
         return final(State.TIMEOUT, f"it reached its time limit of {limit}", usage)
-    if ended_for or is_asked_to_stop(submission, position):
-        return final(State.CANCELLED, "it was cancelled", usage)
     return final(State.FAILED, usage=usage)
+
+
+def end_of_stderr(submission: Submission, position: int) -> str:
+    """Empty if it cannot be read."""
+    with contextlib.suppress(OSError):
+        return read_log(f"{submission.log(position)}.err", TAIL_BYTES)
+    return ""

@@ -1,4 +1,4 @@
-"""The threads and memory of this machine, shared by all that this process runs on it."""
+"""The threads, memory and processes of this machine, shared by all that this process runs on it."""
 
 from __future__ import annotations
 
@@ -6,22 +6,34 @@ import functools
 import heapq
 import itertools
 import logging
+import math
 import os
 import threading
 import time
 from dataclasses import dataclass
 from typing import Protocol
 
+from gridflow.backends.local import limits
+from gridflow.config.notices import warn_once
 from gridflow.model import Request
 from gridflow.model.resources import MIB, format_memory
-from gridflow.process import run_in_thread
+from gridflow.process import start_thread
 
 logger = logging.getLogger(__name__)
 
 SAY_WAITING_EVERY = 60.0
+PATIENCE = 20.0
+"""How long to wait for processes or descriptors that no statement of this process can free."""
 
 # Small tasks may pass one that does not fit yet, but only so many, or it would wait for ever.
 _MOST_OVERTAKINGS = 32
+# For its thread here, the recorder, the shell and a pipeline, beside the threads that a statement asks for.
+_PROCESSES_EACH = 8
+# For the engine's workers, a scheduler's commands and the program itself.
+_SPARE_PROCESSES = 8
+_LEAST_PROCESSES = 2
+_LEAST_WITH_RECORDER = 4
+_TRY_AGAIN_AFTER = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,32 +76,42 @@ class Work(Protocol):
     label: str
     is_withdrawn: bool
 
-    def run(self) -> None: ...
+    def run(self, has_recorder: bool) -> None:
+        """Raises `OSError` if it did not start, and can be called again then."""
+
+    def give_up(self, error: Exception) -> None: ...
 
 
 class Pool:
+    """Each running task has a thread, which goes on to the next that fits."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._lines: dict[Need, list[tuple[int, int, Work]]] = {}
+        self._lines: dict[Need, list[tuple[float, int, Work]]] = {}
         self._order = itertools.count()
-        self._threads = self._memory = self._started = self._overtakings = 0
+        self._running = self._threads = self._memory = self._started = self._overtakings = 0
         self._is_exclusive = False
         self._said = time.monotonic()
+        self._short_since: float | None = None
 
     def add(self, works: list[Work], priority: int) -> None:
         with self._lock:
             if not self._lines:
                 self._said = time.monotonic()
+                if not self._running:
+                    self._short_since = None
             for work in works:
                 heapq.heappush(
                     self._lines.setdefault(work.need, []), (self._started - priority, next(self._order), work)
                 )
-            admitted = self._admit()
-        self._start(admitted)
+        self.start_what_fits()
 
-    def wake(self) -> None:
-        """Look again, after a waiting task has been withdrawn."""
-        self.add([], 0)
+    def start_what_fits(self) -> None:
+        while work := self._take():
+            if not start_thread(functools.partial(self._work_through, work)):
+                if not self._put_back(work):
+                    self._work_through(work)
+                return
 
     def in_use(self) -> str:
         memory = f" and {format_memory(self._memory)}" if self._memory else ""
@@ -104,31 +126,66 @@ class Pool:
         behind = f"; {others} more behind it" if others else ""
         logger.warning("%s is waiting for %s on this machine (%s%s)", first.label, first.need, self.in_use(), behind)
 
-    def _start(self, works: list[Work]) -> None:
-        for work in works:
-            run_in_thread(functools.partial(self._work_through, work))
-
     def _work_through(self, work: Work | None) -> None:
         while work:
-            try:
-                work.run()
-            finally:
-                with self._lock:
-                    self._release(work.need)
-                    admitted = self._admit()
-                self._start(admitted[1:])
-            work = admitted[0] if admitted else None
+            if self._try(work):
+                if work := self._take(ended=work):
+                    self.start_what_fits()
+            elif self._put_back(work):
+                return
+            else:
+                time.sleep(_TRY_AGAIN_AFTER)
 
-    def _admit(self) -> list[Work]:
-        admitted = []
-        while line := self._in_turn():
+    def _try(self, work: Work) -> bool:
+        """False if it has to wait for processes or descriptors."""
+        free = limits.free_processes()
+        if free < _LEAST_PROCESSES and not work.is_withdrawn and self._may_wait():
+            return False
+        try:
+            work.run(has_recorder=free >= _LEAST_WITH_RECORDER)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in limits.SHORTAGES and self._may_wait():
+                return False
+            work.give_up(error)
+        else:
+            if free >= _LEAST_PROCESSES:
+                self._short_since = None
+        return True
+
+    def _may_wait(self) -> bool:
+        """One wait serves for all that are in line, or a long list would take for ever to fail."""
+        _say_near_limit()
+        if self._running > 1:
+            return True
+        since = self._short_since = self._short_since or time.monotonic()
+        return time.monotonic() - since < PATIENCE
+
+    def _take(self, ended: Work | None = None) -> Work | None:
+        """The next that fits, with its share reserved."""
+        with self._lock:
+            if ended:
+                self._release(ended.need)
+            line = self._in_turn()
             may_go = line if self._overtakings < _MOST_OVERTAKINGS else line[:1]
             if not (need := next(filter(self._fits, may_go), None)):
-                break
-            self._overtakings = 0 if need is line[0] else self._overtakings + 1
-            self._reserve(need)
-            admitted.append(heapq.heappop(self._lines[need])[2])
-        return admitted
+                return None
+            # A statement that has just begun has yet to start its processes, so they are reserved, not counted.
+            wanted = (self._running + 1) * _PROCESSES_EACH + self._threads + need.threads + _SPARE_PROCESSES
+            if not self._running or wanted <= limits.free_processes():
+                self._overtakings = 0 if need is line[0] else self._overtakings + 1
+                self._reserve(need)
+                return heapq.heappop(self._lines[need])[2]
+        _say_near_limit()
+        return None
+
+    def _put_back(self, work: Work) -> bool:
+        """False if no other task is running, whose end would start this one."""
+        with self._lock:
+            if self._running == 1:
+                return False
+            self._release(work.need)
+            heapq.heappush(self._lines.setdefault(work.need, []), (-math.inf, next(self._order), work))
+            return True
 
     def _in_turn(self) -> list[Need]:
         for need, line in list(self._lines.items()):
@@ -145,12 +202,18 @@ class Pool:
         return has_memory and self._threads + need.threads <= need.all_threads
 
     def _reserve(self, need: Need) -> None:
+        self._running += 1
         self._threads += need.threads
         self._memory += need.memory
         self._started += 1
         self._is_exclusive = need.is_too_large
 
     def _release(self, need: Need) -> None:
+        self._running -= 1
         self._threads -= need.threads
         self._memory -= need.memory
         self._is_exclusive = False
+
+
+def _say_near_limit() -> None:
+    warn_once(__name__, "local statements wait their turn, since the limit on processes or open files is near")

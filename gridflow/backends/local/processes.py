@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
+from gridflow.backends.local.limits import SHORTAGES
 from gridflow.node.shell import ATTEMPT_VARIABLE
 
 if TYPE_CHECKING:
@@ -20,9 +21,13 @@ def processes_by_attempt() -> dict[str, list[psutil.Process]]:
 
     found: dict[str, list[psutil.Process]] = {}
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
+        try:
             if ref := process.environ().get(ATTEMPT_VARIABLE):
                 found.setdefault(ref, []).append(process)
+        except (psutil.Error, OSError) as error:
+            # A process that is missed for want of a descriptor would be taken for dead.
+            if isinstance(error, OSError) and error.errno in SHORTAGES:
+                raise
     return found
 
 
@@ -44,14 +49,21 @@ def _marked(refs: Collection[str]) -> dict[str, list[psutil.Process]]:
     return {ref: found for ref, found in processes_by_attempt().items() if ref in refs or ref.split(".")[0] in refs}
 
 
-def end_attempts(refs: Collection[str]) -> None:
-    """TERM to every process of these attempts, and KILL to those that outlast a short grace."""
-    import psutil
+def end_attempts(refs: Collection[str]) -> bool:
+    """TERM to every process of these attempts, and KILL to those that outlast a short grace.
 
-    _signal_and_wait(_trees(refs), psutil.Process.terminate)
-    # Twice, for what a dying process starts in the meantime.
-    for _ in range(2):
-        _signal_and_wait(_trees(refs), psutil.Process.kill)
+    False if the processes could not be listed.
+    """
+    try:
+        import psutil
+
+        _signal_and_wait(_trees(refs), psutil.Process.terminate)
+        # Twice, for what a dying process starts in the meantime.
+        for _ in range(2):
+            _signal_and_wait(_trees(refs), psutil.Process.kill)
+    except OSError:
+        return False
+    return True
 
 
 def _trees(refs: Collection[str]) -> set[psutil.Process]:
