@@ -3,11 +3,13 @@
 import errno
 import os
 import signal
+import threading
 
 import psutil
 import pytest
 
 from gridflow.backends.local import backend, statement
+from gridflow.errors import Unanswered
 from gridflow.model import State
 from gridflow.model.resources import Resources
 from gridflow.store.submission import Submission
@@ -131,5 +133,49 @@ def test_a_failed_read_of_the_claim_only_delays_the_result(start, number, monkey
         monkeypatch.setattr(Submission, "claim", flaky)
         go()
         until(lambda: job.listed() and not failures)
+
+        assert job.ending().state is State.COMPLETED
+
+
+def test_a_read_that_fails_or_stalls_holds_up_no_other_statement(monkeypatch):
+    read, may_go_on, is_stalled = Submission.claim, threading.Event(), threading.Event()
+
+    def stalling(submission, position):
+        if submission.name == "slow" and not may_go_on.is_set():
+            is_stalled.set()
+            may_go_on.wait()
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+        return read(submission, position)
+
+    monkeypatch.setattr(Submission, "claim", stalling)
+    with Submitted(["exit 3"], name="slow", queue_manager="local", max_threads=2) as slow:
+        until(is_stalled.is_set)
+        with Submitted(["true"], queue_manager="local", max_threads=2) as other:
+            assert other.ending().state is State.COMPLETED and slow.listed().state is State.RUNNING
+        may_go_on.set()
+
+        assert (slow.ending().state, slow.ending().usage.exit_status) == ("failed", 3)
+
+
+def test_a_claim_that_stays_unreadable_is_no_success_and_no_hang(monkeypatch):
+    def unreadable(submission, position):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr(Submission, "claim", unreadable)
+    monkeypatch.setattr(statement, "_READ_PAUSES", (0, 0))
+    with own("true", "exit 3") as job:
+        assert (job.ending(0).state, job.ending(1).state) == ("lost", "failed")
+
+
+@pytest.mark.parametrize(("owner", "name"), [(Submission, "taken_positions"), (backend, "processes_by_attempt")])
+def test_a_failed_listing_is_no_answer_about_an_orphan(owner, name, monkeypatch):
+    def failing(*arguments):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    with orphan(gated("a")) as job:
+        with monkeypatch.context() as patch, pytest.raises(Unanswered):
+            patch.setattr(owner, name, failing)
+            job.listed()
+        go()
 
         assert job.ending().state is State.COMPLETED
