@@ -20,7 +20,8 @@ from scripts.rig.queues import SlurmQueue
 from scripts.rig.testbed import wait_for
 
 _TICK = 0.025
-_WAITS_FOR_A_SLOT = 3
+_PATIENCE_WITH_A_QUEUE = 3
+_LONGEST_SETTLING = 10
 _NEIGHBOUR = 0
 """The number that other scripts have in place of a life's."""
 
@@ -137,6 +138,8 @@ class Harness:
 
         def is_stuck() -> bool:
             # Orphans go on only now, when the driver has had its chance to take their half-written files.
+            if self._program.kind != "rules" and not any(event.life == number for event in self._log.events[before:]):
+                return False
             older = [gate for gate in self._gates if _NEIGHBOUR < gate[0] < number and gate[1] not in life.hold]
             older += [gate for gate in self._gates if gate == (_NEIGHBOUR, "common")]
             self._open(older)
@@ -156,21 +159,22 @@ class Harness:
     ) -> None:
         """Until the driver ends or a function says so. `at_rest` is asked when nothing has moved for a while."""
         heard = moved = time.monotonic()
-        count, waits = len(self._log.events), 0
+        count, patience, settling_time = len(self._log.events), self._site.patience, self._site.settling_time
         while driver.status is None and not is_over():
             time.sleep(tick)
             self._log.refresh()
             now = time.monotonic()
             if len(self._log.events) > count:
                 count, heard, moved = len(self._log.events), now, now
-            elif now - heard > self._site.patience:
-                if (waits := waits + 1) > _WAITS_FOR_A_SLOT or not self._is_queued():
-                    raise Broken("hang", f"{who} does not end: {_last_words(driver)}")
-                heard = now
-            elif now - moved > self._site.settling_time and not driver.is_computing:
-                if at_rest():
-                    return
-                moved = now
+            if now - moved < settling_time:
+                continue
+            moved, is_queued = now, self._is_queued()
+            if now - heard > patience * (_PATIENCE_WITH_A_QUEUE if is_queued else 1):
+                raise Broken("hang", f"{who} does not end: {_last_words(driver)}")
+            # Neither defers it for long: held jobs may fill the very slots that a queued one needs.
+            is_busy = (is_queued or driver.is_computing) and now - heard < _LONGEST_SETTLING * settling_time
+            if not is_busy and at_rest():
+                return
 
     def _is_queued(self) -> bool:
         """Others share the testbed, so a job can be long without a slot."""

@@ -89,7 +89,7 @@ class Driver:
 
     @property
     def is_computing(self) -> bool:
-        return _state(self.pid) in ("R", "D")
+        return _is_computing(self.pid)
 
     def signal(self, number: int, whole_group: bool = True) -> None:
         if self.status is None:
@@ -124,6 +124,17 @@ def kill_at_once(pids: Iterable[int]) -> None:
         for pid in victims:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
+
+
+def _is_computing(pid: int) -> bool:
+    """Whether a thread of this process, or of one below it, runs or waits for a core."""
+    with contextlib.suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            if _state(int(thread.name)) in ("R", "D"):
+                return True
+            if any(_is_computing(int(child)) for child in (thread / "children").read_text().split()):
+                return True
+    return False
 
 
 def _state(pid: int) -> str:

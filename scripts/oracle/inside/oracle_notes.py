@@ -12,4 +12,4 @@ with open(f"{CONTROL}/plan.json") as file:
 def note(kind, *names):
     """`take` comes before a call that may hand these steps' results over, and `got` after it."""
     with open(f"{CONTROL}/events", "a") as log:
-        log.write(f"{kind} {os.path.basename(os.environ['SSH_TTY'])} {','.join(names)} {os.getpid()}\n")
+        log.write(f"{kind} {os.path.basename(os.environ['SSH_TTY'])} {','.join(names) or '-'} {os.getpid()}\n")

@@ -28,6 +28,7 @@ def silent(sources, outfile, step):
 
 def report(infiles):
     """Without a statement that reads them, half-written last outputs would never come before gridflow."""
+    note("report")
     print(gridflow.run("cat " + " ".join(infiles))[0].stdout)
 
 
