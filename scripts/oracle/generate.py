@@ -12,6 +12,10 @@ from scripts.oracle.history import Edit, History, Life, Moment, Program, Read, S
 
 T = TypeVar("T")
 
+# These go by turns, so that even a short run has each.
+_KINDS = ("script", "ruffus", "script", "rules", "script", "script")
+_OWING_EVERY = 5
+
 
 class _Dice(random.Random):
     def odds(self, share: float) -> bool:
@@ -23,8 +27,8 @@ class _Dice(random.Random):
 
 def make_history(seed: int, number: int) -> History:
     dice = _Dice(f"{seed} {number}")
-    program = tame(History(program=_program(dice))).program
-    if dice.odds(0.25):
+    program = tame(History(program=_program(dice, _KINDS[number % len(_KINDS)]))).program
+    if number % _OWING_EVERY == 0:
         return _owing_adoption(dice, program)
     lives = tuple(_life(dice, program) for _ in range(dice.pick({1: 14, 2: 5, 3: 1})))
     last = _life(dice, program).but(blow="pause" if dice.odds(0.1) else "none")
@@ -59,7 +63,7 @@ def _owing_adoption(dice: _Dice, program: Program) -> History:
     return tame(History(program=program, lives=lives, last=Life(is_new_terminal=dice.odds(0.7))))
 
 
-def _program(dice: _Dice) -> Program:
+def _program(dice: _Dice, kind: str) -> Program:
     names = (f"s{number}" for number in itertools.count())
     stages: list[Stage] = []
     for _ in range(dice.pick({1: 3, 2: 5, 3: 1})):
@@ -68,7 +72,7 @@ def _program(dice: _Dice) -> Program:
         size = dice.randint(1, 2 if stages else 3)
         stages.append(Stage(style=style, steps=tuple(_step(dice, names, earlier) for _ in range(size))))
     return Program(
-        kind=dice.pick({"script": 13, "ruffus": 4, "rules": 3}),
+        kind=kind,
         stages=tuple(stages),
         pack=dice.pick({None: 6, 2: 1, 5: 1}),
         retries=dice.pick({0: 3, 1: 1}),

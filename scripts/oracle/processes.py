@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -56,7 +57,8 @@ class Site:
             [sys.executable, "-c", code], cwd=root, env=self.variables(root), capture_output=True, text=True
         )
         if not Path(done.stdout.strip()).is_relative_to(self.source):
-            raise click.ClickException(f"{self.source} holds no gridflow that runs\n{done.stderr}".strip())
+            shutil.rmtree(self.scratch)
+            raise click.ClickException(f"{self.source} holds no gridflow that runs {done.stderr[-300:]}".strip())
 
 
 class Driver:

@@ -34,7 +34,7 @@ def try_history(site: Site, history: History) -> Trial:
     harness = Harness(site, folder := Path(tempfile.mkdtemp(dir=site.scratch)), history)
     try:
         ending = harness.play()
-        differences = list(compare(ending, _reference(site, harness.project, folder / "reference"))) if ending else []
+        differences = list(compare(ending, reference(site, harness.project, folder / "reference"))) if ending else []
     except Exception:
         # One history must not cost a long run the outcome of all the others.
         differences = [Fault("error in the oracle", traceback.format_exc())]
@@ -60,7 +60,7 @@ def make_small(site: Site, failed: Trial) -> Trial:
     return smallest
 
 
-def _reference(site: Site, disturbed: Project, root: Path) -> Ending:
+def reference(site: Site, disturbed: Project, root: Path) -> Ending:
     project = Project(root, disturbed.program)
     for edit in disturbed.edits:
         project.edit(edit)

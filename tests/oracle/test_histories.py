@@ -1,0 +1,44 @@
+"""Interrupted equals uninterrupted: the quick form of `scripts/chaos histories`."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from scripts.rig.testbed import CHECKOUT
+
+
+def histories(*arguments, folder):
+    command = [sys.executable, CHECKOUT / "scripts/chaos", "histories", *arguments]
+    return subprocess.run(command, env={**os.environ, "TMPDIR": str(folder)}, capture_output=True, text=True)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("site", "count", "jobs"), [("local", 40, 4), ("slurm", 10, 2)], indirect=["site"])
+def test_no_history_shows_a_fault(site, count, jobs, tmp_path):
+    reply = histories(
+        f"--backend={site}", f"--count={count}", f"--jobs={jobs}", "--shrink=0", "--json", folder=tmp_path
+    )
+
+    assert reply.returncode == 0, reply.stdout + reply.stderr
+    outcome = json.loads(reply.stdout)
+    assert outcome["histories"] == count
+    assert set(outcome["programs"]) == {"script", "ruffus", "rules"}
+    assert outcome["dealt and seen"]["adoptions checked"] > 0
+
+
+@pytest.mark.parametrize(
+    ("argument", "complaint"),
+    [
+        ("--replay=nonsense", "give a history as a failing run prints it"),
+        ('--replay={"program": {}}', "its program has no steps"),
+        ("--source=.", "holds no gridflow that runs"),
+    ],
+)
+def test_bad_arguments_are_refused(argument, complaint, tmp_path):
+    reply = histories(argument, folder=tmp_path)
+
+    assert reply.returncode and complaint in reply.stderr and "Traceback" not in reply.stderr
+    assert not list(tmp_path.iterdir())
