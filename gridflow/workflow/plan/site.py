@@ -75,6 +75,7 @@ class Site:
             auto_time=time_limit == AUTO if time_limit else self.auto_time,
             require_outputs=True,
             image=image,
+            script=self.options.script,
         )
 
     def capacity(self) -> tuple[int, int]:

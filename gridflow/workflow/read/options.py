@@ -31,6 +31,11 @@ class Options:
     skip_env_setup: bool = False
 
     @property
+    def script(self) -> str:
+        """Whose the jobs are, for adoption."""
+        return os.path.realpath(self.file)
+
+    @property
     def home(self) -> str:
         """The rule file's folder."""
         return os.path.dirname(os.path.abspath(self.file))

@@ -36,6 +36,9 @@ class Checkpoint:
             else:
                 record[key] = value
 
+    def open_attempts(self) -> dict[str, InstanceRecord]:
+        return {name: record for name, record in self.records.items() if "attempt" in record}
+
 
 def read_checkpoint(folder: str) -> Checkpoint:
     return reread(_read, os.path.join(folder, FILE_NAME), None)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from gridflow.model import Result, State, Task
-from gridflow.workflow.plan.model import Barrier, Instance, Plan, digest
+from gridflow.workflow.plan.model import Barrier, Instance, Plan
 from gridflow.workflow.read.text import path_key
+from gridflow.workflow.run.attempts import new_task, task_to_adopt
 from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord, Writer
 from gridflow.workflow.run.freshness import Judge, difference, identity
-from gridflow.workflow.run.outputs import Outputs, preamble
+from gridflow.workflow.run.outputs import Outputs
 from gridflow.workflow.run.stamps import Stamper
 
 WAITING, SKIPPED, INCOMPLETE, BLOCKED = "waiting", "skipped", "incomplete", "blocked"
@@ -35,24 +36,31 @@ class Ledger:
         self._directory = plan.directory
         self._records = checkpoint.records
         self._run = os.urandom(6).hex()
+        self._script = plan.site.options.script
         last = max((record["done"]["serial"] for record in self._records.values() if "done" in record), default=0)
         self._serials = itertools.count(last + 1)
 
-    def stale_attempts(self) -> list[str]:
-        """The instances whose job, left by a run that died, would clash with this run."""
-        left = {name: record for name, record in self._records.items() if "attempt" in record}
-        if not left:
-            return []
+    def stale_attempts(self, completed: Collection[str]) -> dict[str, InstanceRecord]:
+        """Those, left by a run that died, that would clash with this run. The jobs of `completed` have succeeded."""
+        if not (left := self.checkpoint.open_attempts()):
+            return {}
         planned = {instance.name: instance for instance in (*self._plan.instances, *self._plan.skipped)}
         doing = [node for node in self.verdict.to_run if isinstance(node, Instance)]
         written = {self._key(path) for instance in doing for path in instance.outputs}
+        read = {self._key(path) for instance in doing for path in instance.inputs}
 
         def clashes(name: str, record: InstanceRecord) -> bool:
             if name in planned:
                 return not self._is_adoptable(planned[name], record)
+            if name not in completed and not read.isdisjoint(record["outputs"]):
+                return True
             return not written.isdisjoint([*record["outputs"], *map(self._key, record["attempt"]["inputs"])])
 
-        return [name for name, record in left.items() if clashes(name, record)]
+        return {name: record for name, record in left.items() if clashes(name, record)}
+
+    def is_own(self, record: InstanceRecord) -> bool:
+        """Whether this rule file began the attempt. The first release did not note which one did."""
+        return bool(record["attempt"].get("script", self._script) == self._script)
 
     def abandon(self, name: str) -> None:
         """Close an attempt whose job has been stopped."""
@@ -93,12 +101,12 @@ class Ledger:
     def start(self, instance: Instance) -> Task:
         """The task for a new attempt, or the very task of an attempt that is to be adopted."""
         record = self.record(instance)
-        if "attempt" in record:
+        if "attempt" in record and (task := task_to_adopt(instance, record)):
             self.change(instance, State.PENDING)
-            return instance.task(preamble(record["attempt"]["token"], record["made"]))
+            return task
         own, foreign = self.outputs.survey(instance, record)
-        task = instance.task(preamble(self._run, own))
-        attempt = {**self._evidence(instance), "token": self._run, "command": digest(task.command), "foreign": foreign}
+        attempt = {**self._evidence(instance), "token": self._run, "script": self._script, "foreign": foreign}
+        task = new_task(instance, attempt, own)
         self.change(instance, State.PENDING, done=None, attempt=attempt, made=own)
         return task
 
@@ -111,7 +119,8 @@ class Ledger:
             done = {key: attempt[key] for key in ("definition", "config", "files", "inputs")}
             self.change(instance, result.state, done={**done, "serial": next(self._serials)}, **figures)
         elif was_stopped and result.job_id is None:
-            self.change(instance, WAITING, attempt=None)
+            # An earlier run's job that was not adopted in time is still out there.
+            self.change(instance, WAITING, attempt=None if attempt["token"] == self._run else attempt)
         else:
             self.outputs.discard(record["made"], attempt["foreign"])
             self.change(instance, INCOMPLETE if was_stopped else result.state, made=None, **figures)
@@ -150,8 +159,9 @@ class Ledger:
         to_run, attempt = self.verdict.to_run, record["attempt"]
         return (
             instance in to_run
+            and self.is_own(record)
             and not self._plan.site.options.rerun
             and not any(need in to_run for need in instance.needs)
             and difference(instance, attempt, self.stamper) is None
-            and digest(instance.task(preamble(attempt["token"], record["made"])).command) == attempt["command"]
+            and task_to_adopt(instance, record) is not None
         )

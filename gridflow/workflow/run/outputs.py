@@ -70,14 +70,22 @@ class Outputs:
         return {".", "..", "/"}.union(folder for key in inner for folder in parents(key))
 
 
-def preamble(token: str, own: Sequence[str]) -> str:
+def removal_command(own: Sequence[str]) -> str:
     """Makes each try, a retry too, start without what an earlier one wrote.
 
-    The job does this itself, because only the engine knows whether a task is started or adopted. The token is part
-    of the task's identity, so only the job of this very attempt can be adopted for it.
+    The job does this itself, because only the engine knows whether a task is started or adopted.
     """
     tests = " || ".join(f"-e {word} || -L {word}" for word in map(shlex.quote, own))
-    return f": {token}; if [[ {tests} ]]; then rm -rf -- {shlex.join(own)}; fi; " if own else f": {token}; "
+    return f"if [[ {tests} ]]; then rm -rf -- {shlex.join(own)}; fi; " if own else ""
+
+
+def setting_aside_command(foreign: Mapping[str, list[int]]) -> str:
+    """The same for a file from elsewhere that an earlier try has changed. BusyBox's `stat` has only whole seconds."""
+    return "".join(
+        f"if [[ -f {word} && $(stat -Lc '%s %Y' -- {word}) != '{size} {modified // 10**9}' ]]; "
+        f"then mv -f -- {word} {word}{FAILED_SUFFIX}; fi; "
+        for word, (size, modified) in zip(map(shlex.quote, foreign), foreign.values(), strict=True)
+    )
 
 
 def remove(path: str) -> None:

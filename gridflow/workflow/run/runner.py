@@ -10,6 +10,7 @@ import shutil
 import time
 from collections import defaultdict, deque
 from concurrent.futures import Future
+from dataclasses import replace
 from enum import Enum
 from typing import cast
 
@@ -248,9 +249,8 @@ class Runner:
         if pieces := instance.step.hooks.get(key):
             rule, statement = instance.step.request, instance.command(pieces)
             kind = f"{rule.kind}:{key}"
-            request = Request(
-                rule.directory, rule.variables, settings=rule.settings, kind=kind, local=True, reattach=False
-            )
+            request = Request(rule.directory, rule.variables, settings=rule.settings, kind=kind, script=rule.script)
+            request = replace(request, local=True, reattach=False)
             label = f"{instance.name}:{key}"
             (job,) = launch.launch([Task(statement, statement, request, label)])
             self._hooks[job] = label

@@ -5,15 +5,18 @@ from __future__ import annotations
 import logging
 import os
 import queue
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gridflow.backends.selection import choose
 from gridflow.call import launch
 from gridflow.errors import ConfigError
+from gridflow.model import State
 from gridflow.store.folder import StateFolder
+from gridflow.store.records import progress
 from gridflow.workflow.plan.model import Instance, Plan
-from gridflow.workflow.run.checkpoint import read_checkpoint
+from gridflow.workflow.run.attempts import find_jobs
+from gridflow.workflow.run.checkpoint import InstanceRecord, read_checkpoint
 from gridflow.workflow.run.control import hold
 from gridflow.workflow.run.ledger import Ledger
 from gridflow.workflow.run.runner import Event, Runner, Signal
@@ -34,11 +37,7 @@ def run_plan(plan: Plan, view: Lines, with_links: bool) -> dict[str, Any]:
         ledger = Ledger(plan, read_checkpoint(folder.path))
         to_run = [node for node in ledger.verdict.to_run if isinstance(node, Instance)]
         _prepare(plan, to_run)
-        if stale := ledger.stale_attempts():
-            logger.warning("stopping %d job(s) of an earlier run, whose results would be outdated", len(stale))
-            launch.cancel_orphans(plan.directory, settings, set(stale))
-            for name in stale:
-                ledger.abandon(name)
+        _close_stale_attempts(plan, folder, ledger)
         ledger.begin(folder.path)
         instances = plan.instances
         view.say(f"{plan.name}: {len(to_run):,} of {len(instances):,} instances to run")
@@ -65,6 +64,28 @@ def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
     if not plan.site.options.skip_env_setup:
         for environment in dict.fromkeys(step.environment for step in examples if step.environment):
             environment.build(plan.site.settings, plan.directory)
+
+
+def _close_stale_attempts(plan: Plan, folder: StateFolder, ledger: Ledger) -> None:
+    jobs = find_jobs(folder, ledger.checkpoint.open_attempts(), only_open=True)
+    stale = ledger.stale_attempts({name for name, job in jobs.items() if progress(job)[0] is State.COMPLETED})
+    _refuse_if_in_flight(folder, {name: record for name, record in stale.items() if not ledger.is_own(record)})
+    if own := {name: record for name, record in stale.items() if ledger.is_own(record)}:
+        logger.warning("stopping %d job(s) of an earlier run, whose results would be outdated", len(own))
+        launch.cancel_orphans(plan.directory, plan.site.settings, set(own))
+        _refuse_if_in_flight(folder, own)
+    for name in stale:
+        ledger.abandon(name)
+
+
+def _refuse_if_in_flight(folder: StateFolder, records: Mapping[str, InstanceRecord]) -> None:
+    for name, job in find_jobs(folder, records, only_open=True).items():
+        if not progress(job)[0].is_final:
+            script = records[name]["attempt"].get("script", "this rule file")
+            raise BlockingIOError(
+                f"an interrupted run of {script} left a job for {name}, which may be using this run's files: "
+                "finish that run, or stop its jobs with `gridflow cancel`"
+            )
 
 
 def _spent_chunks(instances: list[Instance], ledger: Ledger) -> Iterable[str]:

@@ -1,0 +1,96 @@
+"""Whose a dead run's job is, and what the next run makes of the files that it left."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.store.earlier_release import start_earlier
+from tests.testbed import until
+from tests.workflow.support import counted, gridflow, profile, ran, rule, states, status, workflow, write
+
+WAIT = "for _ in $(seq 1500); do [ -e go ] && break; sleep 0.1; done"
+HALVES = f"echo half >> {{output}}; {WAIT}; echo whole >> {{output}}"
+on_slurm = pytest.mark.parametrize("site", ["slurm"], indirect=True)
+
+
+def text_of(path):
+    return Path(path).read_text() if Path(path).exists() else ""
+
+
+def kill_halfway(process):
+    """Returns the id of the job that is writing `o`."""
+    until(lambda: "half" in text_of("o") and '"name":"slow","state":"running"' in text_of(".gridflow/checkpoint.jsonl"))
+    process.kill()
+    process.wait()
+    return job_id("slow")
+
+
+def job_id(name):
+    return next(one["job_id"] for one in status()["instances"] if one["name"] == name)
+
+
+def is_queued(job):
+    return job in subprocess.check_output(["squeue", "-h", "-t", "R,PD", "-o", "%i"], text=True).split()
+
+
+@on_slurm
+def test_a_half_done_run_of_the_first_release_is_taken_up(site, start):
+    workflow(
+        counted("first", "touch {output}", output=["a"]),
+        counted("slow", HALVES, input=["a"], output=["o"]),
+        counted("last", "cp o p", input=["o"], output=["p"]),
+    )
+    job = kill_halfway(start_earlier("run", *profile(site)))
+    second = start("run", *profile(site))
+    assert any("adopted" in line for line in second.stdout)
+    Path("go").touch()
+    assert second.wait() == 0
+    assert (ran(), text_of("p"), job_id("slow")) == (["first", "slow", "last"], "half\nwhole\n", job)
+
+
+@on_slurm
+@pytest.mark.parametrize("was_there", [False, True])
+def test_an_attempt_that_was_killed_unwatched_starts_again_without_what_it_wrote(site, start, was_there):
+    if was_there:
+        write("o", "mine\n")
+        os.utime("o", (0, 0))
+    write("a", "")
+    shell = f"echo half >> o; {WAIT}; [ -e died ] || {{ touch died; kill -9 $$; }}; echo whole >> o"
+    workflow(rule("slow", shell, input=["a"], output=["o"], retries=1, retry_delay="0s"))
+    job = kill_halfway(start("run", *profile(site)))
+    Path("go").touch()
+    until(lambda: not is_queued(job))
+    gridflow("run", *profile(site))
+    assert (text_of("o"), text_of("o.oxo-failed")) == ("half\nwhole\n", "mine\nhalf\n" * was_there)
+
+
+def test_a_retry_does_not_build_on_a_file_from_elsewhere_that_the_last_try_changed():
+    write("it's o", "mine\n")
+    shell = "echo try >> {output:q}; [ -e again ] || { touch again; false; }"
+    workflow(rule("r", shell, output=["it's o"], retries=1, retry_delay="0s"))
+    gridflow("run", "--rerun")
+    assert (text_of("it's o"), text_of("it's o.oxo-failed")) == ("try\n", "mine\ntry\n")
+
+
+def test_the_half_written_output_of_a_dropped_rule_is_not_read_as_a_source(start):
+    last = rule("last", "cp o p", input=["o"], output=["p"])
+    workflow(rule("slow", HALVES, output=["o"]), last)
+    kill_halfway(start("run"))
+    workflow(last)
+    gridflow("run", status=1)
+    assert not Path("p").exists()
+
+
+@on_slurm
+@pytest.mark.parametrize("name", ["slow", "other"])
+def test_another_rule_file_neither_stops_nor_adopts_a_job_nor_writes_its_files(site, start, name):
+    workflow(counted("slow", HALVES, output=["o"]))
+    workflow(counted(name, HALVES, output=["o"]), path="second.oxoflow")
+    job = kill_halfway(start("run", "main.oxoflow", *profile(site)))
+    said = gridflow("run", "second.oxoflow", *profile(site), status=1).stderr
+    assert f"{os.path.realpath('main.oxoflow')} left a job for slow" in said and is_queued(job)
+    Path("go").touch()
+    gridflow("run", "main.oxoflow", *profile(site))
+    assert (ran(), text_of("o"), states()) == (["slow"], "half\nwhole\n", {"slow": "completed"})
