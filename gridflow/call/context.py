@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
 from types import ModuleType
 from typing import Any, TypeVar
 
 from gridflow.config.layers import PREFIX, UNUSED_KEYS, nearest_setting
 from gridflow.config.notices import warn_once
 from gridflow.config.params import Config
-from gridflow.errors import did_you_mean
-from gridflow.model.settings import PARSERS, is_unset, parse_option
+from gridflow.errors import ConfigError, did_you_mean
+from gridflow.model.settings import PARSERS, flag, is_unset, parse_option
 
 T = TypeVar("T")
 
@@ -23,18 +24,35 @@ JOB_OPTIONS = frozenset(
         *("job_environment", "job_condaenv", "job_pack", "job_reattach"),
     )
 )
-SWITCHES = frozenset(
-    ("to_cluster", "without_cluster", "testing", "ignore_errors", "ignore_pipe_errors", "dryrun", "verbatim")
-)
+_PLACING = frozenset(("to_cluster", "without_cluster", "testing"))
+SWITCHES = _PLACING | {"ignore_errors", "ignore_pipe_errors", "dryrun", "verbatim"}
 OPTIONS = JOB_OPTIONS | SWITCHES
 _ACCEPTED = OPTIONS | PARSERS.keys() | UNUSED_KEYS | {"job_array", "job_script_dir"}
+# What other tools call each option.
 _OTHER_NAMES = {
-    "mem": "memory",
-    "walltime": "time",
-    "partition": "queue",
-    "cpus": "threads",
-    "cores": "threads",
-    "env": "environment",
+    name: option
+    for option, names in {
+        "job_memory": "mem ram mem_per_cpu",
+        "job_total_memory": "mem_mb mem_gb",
+        "job_time": "walltime runtime timeout time_limit timeout_min",
+        "job_queue": "partition",
+        "job_account": "project",
+        "job_threads": "cpu cpus cores ncpus ncores nthreads n_threads num_threads cpus_per_task",
+        "job_gpus": "gpu",
+        "job_retries": "retry max_retries",
+        "job_environment": "env container image",
+        "job_condaenv": "conda conda_env",
+        "job_options": "extra_args",
+        "work_dir": "cwd chdir workdir directory working_dir",
+        "dryrun": "dry_run",
+        "ignore_errors": "check ignore_error",
+        "without_cluster": "local",
+    }.items()
+    for name in names.split()
+}
+_ADVICE = {
+    "env": "; set variables in os.environ, and name a software environment in 'job_environment'",
+    **dict.fromkeys(("after", "depends_on", "dependency"), "; wait for the other job's result() before this call"),
 }
 
 
@@ -60,6 +78,14 @@ class Context(Mapping[str, Any]):
             specific = ((key, self._prefix + key) for key in OPTIONS)
             self.options.update((key, self._values[name]) for key, name in specific if name in self._values)
         self._used: set[str] = set()
+        self._data: dict[str, Any] = {}
+        """What has the name of a switch, and is no flag."""
+        for key in self.options.keys() & SWITCHES:
+            is_local = key in caller_locals and key not in keywords
+            if not _is_flag(key, self.options[key], is_local):
+                self._data[key] = self.options.pop(key)
+                if key in config.params and _is_flag(key, config.params[key], is_local=False):
+                    self.options[key] = config.params[key]
 
     def __getitem__(self, key: str) -> Any:
         self._used.add(key)
@@ -86,10 +112,39 @@ class Context(Mapping[str, Any]):
     def call_settings(self) -> dict[str, Any]:
         return {key: self.own[key] for key in self.own.keys() & PARSERS.keys()}
 
-    def warn_of_unknown_keywords(self, caller: str) -> None:
+    def warn_of_stray_names(self, caller: str) -> None:
+        """Of those that look like options, have no effect, and are no statement's placeholders."""
+        for key in self._data.keys() - self._used:
+            kind = type(self._data[key]).__name__
+            warn_once(__name__, f"{caller}: {key} is not read as an option, since this {kind} is not True or False")
         for key in self.keywords.keys() - _ACCEPTED - self._used:
             if key.startswith(("job_", PREFIX)):
-                warn_once(__name__, f"{caller}: {key} is not an option and no statement uses it{_nearest(key)}")
+                advice = _nearest(key)
+            else:
+                meant = _meant(key)
+                advice = _ADVICE.get(key, f"; did you mean {meant!r}?" if meant else "")
+                if not advice or meant in self.own:
+                    continue
+            warn_once(__name__, f"{caller}: {key} is not an option and no statement uses it{advice}")
+
+
+def _is_flag(key: str, value: Any, is_local: bool) -> bool:
+    """A program may well call its test set `testing`, or its genes `to_cluster`."""
+    if isinstance(value, str) and is_local and key in _PLACING and value.strip():
+        try:
+            flag(value)
+        except ConfigError:
+            return False
+    if isinstance(value, Integral):
+        return key not in _PLACING or int(value) in (0, 1)
+    # Other text is a misspelt flag, which is refused. The two names are numpy's.
+    return value is None or isinstance(value, str) or type(value).__name__ in ("bool", "bool_")
+
+
+def _meant(name: str) -> str | None:
+    """The option that a keyword without a prefix stands for."""
+    known = (option for option in (f"job_{name}", PREFIX + name) if option in JOB_OPTIONS or option in PARSERS)
+    return _OTHER_NAMES.get(name) or next(known, None)
 
 
 @functools.lru_cache(maxsize=256)
@@ -97,5 +152,6 @@ def _nearest(key: str) -> str:
     if key.startswith(PREFIX):
         return nearest_setting(key)
     name = key.removeprefix("job_")
-    clause = did_you_mean(_OTHER_NAMES.get(name, name), (option.removeprefix("job_") for option in JOB_OPTIONS))
-    return clause.replace("'", "'job_", 1)
+    if name in _OTHER_NAMES:
+        return f"; did you mean {_OTHER_NAMES[name]!r}?"
+    return did_you_mean(name, (option.removeprefix("job_") for option in JOB_OPTIONS)).replace("'", "'job_", 1)

@@ -32,7 +32,8 @@ def make_tasks(
     context.supply("job_name", label)
     context.supply("task_name", caller)
     texts = _texts(statements, context, caller)
-    context.warn_of_unknown_keywords(caller)
+    if texts:
+        context.warn_of_stray_names(caller)
     directory = _directory(context)
     environment = _environment(context, directory)
     request = make_request(context, directory, caller, environment.image if environment else None)
