@@ -80,7 +80,7 @@ def _tell_live_drivers(folder: StateFolder, chosen: list[AttemptSummary], refs: 
 
 
 def _stop_directly(folder: StateFolder, refs: set[str]) -> None:
-    """For what a driver has not stopped by now: it may be suspended."""
+    """For what a driver has not stopped by now: it may be suspended, or dead."""
     deadline = time.monotonic() + _DRIVER_PATIENCE
     while any(record.ref in refs for record in _unended(folder)) and time.monotonic() < deadline:
         time.sleep(0.2)
@@ -90,8 +90,9 @@ def _stop_directly(folder: StateFolder, refs: set[str]) -> None:
         if entry.ref not in refs or progress(entry)[0].is_final:
             continue
         backend = selection.backend_named(submission.backend, folder.settings, submission.directory)
-        if submission.withdraw(entry.position):
-            submission.ask_to_stop(entry.position)
+        # First, so that whoever sees the job end knows why, and so that a requeued job does not run it again.
+        submission.ask_to_stop(entry.position)
+        submission.withdraw(entry.position)
         if submission.job and not submission.packed:
             ids.setdefault((submission.backend, submission.directory), []).append(
                 backend.element_id(submission, submission.job, entry.position)

@@ -94,3 +94,31 @@ def test_another_rule_file_neither_stops_nor_adopts_a_job_nor_writes_its_files(s
     Path("go").touch()
     gridflow("run", "main.oxoflow", *profile(site))
     assert (ran(), text_of("o"), states()) == (["slow"], "half\nwhole\n", {"slow": "completed"})
+
+
+@on_slurm
+@pytest.mark.parametrize("ending", ["completed", "failed", "incomplete"])
+def test_status_follows_the_job_of_a_dead_run_to_its_end(site, start, ending):
+    workflow(rule("slow", f"{HALVES}; [ ! -e fail ]", output=["o"]))
+    Path("go").touch()
+    gridflow("run", *profile(site))
+    os.remove("go")
+    os.remove("o")
+    os.remove(".gridflow/checkpoint.jsonl")
+    kill_halfway(start("run", *profile(site)))
+    assert states() == {"slow": "running"}
+    if ending == "failed":
+        Path("fail").touch()
+    gridflow("cancel") if ending == "incomplete" else Path("go").touch()
+    until(lambda: states() != {"slow": "running"})
+    assert (status()["state"], states()) == ("interrupted", {"slow": ending})
+
+
+@on_slurm
+def test_cancel_takes_the_requeued_job_of_a_dead_run_out_of_the_queue(site, start):
+    workflow(counted("slow", HALVES, output=["o"]))
+    job = kill_halfway(start("run", *profile(site)))
+    subprocess.run(["scontrol", "requeuehold", job], check=True)
+    until(lambda: subprocess.check_output(["squeue", "-h", "-j", job, "-o", "%t"], text=True) == "PD\n")
+    assert job in gridflow("cancel").stdout
+    assert not is_queued(job) and (ran(), states()) == (["slow"], {"slow": "incomplete"})

@@ -15,6 +15,7 @@ from gridflow.store.rereading import reread
 
 FORMAT = 1
 FILE_NAME = "checkpoint.jsonl"
+WAITING, SKIPPED, INCOMPLETE, BLOCKED = "waiting", "skipped", "incomplete", "blocked"
 
 InstanceRecord = dict[str, Any]
 

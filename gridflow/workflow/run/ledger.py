@@ -11,12 +11,10 @@ from gridflow.model import Result, State, Task
 from gridflow.workflow.plan.model import Barrier, Instance, Plan
 from gridflow.workflow.read.text import path_key
 from gridflow.workflow.run.attempts import new_task, task_to_adopt
-from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord, Writer
+from gridflow.workflow.run.checkpoint import INCOMPLETE, SKIPPED, WAITING, Checkpoint, InstanceRecord, Writer
 from gridflow.workflow.run.freshness import Judge, difference, identity
 from gridflow.workflow.run.outputs import Outputs
 from gridflow.workflow.run.stamps import Stamper
-
-WAITING, SKIPPED, INCOMPLETE, BLOCKED = "waiting", "skipped", "incomplete", "blocked"
 
 _OF_ONE_JOB = dict.fromkeys(("job_id", "exit_status", "cause", "log", "wall_t", "cpu_t", "max_rss"))
 

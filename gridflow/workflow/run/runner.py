@@ -20,8 +20,9 @@ from gridflow.job import Job, describe_failure
 from gridflow.model import TAIL_BYTES, Request, Result, State, Task, read_log
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan
 from gridflow.workflow.read.text import matches
+from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, SKIPPED, WAITING
 from gridflow.workflow.run.freshness import reason_to_skip
-from gridflow.workflow.run.ledger import BLOCKED, INCOMPLETE, SKIPPED, WAITING, Ledger
+from gridflow.workflow.run.ledger import Ledger
 from gridflow.workflow.show.progress import Lines
 
 logger = logging.getLogger(__name__)

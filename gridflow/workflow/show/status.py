@@ -1,4 +1,4 @@
-"""What the checkpoint says of a folder's last run."""
+"""The state of a folder's last run: from its checkpoint, and for attempts that are open from the jobs' records."""
 
 from __future__ import annotations
 
@@ -8,8 +8,18 @@ from typing import Any
 
 from gridflow.config import load_settings
 from gridflow.errors import ConfigError
+from gridflow.model import State
 from gridflow.store.folder import DEFAULT_NAME, StateFolder
-from gridflow.workflow.run.checkpoint import FILE_NAME, Checkpoint, InstanceRecord, read_checkpoint, read_header
+from gridflow.store.records import progress
+from gridflow.workflow.run.attempts import find_jobs
+from gridflow.workflow.run.checkpoint import (
+    FILE_NAME,
+    INCOMPLETE,
+    Checkpoint,
+    InstanceRecord,
+    read_checkpoint,
+    read_header,
+)
 from gridflow.workflow.run.control import is_running
 
 
@@ -29,10 +39,33 @@ def find_state(path: str) -> StateFolder:
 
 
 def read_status(directory: str | os.PathLike[str], with_links: bool = True) -> dict[str, Any]:
-    folder = find_state(os.fspath(directory)).path
+    folder = find_state(os.fspath(directory))
     # In this order, a run that ends in between has written its ending.
-    is_alive = is_running(folder)
-    return describe(read_checkpoint(folder), is_alive or is_running(folder), with_links)
+    is_alive = is_running(folder.path)
+    checkpoint = read_checkpoint(folder.path)
+    is_alive = is_alive or is_running(folder.path)
+    _add_progress(folder, checkpoint, is_alive)
+    return describe(checkpoint, is_alive, with_links)
+
+
+def _add_progress(folder: StateFolder, checkpoint: Checkpoint, is_alive: bool) -> None:
+    """A job goes on when no driver is left to write the checkpoint."""
+    attempts = checkpoint.open_attempts()
+    jobs = find_jobs(folder, attempts, only_open=True)
+    if not is_alive:
+        closed = {name: record for name, record in attempts.items() if "job_id" in record and name not in jobs}
+        jobs |= find_jobs(folder, closed, only_open=False)
+    for name, job in jobs.items():
+        state, cause, usage = progress(job)
+        # A live run may yet try again, so the instance has ended only when that run says so.
+        if not (is_alive and state.is_final):
+            attempts[name].update(
+                {key: getattr(usage, key) for key in ("exit_status", "wall_t", "cpu_t", "max_rss")},
+                state=INCOMPLETE if state is State.CANCELLED else state.value,
+                cause=cause,
+                job_id=job.job_id or attempts[name].get("job_id"),
+                log=job.submission.log(job.position).removeprefix(f"{folder.directory}/"),
+            )
 
 
 def describe(checkpoint: Checkpoint, is_alive: bool, with_links: bool) -> dict[str, Any]:
