@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import re
 import stat
+from bisect import bisect_left
+from collections import Counter
 from fnmatch import filter as matching
 from itertools import islice
 
-from gridflow.inputs.syntax import CannotTell
+from gridflow.inputs.uses import CannotTell
 
 MOST_FILES = 2_000
 """In one folder with all that is below it, or matched by one glob."""
 _MOST_LISTED = 200_000
+_MOST_COMPARED = 10_000_000
+# On a shared file system, each look for a missing file is a round trip.
+_MISSES_WORTH_A_LISTING = 200
 # Each login node has its own copy of these, with its own inodes.
 SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/")
 
-is_glob = re.compile(r"[*?]|\[.+\]").search
+is_glob = re.compile(r"[*?]|\[.{1,200}\]").search
 
 
 class Entry:
@@ -33,11 +39,21 @@ def absolute(directory: str, path: str) -> str:
     joined = path if path.startswith("/") else f"{directory}/{path}"
     if "/." not in joined and "//" not in joined and not joined.endswith("/"):
         return joined
-    # After a link, `..` is the parent of the link's target.
-    before, dots, after = f"{joined}/".rpartition("/../")
-    if dots and os.path.realpath(before + dots) != os.path.realpath(os.path.normpath(before + dots)):
-        joined = f"{os.path.realpath(before + dots)}/{after}"
-    return "/" + os.path.normpath(joined).lstrip("/")
+    head = ""
+    for name in joined.split("/"):
+        # After a link, `..` is the parent of wherever the link leads at the time, so it has to stay.
+        if name == ".." and not head.endswith("/..") and not os.path.islink(head):
+            head = head.rpartition("/")[0]
+        elif name not in ("", "."):
+            head = f"{head}/{name}"
+    return head or "/"
+
+
+def real_path(path: str) -> str:
+    try:
+        return os.path.realpath(path)
+    except ValueError:
+        return path
 
 
 def escaped(text: str) -> str:
@@ -47,15 +63,27 @@ def escaped(text: str) -> str:
 class Disk:
     def __init__(self) -> None:
         self._entries: dict[str, Entry | None] = {}
+        self._misses: Counter[str] = Counter()
+        self._present: dict[str, set[str]] = {}
+        self._compared = 0
         self._listings: dict[str, list[str]] = {}
         self._matches: dict[tuple[str, str], list[str]] = {}
         self._trees: dict[tuple[str, str], dict[str, Entry] | None] = {}
         self._programs: dict[tuple[str, str, str], str | None] = {}
 
     def entry(self, path: str) -> Entry | None:
-        if path not in self._entries:
-            self._entries[path] = look(path)
-        return self._entries[path]
+        if path in self._entries:
+            return self._entries[path]
+        folder, _, name = path.rpartition("/")
+        if (names := self._present.get(folder)) and name and name not in names:
+            return None
+        entry = self._entries[path] = _look(path)
+        if entry is None:
+            self._misses[folder] += 1
+            if self._misses[folder] == _MISSES_WORTH_A_LISTING:
+                with contextlib.suppress(CannotTell):
+                    self._present[folder] = {".", "..", *self._listing(folder or "/")}
+        return entry
 
     def is_folder(self, path: str) -> bool:
         entry = self.entry(path)
@@ -70,15 +98,13 @@ class Disk:
                 if not is_glob(step):
                     found = [head + step for head in heads]
                     continue
-                found = [
-                    head + name
-                    for head in heads
-                    for name in matching(self._listing(absolute(directory, head)), step)
-                    if step.startswith(".") or not name.startswith(".")
-                ]
+                found = [head + name for head in heads for name in self._matching(absolute(directory, head), step)]
                 if len(found) > MOST_FILES:
                     raise CannotTell(f"has a glob that matches more than {MOST_FILES:,} files")
-            self._matches[directory, pattern] = [path for path in found if self.entry(os.path.join(directory, path))]
+            # Bash hands on a pattern that matches nothing, and a file may have that very name.
+            self._matches[directory, pattern] = [
+                path for path in found or [pattern] if self.entry(os.path.join(directory, path))
+            ]
         return self._matches[directory, pattern]
 
     def tree(self, folder: str, state: str) -> dict[str, Entry]:
@@ -94,9 +120,20 @@ class Disk:
         key = (name, search_path, directory)
         if key not in self._programs:
             places = (absolute(directory, os.path.join(folder, name)) for folder in search_path.split(":"))
-            found = next((path for path in places if os.access(path, os.X_OK) and not self.is_folder(path)), None)
+            found = next((path for path in places if self.entry(path) and self._can_run(path)), None)
             self._programs[key] = None if found is None or found.startswith(SYSTEM) else found
         return self._programs[key]
+
+    def _can_run(self, path: str) -> bool:
+        return not self.is_folder(path) and os.access(path, os.X_OK)
+
+    def _matching(self, folder: str, step: str) -> list[str]:
+        names, start = self._listing(folder), re.split(r"[*?[]", step)[0]
+        names = names[bisect_left(names, start) : bisect_left(names, f"{start}\U0010ffff")]
+        self._compared += len(names)
+        if self._compared > _MOST_COMPARED:
+            raise CannotTell("is one of many whose globs search a large folder")
+        return [name for name in matching(names, step) if start or not name.startswith(".")]
 
     def _walk(self, top: str, state: str) -> dict[str, Entry] | None:
         tree: dict[str, Entry] = {}
@@ -125,12 +162,14 @@ class Disk:
             except OSError as error:
                 _raise_unless_absent(error)
                 self._listings[folder] = []
+            except ValueError:
+                self._listings[folder] = []
         if len(self._listings[folder]) > _MOST_LISTED:
             raise CannotTell(f"looks into {folder}, which holds more than {_MOST_LISTED:,} files")
         return self._listings[folder]
 
 
-def look(path: str) -> Entry | None:
+def _look(path: str) -> Entry | None:
     link, linked = "", 0.0
     try:
         found = os.lstat(path)

@@ -6,7 +6,7 @@ A snapshot maps a kind of use to the stamps of its paths, which are relative whe
     named      it may read them, and may create those that are missing
     rewritten  it may read them, and then surely overwrites them
     output     a program is told to write them; they have no stamps
-    globs      what each pattern matches
+    globs      what each pattern matches, and whether it surely reads that
 
 `removed` lists what the statement removes, `own` what it writes inside a folder or glob that it reads, `state` is the
 state folder, and `doubt` says why the statement may name more. A key with nothing to say is left out.
@@ -15,24 +15,38 @@ state folder, and `doubt` says why the statement may name more. A key with nothi
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from gridflow.inputs.disk import Disk, Entry, absolute, escaped
-from gridflow.inputs.shell import follow
-from gridflow.inputs.syntax import CannotTell
-from gridflow.inputs.uses import ALTERS, LOOKS, NAMES, OUTPUT, READS, REMOVES, REPLACES, WRITES, Uses
-from gridflow.inputs.variables import environment
+from gridflow.inputs.disk import MOST_FILES, Disk, Entry, absolute, escaped, real_path
+from gridflow.inputs.uses import (
+    ALTERS,
+    EARLY,
+    LOOKS,
+    NAMES,
+    OUTPUT,
+    PRODUCT,
+    READS,
+    READS_BACK,
+    REMOVES,
+    REPLACES,
+    WRITES,
+    CannotTell,
+    Uses,
+    parents,
+)
 from gridflow.model import Task
 
 Snapshot = dict[str, Any]
 
-_MOST_PATHS = 2_000
 _KINDS = ("read", "named", "rewritten", "output")
-_names_nothing = re.compile(r"(?:(?:echo|true|false|sleep|exit|:)(?: [\w .,:=+-]*)?(?:; *|&& *|\Z))*").fullmatch
+_MISSING, _EMPTY = "", "empty"
+_NOTHING = Uses()
+_names_nothing = re.compile(r"(?:(?:echo|true|false|sleep|exit|:)(?: [\w .,:=+-]*+)?(?:; *|&& *|\Z))*+").fullmatch
 
 
 class Change(NamedTuple):
@@ -43,23 +57,49 @@ class Change(NamedTuple):
 
 def written(task: Task) -> list[str]:
     """The absolute paths that the statement surely leaves as its product."""
-    return list(_uses(task, Disk()).products)
+    products = (path for path, use in _uses(task).paths.items() if use & PRODUCT)
+    return [real_path(path) if "/../" in path else path for path in products]
 
 
 def named(task: Task) -> list[str]:
     """The absolute paths that the statement may read, and those that the links among them lead to."""
-    paths = [path for path, use in _uses(task, Disk()).paths.items() if use & LOOKS]
-    return _with_targets(paths)
+    if (uses := _uses(task)) is _NOTHING:
+        return []
+    paths = [path for path, use in uses.paths.items() if use & LOOKS]
+    return _with_targets(paths, "/", uses.globs, {path for path, use in uses.paths.items() if use & EARLY})
 
 
 def paths_in(directory: str, snapshot: Snapshot) -> list[str]:
     """The absolute paths that a snapshot's statement may have read. Globs and links are taken as they are now."""
     paths = [absolute(directory, path) for kind in _KINDS[:-1] for path in snapshot.get(kind, ())]
-    disk, own = Disk(), {absolute(directory, path) for path in snapshot.get("own", ())}
-    for pattern in snapshot.get("globs", ()):
-        with contextlib.suppress(CannotTell):
-            paths += (path for path in _matches(disk, directory, pattern) if path not in own)
-    return _with_targets(paths)
+    own = {absolute(directory, path) for path in snapshot.get("own", ())}
+    return _with_targets(paths, directory, snapshot.get("globs", ()), own)
+
+
+class _View(NamedTuple):
+    """What is left out of the folders and globs that a statement reads."""
+
+    own: frozenset[str]
+    state: str
+
+
+_ALL = _View(frozenset(), "/dev/null")
+
+
+class _Contents:
+    """What a folder holds, in one view."""
+
+    def __init__(self, folder: str, entries: dict[str, Entry]) -> None:
+        self.entries = entries
+        self.stamp = _digest(f"{path[len(folder) :]}\0{entry.stamp}" for path, entry in entries.items())
+        self.newest = max((entry.changed for entry in entries.values()), default=0.0)
+        self._older: dict[float, str] = {}
+
+    def stamp_of_files_until(self, time: float) -> str:
+        if time not in self._older:
+            files = ((path, entry) for path, entry in self.entries.items() if not entry.is_folder)
+            self._older[time] = _digest(f"{path}\0{entry.stamp}" for path, entry in files if entry.changed <= time)
+        return self._older[time]
 
 
 class Files:
@@ -67,18 +107,17 @@ class Files:
 
     def __init__(self) -> None:
         self._disk = Disk()
-        self._digests: dict[tuple[str, str, frozenset[str]], str] = {}
+        self._stamps: dict[str, str] = {}
+        self._folders: dict[tuple[object, ...], _Contents] = {}
+        self._globs: dict[str, dict[str, None]] = {}
+        self._glob_stamps: dict[tuple[object, ...], str] = {}
 
     def snapshot(self, task: Task) -> Snapshot:
-        uses = _uses(task, self._disk)
-        if not (uses.paths or uses.globs or uses.doubt):
+        if (uses := _uses(task, self._disk)) is _NOTHING:
             return {}
-        directory = absolute("/", task.request.directory)
         snapshot: Snapshot = {"doubt": uses.doubt} if uses.doubt else {}
         try:
-            self._stamp_all(
-                snapshot, uses, directory, absolute(directory, os.path.expanduser(task.request.settings.state_dir))
-            )
+            self._stamp_all(snapshot, uses, task)
         except CannotTell as error:
             snapshot.setdefault("doubt", str(error))
         return snapshot
@@ -95,144 +134,178 @@ class Files:
             doubts.append(_cannot_tell(str(error)))
         return doubts[0] if doubts else None
 
-    def _stamp_all(self, snapshot: Snapshot, uses: Uses, directory: str, state: str) -> None:
-        disk, paths, prefix = self._disk, dict(uses.paths), f"{directory}/"
-
-        def short(path: str) -> str:
-            return "." if path == directory else path.removeprefix(prefix)
-
-        folders = tuple(f"{path}/" for path, use in paths.items() if use & LOOKS and disk.is_folder(path))
-        own = frozenset(
-            path for path, use in paths.items() if use & WRITES and (uses.globs or path.startswith(folders))
-        )
+    def _stamp_all(self, snapshot: Snapshot, uses: Uses, task: Task) -> None:
+        disk, paths, view = self._disk, uses.paths, _ALL
+        directory = absolute("/", task.request.directory)
+        for program in uses.programs:
+            if path := disk.program(*program):
+                paths.setdefault(path, READS)
+        folders = [path for path, use in paths.items() if use & (LOOKS | READS_BACK) and disk.is_folder(path)]
+        for folder in folders:
+            if paths[folder] & READS_BACK:
+                # A program adds to its output folder, so what was there before is still there.
+                paths[folder] = NAMES | ALTERS
         if folders or uses.globs:
-            snapshot.update(own=sorted(map(short, own)), state=short(state))
-        for path in own:
-            if path.startswith(folders) and not paths[path] & (LOOKS | OUTPUT):
-                paths[path] |= OUTPUT if paths[path] & REPLACES else NAMES
-        for pattern in uses.globs:
-            matches = [path for path in _matches(disk, directory, pattern) if path not in own]
-            # One digest stands for all the matches. If none is read, as under `echo *`, only their names count.
-            use = 0
-            for path in matches:
-                use |= uses.paths.get(path, 0)
-                paths.pop(path, None)
-            is_sure = uses.globs[pattern] & READS and not use & NAMES
-            stamp = self._glob_stamp(matches, bool(use), own, state)
-            snapshot.setdefault("globs", {})[pattern.removeprefix(escaped(prefix))] = [stamp, bool(use), bool(is_sure)]
-        if len(paths) > _MOST_PATHS:
-            raise CannotTell(f"names more than {_MOST_PATHS:,} paths")
+            state = absolute(directory, os.path.expanduser(task.request.settings.state_dir))
+            view = self._stamp_sets(snapshot, uses, folders, directory, state)
+        if len(paths) > MOST_FILES:
+            raise CannotTell(f"names more than {MOST_FILES:,} paths")
         for path, use in paths.items():
-            if kind := _kind(use):
-                stamp = "" if kind == "output" else self._stamp(path, own, state)
-                if kind == "named" and f"{state}/".startswith(f"{path}/") and disk.is_folder(path):
-                    newest = max((entry.changed for _, entry in self._below(path, own, state)), default=0.0)
-                    stamp = f"{self._older_files(path, own, state, newest)}@{newest!r}"
-                snapshot.setdefault(kind, {})[short(path)] = stamp
-                if use & REMOVES:
-                    snapshot.setdefault("removed", []).append(short(path))
+            if not use & (LOOKS | OUTPUT):
+                continue
+            kind, name = _kind(use), _short(directory, path)
+            if kind == "output":
+                stamp = _MISSING
+            elif kind == "named" and path in folders and _holds(path, view.state):
+                contents = self._contents(path, view)
+                stamp = f"{contents.stamp_of_files_until(contents.newest)}@{contents.newest!r}"
+            else:
+                stamp = self._stamp(path, view)
+            snapshot.setdefault(kind, {})[name] = stamp
+            if use & REMOVES:
+                snapshot.setdefault("removed", []).append(name)
+
+    def _stamp_sets(self, snapshot: Snapshot, uses: Uses, folders: list[str], directory: str, state: str) -> _View:
+        """Stamps the globs. What the statement writes inside a glob or folder is taken out, and judged by itself."""
+        paths, globs = uses.paths, {pattern: self._matches("/", pattern) for pattern in uses.globs}
+        own = [
+            path
+            for path, use in paths.items()
+            if use & WRITES and (globs or any(folder in folders for folder in parents(path)))
+        ]
+        view = _View(frozenset(own), state)
+        snapshot["state"] = _short(directory, state)
+        if own:
+            snapshot["own"] = [_short(directory, path) for path in own]
+        for path in own:
+            line = [path, *parents(path)]
+            is_inside = any(one in folders or any(one in matches for matches in globs.values()) for one in line)
+            if is_inside and not paths[path] & (LOOKS | OUTPUT):
+                paths[path] |= OUTPUT if paths[path] & EARLY and not paths[path] & REMOVES else NAMES
+        for pattern, matches in globs.items():
+            use = uses.globs[pattern]
+            # One stamp stands for all the matches, though a loop has named each.
+            for path in [path for path in paths if path in matches and path not in view.own]:
+                use |= paths.pop(path)
+            stamp = [self._glob_stamp("/", pattern, view), bool(use & READS)]
+            snapshot.setdefault("globs", {})[pattern.removeprefix(f"{escaped(directory)}/")] = stamp
+        return view
 
     def _changes(self, directory: str, snapshot: Snapshot, ended: float | None) -> Iterator[Change]:
         own = frozenset(absolute(directory, path) for path in snapshot.get("own", ()))
-        state = absolute(directory, snapshot.get("state", "/dev/null"))
+        view = _View(own, absolute(directory, snapshot.get("state", _ALL.state)))
         removed = set(snapshot.get("removed", ()))
         for kind in _KINDS:
             for name, old in snapshot.get(kind, {}).items():
                 path = absolute(directory, name)
-                if self._disk.entry(path) is None and (not old or name in removed):
-                    continue
-                if not self._is_as_expected(kind, path, old, own, state, ended):
-                    what = "has appeared" if not old and kind != "output" else "has changed"
-                    what = what if self._disk.entry(path) else "has gone"
-                    yield Change(f"{name} {what} since it was submitted", kind == "read")
-        for pattern, (old, is_read, is_sure) in snapshot.get("globs", {}).items():
-            matches = [path for path in _matches(self._disk, directory, pattern) if path not in own]
-            if self._glob_stamp(matches, is_read, own, state) != old:
-                yield Change(f"what {pattern} matches has changed since it was submitted", is_sure)
+                if (entry := self._disk.entry(path)) is None:
+                    if old != _MISSING and name not in removed:
+                        yield Change(f"{name} has gone since it was submitted", kind == "read")
+                elif not self._is_as_expected(kind, path, entry, old, view, ended):
+                    what = "appeared" if old == _MISSING and kind != "output" else "changed"
+                    yield Change(f"{name} has {what} since it was submitted", kind == "read")
+        for pattern, (old, is_read) in snapshot.get("globs", {}).items():
+            if self._glob_stamp(directory, pattern, view) != old:
+                yield Change(f"what {pattern} matches has changed since it was submitted", is_read)
 
-    def _is_as_expected(
-        self, kind: str, path: str, old: str, own: frozenset[str], state: str, ended: float | None
-    ) -> bool:
+    def _is_as_expected(self, kind: str, path: str, entry: Entry, old: str, view: _View, ended: float | None) -> bool:
         """Whether the path is as it was, or as the statement itself may have left it."""
-        if (entry := self._disk.entry(path)) is None:
-            return False
         if kind == "output":
             # Many jobs may share one output folder.
             return entry.is_folder or ended is None or entry.changed <= ended
-        digest, at, newest = old.partition("@")
+        stamp, at, newest = old.partition("@")
         if at and entry.is_folder:
             # A program that is handed the working directory will put files there.
-            is_kept = self._older_files(path, own, state, float(newest)) == digest
-            return is_kept and self._is_untouched_since(path, own, state, ended)
-        if kind != "read" and old in ("", _EMPTY):
-            return self._is_untouched_since(path, own, state, ended)
-        if self._stamp(path, own, state) == old:
+            contents = self._contents(path, view)
+            return contents.stamp_of_files_until(float(newest)) == stamp and (ended is None or contents.newest <= ended)
+        if kind != "read" and old in (_MISSING, _EMPTY):
+            if ended is None or (old == _EMPTY and self._stamp(path, view) == old):
+                return True
+            return entry.changed <= ended and (not entry.is_folder or self._contents(path, view).newest <= ended)
+        if self._stamp(path, view) == old:
             return True
         # While it runs, nothing tells its own rewriting from somebody's edit.
         return kind == "rewritten" and ended is not None and not entry.is_folder and entry.changed <= ended
 
-    def _is_untouched_since(self, path: str, own: frozenset[str], state: str, ended: float | None) -> bool:
-        if ended is None or (entry := self._disk.entry(path)) is None:
-            return True
-        below = self._below(path, own, state) if entry.is_folder else []
-        is_busy = f"{state}/".startswith(f"{path}/")
-        return (is_busy or entry.changed <= ended) and all(one.changed <= ended for _, one in below)
-
-    def _stamp(self, path: str, own: frozenset[str], state: str) -> str:
+    def _stamp(self, path: str, view: _View) -> str:
         if (entry := self._disk.entry(path)) is None:
-            return ""
-        if not entry.is_folder:
-            return _digest([entry.stamp])
-        key = (path, state, frozenset(one for one in own if one.startswith(f"{path}/")))
-        if key not in self._digests:
-            below = [f"{name[len(path) :]}\0{one.stamp}" for name, one in self._below(path, own, state)]
-            self._digests[key] = _digest([entry.stamp, *below]) if below or entry.stamp != "folder" else _EMPTY
-        return self._digests[key]
+            return _MISSING
+        if entry.is_folder:
+            contents = self._contents(path, view)
+            return _digest([entry.stamp, contents.stamp]) if contents.entries else _EMPTY
+        if path not in self._stamps:
+            self._stamps[path] = _digest([entry.stamp])
+        return self._stamps[path]
 
-    def _glob_stamp(self, matches: list[str], is_read: bool, own: frozenset[str], state: str) -> str:
-        matches = [path for path in matches if path != state]
-        return _digest(f"{os.path.basename(p)}\0{self._stamp(p, own, state) if is_read else p}" for p in matches)
+    def _matches(self, directory: str, pattern: str) -> dict[str, None]:
+        if (whole := os.path.join(escaped(directory), pattern)) not in self._globs:
+            self._globs[whole] = dict.fromkeys(absolute("/", path) for path in self._disk.matches("/", whole))
+        return self._globs[whole]
 
-    def _older_files(self, folder: str, own: frozenset[str], state: str, newest: float) -> str:
-        below = self._below(folder, own, state)
-        return _digest(f"{path}\0{one.stamp}" for path, one in below if not one.is_folder and one.changed <= newest)
+    def _glob_stamp(self, directory: str, pattern: str, view: _View) -> str:
+        matches = self._matches(directory, pattern)
+        inside = frozenset(path for path in view.own if any(one in matches for one in (path, *parents(path))))
+        if (key := (id(matches), inside, view.state)) not in self._glob_stamps:
+            kept = (path for path in matches if path not in inside and not _holds(view.state, path))
+            self._glob_stamps[key] = _digest(f"{path}\0{self._stamp(path, view)}" for path in kept)
+        return self._glob_stamps[key]
 
-    def _below(self, folder: str, own: frozenset[str], state: str) -> list[tuple[str, Entry]]:
-        """What a folder holds, without what the statement writes there and the folders that lead to that."""
-        inside = tuple(f"{path}/" for path in own if path.startswith(f"{folder}/"))
-        return [
-            (path, entry)
-            for path, entry in self._disk.tree(folder, state).items()
-            if not f"{path}/".startswith(inside)
-            and not (entry.stamp == "folder" and any(one.startswith(f"{path}/") for one in (*inside, state)))
-        ]
+    def _contents(self, folder: str, view: _View) -> _Contents:
+        """Without what the statement writes there, and the folders that lead to that."""
+        tree = self._disk.tree(folder, view.state)
+        own = frozenset(path for path in view.own if path in tree)
+        leading = frozenset(one for path in (*view.own, view.state) for one in parents(path) if one in tree)
+        if (key := (folder, view.state, own, leading)) not in self._folders:
+            if len(self._folders) > MOST_FILES:
+                self._folders.clear()
+            inside = tuple(f"{path}/" for path in own)
+            kept = (path for path in tree if path not in leading and not f"{path}/".startswith(inside))
+            self._folders[key] = _Contents(folder, {path: tree[path] for path in kept})
+        return self._folders[key]
 
 
-_EMPTY = "empty"
-
-
-def _uses(task: Task, disk: Disk) -> Uses:
+def _uses(task: Task, disk: Disk | None = None) -> Uses:
     if not (task.inputs or task.outputs) and _names_nothing(task.statement):
-        return Uses()
-    return follow(task, environment(task.request), disk)
+        return _NOTHING
+    return _reader()(task, disk)
 
 
-def _kind(use: int) -> str | None:
+@functools.cache
+def _reader() -> Callable[[Task, Disk | None], Uses]:
+    """Imported on first use, since its patterns take some milliseconds to compile."""
+    from gridflow.inputs.shapes import uses_of
+
+    return uses_of
+
+
+def _kind(use: int) -> str:
     if use & OUTPUT:
         return "output"
-    if not use & LOOKS:
-        return None
     if use & REPLACES:
         return "rewritten"
     return "read" if use & READS and not use & ALTERS else "named"
 
 
-def _matches(disk: Disk, directory: str, pattern: str) -> list[str]:
-    return [absolute(directory, path) for path in disk.matches(directory, pattern)]
+def _short(directory: str, path: str) -> str:
+    return "." if path == directory else path.removeprefix(f"{directory}/")
 
 
-def _with_targets(paths: list[str]) -> list[str]:
-    return list(dict.fromkeys([*paths, *(os.path.realpath(path) for path in paths)]))
+def _holds(folder: str, path: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def _with_targets(paths: list[str], directory: str, patterns: Iterable[str], own: set[str]) -> list[str]:
+    for pattern in patterns:
+        with contextlib.suppress(CannotTell):
+            matches = (absolute(directory, path) for path in Disk().matches(directory, pattern))
+            paths += (path for path in matches if path not in own)
+    targets, folders = [], {}
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        if folder not in folders:
+            folders[folder] = real_path(f"{folder}/").rstrip("/")
+        targets.append(real_path(path) if name == ".." or os.path.islink(path) else f"{folders[folder]}/{name}")
+    return list(dict.fromkeys([*paths, *targets]))
 
 
 def _digest(texts: Iterable[str]) -> str:

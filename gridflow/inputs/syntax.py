@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Literal, TypeAlias
 
+from gridflow.inputs.uses import CannotTell
+
 _LONGEST = 200_000
 _DEEPEST = 40
 
@@ -20,10 +22,6 @@ _BARE = re.compile(r"[^ \t\n|&;()<>\\'\"`$]+")
 _QUOTED = re.compile(r'[^\\"`$]+')
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.A)
 _CLOSERS = frozenset(("", ")", ";;", ";&", ";;&", "then", "elif", "else", "fi", "do", "done", "esac", "}"))
-
-
-class CannotTell(Exception):
-    """The argument completes the sentence "The statement ..."."""
 
 
 class Part:
@@ -65,6 +63,11 @@ def parse(text: str) -> Node:
 def parse_text(text: str) -> list[Part]:
     """Text that is expanded as a here-document is."""
     return _Parser(text).quoted("")
+
+
+def first_text(node: Node) -> str:
+    first = node.words[0] if node.words else ""
+    return first if isinstance(first, str) else first[0].text
 
 
 def _unreadable() -> CannotTell:

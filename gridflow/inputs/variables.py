@@ -8,26 +8,36 @@ from collections.abc import Mapping
 
 from gridflow.model import Request, Task, Variables
 
-_PER_LOGIN = re.compile(
+SEARCH_PATHS = frozenset(
+    ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CLASSPATH", "MANPATH", "INFOPATH", "MODULEPATH", "XDG_DATA_DIRS")
+)
+
+# The job gets its own value of these, whatever the caller's is.
+_NEVER_GIVEN = r"_|(OLD)?PWD|TMPDIR|GRIDFLOW_ATTEMPT|gf_\w*"
+_PER_LOGIN = (
     # The shell and the login.
-    r"_|(OLD)?PWD|SHLVL|HOST(NAME)?|REMOTEHOST|MAIL|PS[0-4]|PROMPT_COMMAND|HIST(FILE|SIZE|FILESIZE|CONTROL|TIMEFORMAT)|"
+    r"SHLVL|HOST(NAME)?|REMOTEHOST|MAIL|PS[0-4]|PROMPT_COMMAND|HIST(FILE|SIZE|FILESIZE|CONTROL|TIMEFORMAT)|"
     r"SSH_\w+|MOSH_\w+|SUDO_\w+|KRB5CCNAME|GPG_(TTY|AGENT_INFO)|MOTD_SHOWN|SELINUX_\w+_REQUESTED|SELINUX_USE_\w+|"
     r"XDG_(SESSION_\w+|RUNTIME_DIR|SEAT\w*|VTNR|CURRENT_DESKTOP|ACTIVATION_TOKEN)|DBUS_\w+|"
     r"INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MANAGERPID|"
     # The terminal and the desktop.
-    r"TERM(CAP|INFO|_\w+)?|COLOR(TERM|FGBG)|LS_COLORS|LINES|COLUMNS|TTY|(WAYLAND_)?DISPLAY|XAUTHORITY|WINDOW(ID|PATH)?|"
-    r"TMUX(_\w+)?|STY|ZELLIJ\w*|SESSION_MANAGER|DESKTOP_\w+|LC_TERMINAL\w*|VTE_VERSION|WSL_INTEROP|"
-    r"(GNOME|KONSOLE|KITTY|ITERM|WEZTERM|ALACRITTY|TERMINATOR|WT|STARSHIP|ATUIN|P9K|_P9K)_\w+|"
+    r"TERM(CAP|INFO|_PROGRAM\w*|_SESSION_ID)?|COLOR(TERM|FGBG)|LS_COLORS|LINES|COLUMNS|TTY|(WAYLAND_)?DISPLAY|"
+    r"XAUTHORITY|WINDOW(ID|PATH)|TMUX(_\w+)?|STY|ZELLIJ\w*|SESSION_MANAGER|DESKTOP_\w+|LC_TERMINAL\w*|VTE_VERSION|"
+    r"WSL_INTEROP|WT_(SESSION|PROFILE_ID)|(GNOME|KONSOLE|KITTY|ITERM|WEZTERM|ALACRITTY|STARSHIP|ATUIN|_?P9K)_\w+|"
     # Editors and notebooks.
     r"VSCODE_\w+|GIT_ASKPASS|BROWSER|NVIM\w*|INSIDE_EMACS|JPY_\w+|"
-    # What a job gets anew, and what describes the job that the driver itself runs in.
-    r"TMPDIR|GRIDFLOW_ATTEMPT|gf_\w*|ENVIRONMENT|"
-    r"SLURMD?_(?!CONF$|CLUSTERS$)\w+|SRUN_DEBUG|PMIX?_\w+|PBS_(?!DEFAULT$|CONF_FILE$)\w+|LSB_\w+|LS_(JOBPID|SUBCWD)|"
-    r"SGE_(?!ROOT$|CELL$)\w+|JOB_(ID|NAME|SCRIPT)|"
-    # Libraries that note the process's id.
-    r"__KMP_REGISTERED_LIB_\w+"
+    # The driver's own settings, and a library's note of its process id.
+    r"GRIDFLOW_CLUSTER_\w+|__KMP_REGISTERED_LIB_\w+"
 )
-_PER_LOGIN_FOLDER = re.compile(r"/run/user/|/\.(vscode|cursor)-server[^/]*/|/fnm_multishells/|/\.mount_")
+# Under screen, or where the driver is itself a job. Elsewhere a name such as WINDOW or JOB_NAME is the user's.
+_PER_LOGIN_BESIDE = {
+    "STY": r"WINDOW",
+    "SLURM_JOB_ID": r"SLURMD?_\w+|SRUN_DEBUG|PMIX?_\w+|ENVIRONMENT",
+    "SGE_O_HOST": r"SGE_\w+|JOB_(ID|NAME|SCRIPT)|ENVIRONMENT|QUEUE|REQ(UEST|NAME)|RESTARTED|TE?MP",
+    "PBS_JOBID": r"PBS_\w+|ENVIRONMENT",
+    "LSB_JOBID": r"LSB_\w+|LS_(JOBPID|SUBCWD)",
+}
+_PER_LOGIN_FOLDER = r"^/run/user/|/\.(vscode|cursor)-server[^/]*/|/fnm_multishells/|/\.mount_"
 _MOST_KEPT = 16
 
 
@@ -37,11 +47,11 @@ class _Given:
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
         self.values = dict(variables)
-        per_login = [name for name in self.values if _PER_LOGIN.fullmatch(name)]
-        # The job gets its own value of these, whatever the caller's is.
-        handed_on = (name for name in per_login if not re.fullmatch(r"_|(OLD)?PWD|TMPDIR|GRIDFLOW_ATTEMPT", name))
-        self.per_login = frozenset(per_login)
-        self.find_named = re.compile(rf"\b(?:{'|'.join(handed_on) or '(?!)'})\b").findall
+        beside = (pattern for name, pattern in _PER_LOGIN_BESIDE.items() if name in self.values)
+        is_per_login = re.compile("|".join([_NEVER_GIVEN, _PER_LOGIN, *beside]), re.A).fullmatch
+        self.per_login = frozenset(filter(is_per_login, self.values))
+        given = sorted(name for name in self.per_login if not re.fullmatch(_NEVER_GIVEN, name))
+        self.find_named = re.compile(rf"\b(?:{'|'.join(given) or '(?!)'})\b").findall
         self.digests: dict[tuple[tuple[str, ...], tuple[str, ...]], str] = {}
 
 
@@ -56,17 +66,15 @@ def environment(request: Request) -> Mapping[str, str]:
 def variables_digest(task: Task, ignored: tuple[str, ...] = ()) -> str:
     """One digest of all the variables, without those that start with a prefix in `ignored` or belong to a login.
 
-    A variable that the statement names counts in any case.
+    A login's variable counts if the statement names it.
     """
-    given, statement = _given(task.request.variables), task.statement
-    named = tuple(given.find_named(statement))
-    if ignored and any(prefix in statement for prefix in ignored):
-        named += tuple(word for word in re.findall(r"\w+", statement) if word.startswith(ignored))
+    given = _given(task.request.variables)
+    named = tuple(given.find_named(task.statement))
     if (digest := given.digests.get((named, ignored))) is None:
         lines = (
-            f"{name}={_without_login_folders(value) if name.endswith(('PATH', '_DIRS')) else value}"
+            f"{name}={_without_login_folders(value) if name in SEARCH_PATHS else value}"
             for name, value in sorted(given.values.items())
-            if name in named or not (name in given.per_login or name.startswith(ignored))
+            if (name in named or name not in given.per_login) and not name.startswith(ignored)
         )
         text = "\0".join(lines).encode(errors="surrogatepass")
         digest = given.digests[named, ignored] = hashlib.blake2b(text, digest_size=8).hexdigest()
@@ -86,4 +94,4 @@ def _given(variables: Variables) -> _Given:
 def _without_login_folders(search_path: str) -> str:
     """A nested shell repeats entries, which changes nothing."""
     folders = dict.fromkeys(search_path.split(":"))
-    return ":".join(folder for folder in folders if not _PER_LOGIN_FOLDER.search(folder))
+    return ":".join(folder for folder in folders if not re.search(_PER_LOGIN_FOLDER, folder))

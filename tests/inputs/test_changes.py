@@ -1,10 +1,14 @@
 """Examples of each way to name a file."""
 
+import errno
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from gridflow.inputs import Files
+from gridflow.inputs.disk import MOST_FILES
 from tests.inputs.helpers import Orphan, bash, fill, task
 
 
@@ -18,6 +22,10 @@ def edit(path):
 
 
 SURELY_READ = [
+    ("cat deep/../x.txt", "ln -sfn home deep"),
+    ("X=later bash -c 'cat $X' || true", edit("later")),
+    ("for i in $(seq 2); do cat s$i.fq; done", edit("s2.fq")),
+    ("for f in *.fq; do cat $f; done", edit("s1.fq")),
     ("cat a.txt", edit("a.txt")),
     ("cat a.txt", "cp -p a.txt t; echo 0 > a.txt; touch -r t a.txt"),
     ("cat a.txt", "rm a.txt"),
@@ -33,7 +41,6 @@ SURELY_READ = [
     ("cat *.fq", edit("s3.fq")),
     ("cat s[^1].fq", "rm s2.fq"),
     ("cat */*/y.txt", edit("d/e/y.txt")),
-    ("echo *.fq", "touch s3.fq"),
     ("cat {a,b}.txt", edit("b.txt")),
     ("cat s{1..2}.fq", edit("s2.fq")),
     ("cat link", edit("a.txt")),
@@ -73,6 +80,11 @@ SURELY_READ = [
     ("cp a.txt c; cat c", edit("a.txt")),
 ]
 MAYBE_READ = [
+    ("show --k=[ab].txt", edit("b.txt")),
+    ("prog -i a.txt -o d || true; show d", edit("d/x.txt")),
+    ("ln -sf ../a.txt d/l; cat d/l", edit("a.txt")),
+    ("show -Is?.fq", edit("s3.fq")),
+    ("echo *.fq", "touch s3.fq"),
     ("show a.txt", edit("a.txt")),
     ("show d", edit("d/e/y.txt")),
     ("show d", edit("d/e/new")),
@@ -90,6 +102,12 @@ MAYBE_READ = [
     ("false && echo > a.txt; cat a.txt", edit("a.txt")),
 ]
 CANNOT_TELL = [
+    "cat $((1 + 1))",
+    "set -- a.txt; cat ${1:-b.txt}",
+    "echo 'cat $IN' > s; bash s",
+    "source run.sh; cat $IN",
+    """awk '{ system("cat " $1) }' list""",
+    "awk '{ getline l < $1; print l }' list",
     "eval cat a.txt",
     "cat $(cat list)",
     "xargs cat < list",
@@ -104,6 +122,12 @@ CANNOT_TELL = [
     "cat 'a.txt",
 ]
 ORDINARY = [
+    "rm -f b.txt; prog a.txt b.txt",
+    "cp -r d n; cat n/x.txt",
+    "mkdir n; prog a.txt n/x; show n",
+    'x=$(cat a.txt); [ "$x" = 1 ]',
+    "source run.sh; prog a.txt out",
+    "prog a.txt > x.tmp; cat x.tmp; rm *.tmp",
     "wc -l a.txt > a.count",
     "prog -i a.txt -o out",
     "prog -i a.txt -o b.txt",
@@ -198,3 +222,51 @@ def test_a_consumed_input_that_is_back_has_changed():
 def test_a_folder_with_a_link_to_itself_has_an_end():
     os.symlink("..", "d/e/up")
     assert Orphan(task("ls d")).change() is None
+
+
+def test_a_file_that_the_statement_overwrites_after_reading_its_folder_still_counts():
+    snapshot = Files().snapshot(task("show d; sleep 60; echo > d/x.txt"))
+    Path("d/x.txt").write_text("new")
+    assert Files().why_changed(os.getcwd(), snapshot, None)
+
+
+def test_a_large_folder_or_glob_is_not_judged():
+    for number in range(MOST_FILES + 1):
+        Path(f"d/{number}").touch()
+    for statement in ("ls d", "ls d/*"):
+        change = Orphan(task(statement)).change()
+        assert "more than 2,000 files" in change.reason
+        assert not change.is_certain
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["cat {1..999}{1..999}", "cat " + "$(" * 99 + ")" * 99, "x=a; " + "x=$x$x; " * 99, "cat " + "a " * 200_000],
+    ids=["braces", "depth", "doubling", "length"],
+)
+def test_a_huge_statement_is_not_judged(statement):
+    assert "cannot tell" in Files().why_changed(os.getcwd(), Files().snapshot(task(statement)), None).reason
+
+
+def test_a_failed_look_is_not_taken_for_a_missing_file(monkeypatch):
+    def fail(path):
+        raise OSError(errno.ESTALE, "Stale file handle", path)
+
+    job = task("show later")
+    before = Files().snapshot(job)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "lstat", fail)
+        during, change = Files().snapshot(job), Files().why_changed(os.getcwd(), before, None)
+    assert "Stale file handle" in change.reason
+    assert "Stale file handle" in Files().why_changed(os.getcwd(), during, None).reason
+
+
+def test_many_similar_statements_share_their_looks(monkeypatch):
+    looks, lstat, files, first = [], os.lstat, Files(), task("")
+    monkeypatch.setattr(os, "lstat", lambda path: looks.append(path) or lstat(path))
+    assert files.snapshot(task("echo hi")) == {}
+    assert not looks
+    Path("1999").touch()
+    snapshots = [files.snapshot(replace(first, statement=f"prog {n} a.txt > {n}.out")) for n in range(2000)]
+    assert len(looks) < 300
+    assert [n for n, snapshot in enumerate(snapshots) if snapshot["named"][str(n)]] == [1999]
