@@ -61,10 +61,10 @@ def dry_run(as_json: bool, **flags: Any) -> None:
     Example:
       gridflow dry-run analysis.oxoflow --samples first:2 min_quality=30
     """
-    from gridflow.workflow.show.preview import Preview
+    from gridflow.workflow.show.dry_run import DryRun
 
     plan, problems = checked_plan(read_options(**flags))
-    preview = Preview(plan)
+    preview = DryRun(plan)
     print_lines(preview.as_json(problems.all()) if as_json else preview.as_lines())
 
 

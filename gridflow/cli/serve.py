@@ -74,7 +74,7 @@ def _accounts(config: str | None) -> Iterator[Accounts]:
     from gridflow.remote.connection import explain
     from gridflow.remote.server_config import load_server_config
     from gridflow.web.accounts import Accounts
-    from gridflow.web.records import open_database
+    from gridflow.web.database import open_database
     from gridflow.web.refusals import Refusal
 
     try:

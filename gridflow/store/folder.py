@@ -84,18 +84,18 @@ class StateFolder:
 
     def _foreign(self) -> PermissionError | None:
         """The error for a folder that is another user's."""
-        places = (self.drivers, self.path, *([self._root] if self._root != self.directory else []))
-        place = next(filter(os.path.exists, places), None)
-        if place is None or (owner := os.stat(place).st_uid) == os.geteuid():
+        candidates = (self.drivers, self.path, *([self._root] if self._root != self.directory else []))
+        existing = next(filter(os.path.exists, candidates), None)
+        if existing is None or (owner := os.stat(existing).st_uid) == os.geteuid():
             return None
         try:
             name = pwd.getpwuid(owner).pw_name
         except KeyError:
             name = f"number {owner}"
         advice = "work in a folder of your own"
-        if place == self._root and not _is_inside(place, self.directory):
+        if existing == self._root and not _is_inside(existing, self.directory):
             advice = "name a folder of your own in cluster_state_dir"
-        shown = self.path if place == self.drivers else place
+        shown = self.path if existing == self.drivers else existing
         error = PermissionError(f"the state folder {shown} belongs to the user {name}, and is private: {advice}")
         error.errno = errno.EACCES
         return error

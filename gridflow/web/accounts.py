@@ -23,7 +23,7 @@ ATTEMPTS_PER_ADDRESS = 50
 ATTEMPT_SECONDS = 15 * 60
 
 
-class Attempts:
+class FailedSignIns:
     """Recent sign-ins that did not succeed. They count per address, so that nobody can lock a colleague out."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Accounts:
         self._hasher = PasswordHasher()
         # Each argon2 check takes 64 MiB.
         self._hashing = threading.Semaphore(2)
-        self._attempts = Attempts()
+        self._failed_sign_ins = FailedSignIns()
 
     def users(self) -> list[User]:
         return [User(**row) for row in self._database.rows("SELECT id, name, admin FROM users ORDER BY name")]
@@ -85,14 +85,14 @@ class Accounts:
         self._database.change("DELETE FROM tokens WHERE user_id = ? AND name IS NULL", user.id)
 
     def check_password(self, name: str, password: str, address: str) -> User:
-        self._attempts.begin(address, name)
+        self._failed_sign_ins.begin(address, name)
         rows = self._database.rows("SELECT password FROM users WHERE name = ?", name)
         try:
             with self._hashing:
                 self._hasher.verify(rows[0]["password"] if rows else self._decoy, password)
         except VerificationError:
             raise NotSignedIn("Wrong name or password.") from None
-        self._attempts.succeed(address, name)
+        self._failed_sign_ins.succeed(address, name)
         return self.named(name)
 
     def issue(self, user: User, name: str | None = None) -> Token:

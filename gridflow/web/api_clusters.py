@@ -24,7 +24,7 @@ def save_cluster(connection: Connection, server: TheServer, admin: AnAdmin) -> C
     _refuse_if_configured(server, connection.id)
     server.registry.save(connection)
     for run in _active_runs(server, connection.id):
-        server.runs.supervisor.attend(run.run_id)
+        server.runs.follower.attend(run.run_id)
     return _described(server, connection)
 
 
@@ -55,7 +55,7 @@ def _existing(server: Server, cluster_id: str) -> Connection:
 
 
 def _active_runs(server: Server, cluster_id: str) -> list[Run]:
-    return [run for run in server.runs.records.active() if run.cluster_id == cluster_id]
+    return [run for run in server.runs.table.active() if run.cluster_id == cluster_id]
 
 
 def _refuse_if_configured(server: Server, cluster_id: str) -> None:

@@ -21,7 +21,7 @@ def list_runs(
     server: TheServer, user: TheUser, cursor: Cursor = None, limit: Annotated[int, Query(ge=1, le=500)] = 50
 ) -> Runs:
     """Your runs, newest first. An admin sees everyone's."""
-    return server.runs.records.page(user, cursor, limit)
+    return server.runs.table.page(user, cursor, limit)
 
 
 @router.post("/runs", status_code=201)

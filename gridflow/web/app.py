@@ -40,9 +40,9 @@ _STATUSES: dict[type[Exception], int] = {
 def create_app(server: Server) -> FastAPI:
     @asynccontextmanager
     async def following_runs(app: FastAPI) -> AsyncIterator[None]:
-        server.runs.supervisor.start()
+        server.runs.follower.start()
         yield
-        server.runs.supervisor.stop()
+        server.runs.follower.stop()
 
     app = FastAPI(
         title="gridflow",

@@ -13,7 +13,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import ServerConfig
 from gridflow.web.accounts import SESSION_SECONDS, Accounts
-from gridflow.web.records import open_database
+from gridflow.web.database import open_database
 from gridflow.web.refusals import Forbidden, NotSignedIn
 from gridflow.web.runs import RunService
 from gridflow.web.schemas import Run, User

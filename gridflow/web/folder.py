@@ -72,16 +72,16 @@ class RunFolder:
         found = readable(self.path, path)
         return read_log(str(found), LOG_BYTES) if found.is_file() else ""
 
-    def place_for_upload(self, path: str) -> Path:
+    def upload_path(self, path: str) -> Path:
         if plain(path).split("/")[0] in BOOKKEEPING:
             raise Invalid(f"{path!r} is kept for gridflow's own records.")
         try:
-            place = writable(self.path, path)
+            target = writable(self.path, path)
         except (FileExistsError, NotADirectoryError):
             raise Conflict(f"A part of {path!r} is a file, not a folder.") from None
-        if place.is_dir():
+        if target.is_dir():
             raise Conflict(f"{path!r} is a folder.")
-        return place
+        return target
 
     def find(self, path: str) -> Path:
         """A file or folder that the user may read."""

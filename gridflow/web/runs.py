@@ -20,11 +20,11 @@ from gridflow.remote.paths import readable
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import ServerConfig
 from gridflow.remote.shell import RemoteError
+from gridflow.web.database import RunTable
 from gridflow.web.folder import RULE_FILE, RunFolder
-from gridflow.web.records import RunRecords
+from gridflow.web.follower import RunFollower, plan_arguments
 from gridflow.web.refusals import Conflict, Forbidden, Invalid, NotFound, OverLimit
 from gridflow.web.schemas import MAX_FILES, MAX_RULE_FILE, Logs, NewRun, Problem, Run, RunOptions, User, Validation
-from gridflow.web.supervisor import Supervisor, plan_arguments
 
 MAX_ACTIVE_PER_USER = 100
 _UNNAMED = "Untitled"
@@ -32,8 +32,8 @@ _UNNAMED = "Untitled"
 
 class RunService:
     def __init__(self, config: ServerConfig, database: Database, registry: Registry) -> None:
-        self.records = RunRecords(database)
-        self.supervisor = Supervisor(config, self.records, registry)
+        self.table = RunTable(database)
+        self.follower = RunFollower(config, self.table, registry)
         self._config, self._database, self._registry = config, database, registry
         self._lock = threading.Lock()
         self._in_use: set[str] = set()
@@ -53,20 +53,20 @@ class RunService:
         return sorted(file.stem for file in self._config.profiles_dir.glob("*.toml"))
 
     def get(self, run_id: str, user: User | None = None) -> Run:
-        run = self.records.find(run_id)
+        run = self.table.find(run_id)
         if run is None or (user and not user.admin and run.owner_id != user.id):
             raise NotFound("There is no such run.")
         return run
 
     def folder(self, run: Run) -> RunFolder:
-        return RunFolder(self.supervisor.folder(run))
+        return RunFolder(self.follower.folder(run))
 
     def create(self, new: NewRun, owner: User) -> Run:
-        self._check_place(new.cluster_id)
+        self._check_may_run_on(new.cluster_id)
         run_id = f"{time.strftime('%Y%m%d')}-{secrets.token_hex(4)}"
         options = RunOptions(**new.model_dump(include=set(RunOptions.model_fields)))
-        (self.supervisor.runs_dir / run_id).mkdir(parents=True)
-        self.records.add(run_id, new.name or _UNNAMED, owner, new.cluster_id, options)
+        (self.follower.runs_dir / run_id).mkdir(parents=True)
+        self.table.add(run_id, new.name or _UNNAMED, owner, new.cluster_id, options)
         run = self.get(run_id)
         try:
             for path, text in (new.files | {RULE_FILE: new.toml_content}).items():
@@ -80,18 +80,18 @@ class RunService:
     @contextmanager
     def uploading(self, run: Run, path: str, announced: int) -> Iterator[Callable[[bytes], None]]:
         with self._idle(run):
-            place = self.folder(run).place_for_upload(path)
-            size, files = self.records.uploaded(run.run_id)
-            size, files = (max(0, size - place.stat().st_size), files) if place.is_file() else (size, files + 1)
+            target = self.folder(run).upload_path(path)
+            size, files = self.table.uploaded(run.run_id)
+            size, files = (max(0, size - target.stat().st_size), files) if target.is_file() else (size, files + 1)
             self._check_upload(size + announced, files)
-            with replacing(place) as file:
+            with replacing(target) as file:
 
                 def write(chunk: bytes) -> None:
                     self._check_upload(size + file.tell() + len(chunk), files)
                     file.write(chunk)
 
                 yield write
-            self.records.update(run.run_id, uploaded_bytes=size + place.stat().st_size, uploaded_files=files)
+            self.table.update(run.run_id, uploaded_bytes=size + target.stat().st_size, uploaded_files=files)
 
     def validate(self, run: Run, options: RunOptions | None) -> Validation:
         with self._idle(run) as run:
@@ -99,39 +99,39 @@ class RunService:
 
     def start(self, run: Run, options: RunOptions | None) -> Run:
         with self._idle(run) as run:
-            if sum(other.owner_id == run.owner_id for other in self.records.active()) >= MAX_ACTIVE_PER_USER:
+            if sum(other.owner_id == run.owner_id for other in self.table.active()) >= MAX_ACTIVE_PER_USER:
                 raise Conflict(f"A user may have {MAX_ACTIVE_PER_USER} runs active at once; wait for one to end.")
             options = options or run.options
             if not (validation := self._validate(run, options)).valid:
                 first = next((item.message for item in validation.problems if item.level == "error"), "")
                 raise Invalid(f"The rule file has errors: {first}", problems=validation.model_dump()["problems"])
-            self.records.begin_attempt(run, options)
-        self.supervisor.attend(run.run_id)
+            self.table.begin_attempt(run, options)
+        self.follower.attend(run.run_id)
         return self.get(run.run_id)
 
     def cancel(self, run: Run) -> Run:
         with self._exclusive(run) as run:
             # An interrupted run has no driver, but its jobs may still be in the queue.
             if run.status == "interrupted":
-                self.records.update(run.run_id, status="running", cancel_requested=True)
+                self.table.update(run.run_id, status="running", cancel_requested=True)
             elif run.is_active and run.status != "fetching":
-                self.records.update(run.run_id, cancel_requested=True)
+                self.table.update(run.run_id, cancel_requested=True)
             else:
                 raise Conflict(f"The run is not going: its status is {run.status}.")
-        self.supervisor.attend(run.run_id)
+        self.follower.attend(run.run_id)
         return self.get(run.run_id)
 
     def clean(self, run: Run) -> None:
         with self._idle(run) as run:
             _refuse_if_interrupted(run)
-            self.supervisor.detached(run).remove_remote_copy()
+            self.follower.detached(run).remove_remote_copy()
 
     def discard(self, run: Run) -> None:
         with self._exclusive(run) as run:
             if run.status != "draft":
                 raise Conflict("The run has been started.")
             with suppress(OSError, ConfigError):
-                self.supervisor.detached(run).remove_remote_copy()
+                self.follower.detached(run).remove_remote_copy()
             self._forget(run)
 
     def delete(self, run: Run, force: bool) -> None:
@@ -142,7 +142,7 @@ class RunService:
             return
         with self._idle(run) as run:
             _refuse_if_interrupted(run)
-            self.supervisor.detached(run).remove_remote_copy()
+            self.follower.detached(run).remove_remote_copy()
             self._forget(run)
 
     def logs(self, run: Run, name: str | None) -> Logs:
@@ -150,24 +150,24 @@ class RunService:
         if not name:
             return Logs(stdout=folder.driver_log())
         instance = folder.instance(name)
-        tail = self.supervisor.detached(run).tail if run.is_active and run.cluster_id else folder.tail
+        tail = self.follower.detached(run).tail if run.is_active and run.cluster_id else folder.tail
         stdout, stderr = (tail(path) if path else "" for path in (instance.stdout, instance.stderr))
         return Logs(stdout=stdout, stderr=stderr)
 
     def _forget(self, run: Run) -> None:
-        self.records.delete(run.run_id)
-        shutil.rmtree(self.supervisor.folder(run), ignore_errors=True)
+        self.table.delete(run.run_id)
+        shutil.rmtree(self.follower.folder(run), ignore_errors=True)
 
     def _validate(self, run: Run, options: RunOptions) -> Validation:
         """A rule file can name any file to include, so it is read in full only where its user may run it."""
-        self._check_place(run.cluster_id)
+        self._check_may_run_on(run.cluster_id)
         if (file := self.folder(run).find(RULE_FILE)).stat().st_size > MAX_RULE_FILE:
             message = f"A rule file may have {MAX_RULE_FILE >> 20} MiB; move samples to a sheet."
             return Validation(valid=False, problems=[Problem(file=RULE_FILE, message=message)])
         if run.name == _UNNAMED and (name := _workflow_name(file)):
-            self.records.update(run.run_id, name=name[:200])
+            self.table.update(run.run_id, name=name[:200])
         self._provide_profile(run, options.profile)
-        detached = self.supervisor.detached(run)
+        detached = self.follower.detached(run)
         detached.stage()
         try:
             return Validation.model_validate(detached.ask("validate", *plan_arguments(options), "--json"))
@@ -178,11 +178,9 @@ class RunService:
         folder = self.folder(run)
         is_given = any(readable(folder.path, f"profiles/{name}.{kind}").exists() for kind in ("toml", "oxoflow"))
         if name in self.profiles() and not is_given:
-            shutil.copyfile(
-                self._config.profiles_dir / f"{name}.toml", folder.place_for_upload(f"profiles/{name}.toml")
-            )
+            shutil.copyfile(self._config.profiles_dir / f"{name}.toml", folder.upload_path(f"profiles/{name}.toml"))
 
-    def _check_place(self, cluster_id: str | None) -> None:
+    def _check_may_run_on(self, cluster_id: str | None) -> None:
         if cluster_id:
             self._registry.for_new_run(cluster_id)
         elif not self.allows_local_runs():

@@ -97,5 +97,5 @@ def _warn_of_risks(config: ServerConfig) -> None:
         log.warning("Passwords will cross the network unencrypted. Set tls_certificate and tls_key, or use a proxy.")
     mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     folder = config.data_dir.resolve()
-    if (kind := next((mounts[place] for place in (folder, *folder.parents) if place in mounts), "")) in _NETWORK_DISKS:
+    if (kind := next((mounts[mount] for mount in (folder, *folder.parents) if mount in mounts), "")) in _NETWORK_DISKS:
         log.warning("%s is on %s, where SQLite's locks may fail. Set data_dir to a local disk.", folder, kind)

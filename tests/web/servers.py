@@ -85,14 +85,14 @@ class Running:
         return self.client(self.server.accounts.issue(user, "tests").token)
 
     def folder(self, run):
-        return self.server.runs.supervisor.runs_dir / run.rpartition("/")[2]
+        return self.server.runs.follower.runs_dir / run.rpartition("/")[2]
 
     def hear(self, run, *instances, log=b""):
         """Record this progress, as if a cluster had reported it."""
         (self.folder(run) / LAUNCH).mkdir(exist_ok=True)
         folder = RunFolder(self.folder(run))
         folder.save_progress(Progress(status={"instances": instances}, log=log))
-        self.server.runs.records.update(folder.path.name, counts=folder.status().counts())
+        self.server.runs.table.update(folder.path.name, counts=folder.status().counts())
 
 
 @contextmanager

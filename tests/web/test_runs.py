@@ -70,7 +70,7 @@ def test_a_rule_file_with_errors_makes_no_run(server, api):
         assert (response.status_code, words in response.json()["problems"][0]["message"]) == (422, True)
     assert "did you mean 'cluster_id'" in api.post("/api/runs", json={"toml_content": "#", "clusterid": "a"}).text
     assert "no connection 'a'" in api.post("/api/runs", json={"toml_content": "#", "cluster_id": "a"}).text
-    assert (api.ok("GET", "/api/runs")["total"], os.listdir(server.server.runs.supervisor.runs_dir)) == (0, [])
+    assert (api.ok("GET", "/api/runs")["total"], os.listdir(server.server.runs.follower.runs_dir)) == (0, [])
 
 
 def test_a_draft_takes_uploads_a_profile_config_values_and_a_dry_run(api, tmp_path):

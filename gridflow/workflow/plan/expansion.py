@@ -13,12 +13,12 @@ from gridflow.workflow.plan.conditions import Condition
 from gridflow.workflow.plan.fanout import Axes, combinations, own_axis
 from gridflow.workflow.plan.model import Instance
 from gridflow.workflow.plan.site import Site
-from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES, Draft
+from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES, StepBuilder
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.document import Source, Workflow
+from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort
 from gridflow.workflow.read.schema import ExpandInput
-from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, bare_holes, holes
+from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, bare_holes, placeholders
 from gridflow.workflow.read.text import file_name
 
 CHUNKS = ".oxo-flow/chunks"
@@ -27,8 +27,10 @@ CHUNKS = ".oxo-flow/chunks"
 class Expansion:
     """One rule on its way to its instances. Its size is known before any of them is made."""
 
-    def __init__(self, workflow: Workflow, site: Site, source: Source, axes: Axes, condition: Condition | None) -> None:
-        self.rule, self.place = source.rule, source.place
+    def __init__(
+        self, workflow: Workflow, site: Site, source: RuleSource, axes: Axes, condition: Condition | None
+    ) -> None:
+        self.rule, self.location = source.rule, source.location
         self.instances: list[Instance] = []
         self.is_sound = source.is_whole
         """False once a mistake has been reported of which the commands would only show echoes."""
@@ -37,10 +39,10 @@ class Expansion:
         self._parser = Parser(workflow.config, self.rule.params)
         inputs, outputs = self._parse(self.rule.input, "input"), self._parse(self.rule.output, "output")
         combine = self.rule.transform and self.rule.transform.combine
-        draft = Draft(workflow, site, source)
-        combining = Draft(workflow, site, source, combine) if combine else None
-        texts = [*inputs, *outputs, draft.pieces, combining.pieces if combining else []]
-        used = {hole.name for pieces in texts for hole in holes(pieces)}
+        builder = StepBuilder(workflow, site, source)
+        combining = StepBuilder(workflow, site, source, combine) if combine else None
+        texts = [*inputs, *outputs, builder.pieces, combining.pieces if combining else []]
+        used = {placeholder.name for pieces in texts for placeholder in placeholders(pieces)}
         self._own = own_axis(workflow, source, site.options.directory)
         self.axes = axes.used_by(used - self._own.names if self._own else used)
         shared = frozenset().union(*(axis.names for axis in self.axes))
@@ -49,14 +51,14 @@ class Expansion:
         self._outputs = self._templates(outputs, "output", self._known)
         self._logs = self._templates(self._parse([self.rule.log] if self.rule.log else [], "log"), "log", self._known)
         self._lists = [found for table in self.rule.expand_inputs if (found := self._input_list(table))]
-        self.step = draft.finish(self._known)
+        self.step = builder.finish(self._known)
         self._combine = combining.finish(shared) if combining else None
-        self.key = draft.key
+        self.key = builder.key
         self.step.is_temporary = bool(self.rule.transform and self.rule.transform.cleanup and combine)
         for step in filter(None, (self.step, self._combine)):
             step.condition = condition
         if self.is_sound:
-            self._check_command(draft.pieces, draft.has_command)
+            self._check_command(builder.pieces, builder.has_command)
 
     @property
     def size(self) -> int:
@@ -78,7 +80,7 @@ class Expansion:
                     outputs = tuple([template.fill_output(wildcards) for template in self._outputs])
                     self.instances.append(self._instance(self.rule.name + suffix, wildcards, outputs))
             except ConfigError as error:
-                self.place.error("input or output", error)
+                self.location.error("input or output", error)
 
     def gather(self, scattered: Expansion) -> None:
         """Take a scatter's outputs as inputs: all of them, or those of the same sample if both fan out over it."""
@@ -102,7 +104,7 @@ class Expansion:
                     try:
                         instance.inputs += tuple([template.fill({**instance.wildcards, **row}) for row in rows])
                     except ConfigError as error:
-                        self.place.error("expand_inputs", error)
+                        self.location.error("expand_inputs", error)
 
     def _instance(self, name: str, wildcards: Wildcards, outputs: tuple[str, ...]) -> Instance:
         log = self._logs[0].fill_output(wildcards) if self._logs else None
@@ -139,7 +141,7 @@ class Expansion:
                 return [self._parser.parse(path) for path in paths.values()]
             return [pieces for path in paths for pieces in self._parser.parse_paths(path)]
         except ConfigError as error:
-            self.place.error(key, error)
+            self.location.error(key, error)
             self.is_sound = False
             return []
 
@@ -148,7 +150,7 @@ class Expansion:
         for name in (name for template in templates for name in template.unbound):
             self.is_sound = False
             if self._is_whole:
-                self.place.error(key, f"the wildcard {{{name}}} is unbound: {_how_to_bind(name, known)}")
+                self.location.error(key, f"the wildcard {{{name}}} is unbound: {_how_to_bind(name, known)}")
         return templates
 
     def _input_list(self, table: ExpandInput) -> tuple[PathTemplate, dict[str, list[str]]] | None:
@@ -156,7 +158,7 @@ class Expansion:
             pieces = self._parser.parse(table.pattern)
             variables = {name: self._listed(value) for name, value in table.variables.items()}
         except ConfigError as error:
-            self.place.error("expand_inputs", error)
+            self.location.error("expand_inputs", error)
             self.is_sound = False
             return None
         (template,) = self._templates([pieces], "expand_inputs", self._known.union(variables))
@@ -171,15 +173,21 @@ class Expansion:
 
     def _check_command(self, pieces: Pieces, has_command: bool) -> None:
         if self.rule.output and not has_command:
-            self.place.error("shell", "nothing makes the rule's outputs: give it a shell command or a script")
+            self.location.error("shell", "nothing makes the rule's outputs: give it a shell command or a script")
         if self.rule.transform and self.rule.shell:
-            self.place.warn("shell", "is ignored, since the transform's map and combine run instead")
+            self.location.warn("shell", "is ignored, since the transform's map and combine run instead")
         bound, bare = {*self._known, *FILE_NAMES, *RESOURCE_NAMES}, bare_holes(pieces)
-        for hole in holes(pieces):
-            is_meant = hole.quoted or hole in bare or hole.name in (*SAMPLE_FIELDS, *PAIR_FIELDS)
-            if is_meant and hole.name.partition(".")[0] not in bound and not (hole.follows_dollar or ".." in hole.name):
-                advice = _how_to_bind(hole.name, bound)
-                self.place.warn(self.key, f"the wildcard {hole.spelling} is unbound, and stays as it is: {advice}")
+        for placeholder in placeholders(pieces):
+            is_meant = placeholder.quoted or placeholder in bare or placeholder.name in (*SAMPLE_FIELDS, *PAIR_FIELDS)
+            if (
+                is_meant
+                and placeholder.name.partition(".")[0] not in bound
+                and not (placeholder.follows_dollar or ".." in placeholder.name)
+            ):
+                advice = _how_to_bind(placeholder.name, bound)
+                self.location.warn(
+                    self.key, f"the wildcard {placeholder.spelling} is unbound, and stays as it is: {advice}"
+                )
 
 
 def expand(workflow: Workflow, site: Site, cohort: Cohort) -> tuple[list[Expansion], list[Expansion]]:
@@ -191,7 +199,7 @@ def expand(workflow: Workflow, site: Site, cohort: Cohort) -> tuple[list[Expansi
     for source in workflow.rules:
         applies, condition = _decide(workflow, site, source)
         if not applies:
-            source = replace(source, place=source.place.muted())
+            source = replace(source, location=source.location.muted())
         (active if applies else disabled).append(Expansion(workflow, site, source, axes, condition))
     rules = {expansion.rule.name: expansion for expansion in (*active, *disabled)}
     gathers = [(rules[name], one) for one in active if (name := one.rule.scatter and one.rule.scatter.gather) in rules]
@@ -206,7 +214,7 @@ def expand(workflow: Workflow, site: Site, cohort: Cohort) -> tuple[list[Expansi
     return active, disabled
 
 
-def _decide(workflow: Workflow, site: Site, source: Source) -> tuple[bool, Condition | None]:
+def _decide(workflow: Workflow, site: Site, source: RuleSource) -> tuple[bool, Condition | None]:
     """Whether the rule applies; and its condition, if that has to wait for the rules before it."""
     if not (text := source.rule.when or "").strip():
         return True, None
@@ -217,7 +225,7 @@ def _decide(workflow: Workflow, site: Site, source: Source) -> tuple[bool, Condi
             return ",".join(workflow.config.injected[key])
         if workflow.config.get(key) is None:
             if hint := did_you_mean(key, workflow.config.values, 0.8):
-                source.place.warn("when", f"config.{key} is not set, so it counts as false{hint}")
+                source.location.warn("when", f"config.{key} is not set, so it counts as false{hint}")
             return ""
         return parser.constant(f"{{config.{key}}}")
 
@@ -225,7 +233,7 @@ def _decide(workflow: Workflow, site: Site, source: Source) -> tuple[bool, Condi
         condition = Condition(text, setting, parser.constant, site.options.directory)
         holds = condition.holds()
     except ConfigError as error:
-        source.place.error("when", error)
+        source.location.error("when", error)
         return True, None
     if condition.paths and (source.rule.depends_on or _is_made(condition.paths, workflow)):
         return True, condition
@@ -247,7 +255,7 @@ def _check_size(workflow: Workflow, rules: list[Expansion], gathered: int) -> No
         if total > limit:
             largest = max(rules, key=size).rule.name
             message = f"the plan has {total:,} {unit}, and the limit is {limit:,}: run it in parts, or narrow its lists"
-            raise replace(workflow.place, rule=largest).fatal(None, message)
+            raise replace(workflow.location, rule=largest).fatal(None, message)
 
 
 def _how_to_bind(name: str, known: Collection[str]) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gridflow.errors import ConfigError
 from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.document import Source, Workflow
+from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort, Row
 from gridflow.workflow.read.schema import Scatter, Split
 from gridflow.workflow.read.templates import Parser
@@ -32,9 +32,9 @@ class Axes:
         self._values: dict[str, Axis] = {}
         for table in workflow.values:
             if table.name in (*self._values, *SAMPLE_FIELDS, *PAIR_FIELDS, *FILE_NAMES, *RESOURCE_NAMES):
-                workflow.place.error("values", f'the name "{table.name}" is taken: choose another')
+                workflow.location.error("values", f'the name "{table.name}" is taken: choose another')
             elif not table.values:
-                workflow.place.error("values", f'"{table.name}" has no values: give it at least one')
+                workflow.location.error("values", f'"{table.name}" has no values: give it at least one')
             else:
                 self._values[table.name] = _axis_of(table.name, table.values, f"_{table.name}")
         self._samples = _cohort_axis(cohort.samples, ("group", "sample"), SAMPLE_FIELDS)
@@ -49,11 +49,11 @@ class Axes:
         return axes
 
 
-def own_axis(workflow: Workflow, source: Source, directory: str) -> Axis | None:
+def own_axis(workflow: Workflow, source: RuleSource, directory: str) -> Axis | None:
     """The values of the rule's scatter or split."""
     rule = source.rule
     if rule.scatter and rule.transform:
-        source.place.error("scatter", "a rule has either a scatter or a transform: keep one")
+        source.location.error("scatter", "a rule has either a scatter or a transform: keep one")
     table = rule.transform.split if rule.transform else rule.scatter
     if table is None:
         return None
@@ -63,11 +63,11 @@ def own_axis(workflow: Workflow, source: Source, directory: str) -> Axis | None:
             raise ConfigError(f'the name "{name}" is taken: choose another')
         values = _own_values(workflow, table, directory)
         if not values and isinstance(table, Split) and table.glob:
-            source.place.missing(key, f'no file matches "{table.glob}": it is read before anything runs')
+            source.location.missing(key, f'no file matches "{table.glob}": it is read before anything runs')
         elif not values:
             raise ConfigError('there is nothing to fan out over: give values = [...], or values_from = "config.x"')
     except ConfigError as error:
-        source.place.error(key, error)
+        source.location.error(key, error)
         values = [name]
     return _axis_of(name, values, "")
 

@@ -46,16 +46,16 @@ class Linker:
 
     def _register(self, instance: Instance) -> bool:
         keys = [path_key(path, self._directory) for path in instance.outputs]
-        place = instance.step.place
+        location = instance.step.location
         if keys and (other := self.producers.get(keys[0])) and _is_same_work(instance, other):
             return False
         if (other := self.instances.setdefault(instance.name, instance)) is not instance:
-            place.error("name", f'"{instance.name}" also names an instance of "{other.step.rule.name}": rename one')
+            location.error("name", f'"{instance.name}" also names an instance of "{other.step.rule.name}": rename one')
             return False
         for key, path in zip(keys, instance.outputs, strict=True):
             if (other := self.producers.setdefault(key, instance)) is not instance:
                 fix = "put the rule's wildcards into the path" if other.step is instance.step else "change one of them"
-                place.error("output", f'"{path}" is an output of both "{other.name}" and "{instance.name}": {fix}')
+                location.error("output", f'"{path}" is an output of both "{other.name}" and "{instance.name}": {fix}')
             if type(path) is Glob:
                 pattern = path_key(path.pattern, self._directory)
                 self._glob_outputs.setdefault(GLOB_PART.split(pattern)[0], []).append((pattern, instance))
@@ -70,7 +70,7 @@ class Linker:
             for path in instance.inputs:
                 need = self._maker(instance, path)
                 if need is instance:
-                    expansion.place.error("output", f'"{path}" is also an input of the rule: write to another path')
+                    expansion.location.error("output", f'"{path}" is also an input of the rule: write to another path')
                 elif need is None:
                     self.sources.append((instance, path))
                 else:
@@ -92,7 +92,7 @@ class Linker:
                 yield self.instances[name]
             else:
                 hint = did_you_mean(name, [*self._active, *self._disabled])
-                expansion.place.error("depends_on", f'there is no rule "{name}"{hint}')
+                expansion.location.error("depends_on", f'there is no rule "{name}"{hint}')
 
     def _maker(self, instance: Instance, path: str) -> Node | None:
         key = path_key(path, self._directory)
@@ -144,7 +144,7 @@ class Linker:
             names = [instance.name for instance in (*cycle[:20], cycle[0])]
             key = "depends_on" if cycle[0].step.rule.depends_on else "input"
             message = f"the rules form a cycle ({' -> '.join(names)}): remove one of these inputs or depends_on"
-            cycle[0].step.place.error(key, message)
+            cycle[0].step.location.error(key, message)
             steps = {instance.step for instance in cycle}
             graph = {node: needs for node, needs in graph.items() if getattr(node, "step", None) not in steps}
 

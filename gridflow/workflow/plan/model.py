@@ -21,7 +21,7 @@ class Step:
     """What the instances of a rule share. A transform has two steps: its map and its combine."""
 
     rule: Rule
-    place: Location
+    location: Location
     request: Request
     environment: Environment | None
     command: Pieces

@@ -52,7 +52,7 @@ def _no_garbage_collection() -> Iterator[None]:
 def _plan(workflow: Workflow, options: Options) -> Plan:
     site = find_site(workflow, options)
     everyone = find_cohort(workflow, options)
-    cohort = choose(everyone, options, workflow.place)
+    cohort = choose(everyone, options, workflow.location)
     if wants_ready(options):
         absent = _absent_sources(_linked(workflow, site, cohort), options.directory)
         cohort = cohort.without(dict(instance.wildcards) for instance, _ in absent if not instance.step.rule.optional)
@@ -62,7 +62,7 @@ def _plan(workflow: Workflow, options: Options) -> Plan:
     _check_commands(expansion for expansion in active if expansion.is_sound)
     for expansion in disabled:
         plan.skipped.update(dict.fromkeys(expansion.instances, f"its condition is false: {expansion.rule.when}"))
-    _narrow_to_targets(plan, options.targets, workflow.place)
+    _narrow_to_targets(plan, options.targets, workflow.location)
     absent = _absent_sources(linker, options.directory, set(plan.nodes))
     if absent and cohort != everyone:
         _leave_out_other_samples(plan, absent, _linked(workflow, site, everyone))
@@ -75,7 +75,7 @@ def _plan(workflow: Workflow, options: Options) -> Plan:
 def _linked(workflow: Workflow, site: Site, cohort: Cohort) -> Linker:
     """A trial expansion. The real one reports whatever is wrong."""
     rules = workflow.rules
-    workflow.rules = [replace(source, place=source.place.muted()) for source in rules]
+    workflow.rules = [replace(source, location=source.location.muted()) for source in rules]
     try:
         return Linker(*expand(workflow, site, cohort), site.options.directory)
     finally:
@@ -90,13 +90,13 @@ def _check_commands(rules: Iterable[Expansion]) -> None:
                 try:
                     characters += len(instance.command(pieces))
                 except ConfigError as error:
-                    expansion.place.error(key, error)
+                    expansion.location.error(key, error)
             if characters > limits.COMMAND_CHARACTERS:
                 size = limits.COMMAND_CHARACTERS // 2**30
-                raise expansion.place.fatal(None, f"the commands pass the limit of {size} GiB in all: shorten them")
+                raise expansion.location.fatal(None, f"the commands pass the limit of {size} GiB in all: shorten them")
 
 
-def _narrow_to_targets(plan: Plan, targets: Sequence[str], place: Location) -> None:
+def _narrow_to_targets(plan: Plan, targets: Sequence[str], location: Location) -> None:
     instances = [*plan.instances, *plan.skipped]
     wanted: set[Node] = set() if targets else {instance for instance in instances if instance.step.rule.target}
     for target in targets:
@@ -106,7 +106,7 @@ def _narrow_to_targets(plan: Plan, targets: Sequence[str], place: Location) -> N
             found = [producer]
         if not found:
             hint = did_you_mean(target, {instance.step.rule.name for instance in instances})
-            place.error("--target", f'no rule, instance or output is named "{target}"{hint}')
+            location.error("--target", f'no rule, instance or output is named "{target}"{hint}')
         wanted.update(found)
     if not wanted:
         return
@@ -152,7 +152,7 @@ def _report_absent(plan: Plan, absent: list[tuple[Instance, str]]) -> None:
         else:
             message += f" in {plan.directory}, and no rule makes {'it' if len(paths) == 1 else 'them'}: check the path"
         # A rule that is named in depends_on may make files that it does not declare.
-        (step.place.warn if step.rule.depends_on or step.condition else step.place.missing)("input", message)
+        (step.location.warn if step.rule.depends_on or step.condition else step.location.missing)("input", message)
 
 
 def _warn_of_disk(plan: Plan) -> None:
@@ -160,4 +160,6 @@ def _warn_of_disk(plan: Plan) -> None:
         if (disk := step.rule.resources.disk) and step.request.local and os.path.isdir(plan.directory):
             free = shutil.disk_usage(plan.directory).free // MIB
             if (parse_memory(disk) or 0) > free:
-                step.place.warn("resources.disk", f"the rule wants {disk} of disk, and {format_memory(free)} is free")
+                step.location.warn(
+                    "resources.disk", f"the rule wants {disk} of disk, and {format_memory(free)} is free"
+                )

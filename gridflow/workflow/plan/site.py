@@ -15,7 +15,7 @@ from gridflow.model import Request, Variables
 from gridflow.model.resources import parse_memory
 from gridflow.model.settings import PARSERS, Settings
 from gridflow.workflow.read.backend_names import parse_backend
-from gridflow.workflow.read.document import Source, Workflow
+from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Location
 from gridflow.workflow.read.schema import AUTO, Defaults, GpuSpec
@@ -41,7 +41,7 @@ class Site:
     pack: int | Literal["auto"] | None = None
     auto_time: bool = False
 
-    def request(self, source: Source, image: str | None) -> Request:
+    def request(self, source: RuleSource, image: str | None) -> Request:
         rule, defaults, asked = source.rule, source.defaults, source.rule.resources
         memory = declared_memory(source)
         time_limit = asked.time_limit or defaults.time_limit or self.options.timeout
@@ -86,15 +86,15 @@ class Site:
         return threads, self.settings.max_memory or psutil.virtual_memory().total // 2**20
 
 
-def declared_memory(source: Source) -> str | None:
+def declared_memory(source: RuleSource) -> str | None:
     return source.rule.memory or source.rule.resources.memory or source.defaults.memory
 
 
 def find_site(workflow: Workflow, options: Options) -> Site:
     profile: dict[str, Any] = {}
-    for block, place in workflow.cluster:
-        profile |= _read_block(block, place)
-    source = workflow.cluster[-1][1] if workflow.cluster else workflow.place
+    for block, location in workflow.cluster:
+        profile |= _read_block(block, location)
+    source = workflow.cluster[-1][1] if workflow.cluster else workflow.location
     if workflow.cluster and not options.backend and not any("backend" in block for block, _ in workflow.cluster):
         source.error("cluster.backend", 'is required: add backend = "slurm", or pbs, sge or lsf')
     pack, auto_time = profile.pop("pack", None), profile.pop("auto_time", False)
@@ -117,13 +117,13 @@ def find_site(workflow: Workflow, options: Options) -> Site:
     return Site(options, settings, is_local, current_variables(), pack, auto_time)
 
 
-def _read_block(block: Mapping[str, Any], place: Location) -> dict[str, Any]:
+def _read_block(block: Mapping[str, Any], location: Location) -> dict[str, Any]:
     """A [cluster] block as `cluster_*` settings, less the bad ones, plus `pack` and `auto_time`."""
     flat = dict(block)
     found: dict[str, Any] = {}
     if isinstance(flat.get("container"), dict):
         flat |= {f"container.{key}": value for key, value in flat.pop("container").items()}
-    if "pack" in flat and (checked := check(Defaults, {"pack": flat.pop("pack")}, place, "cluster.")):
+    if "pack" in flat and (checked := check(Defaults, {"pack": flat.pop("pack")}, location, "cluster.")):
         found["pack"] = checked.pack
     if str(flat.get("walltime")).lower() == AUTO:
         found["auto_time"] = bool(flat.pop("walltime"))
@@ -131,11 +131,11 @@ def _read_block(block: Mapping[str, Any], place: Location) -> dict[str, Any]:
         setting = f"cluster_{_SETTING_NAMES.get(key, key)}"
         if setting not in PARSERS:
             hint = did_you_mean(key, [*_SETTING_NAMES, "pack"]) or nearest_setting(setting).replace("cluster_", "")
-            place.warn(f"cluster.{key}", f"unknown key, which is ignored{hint}")
+            location.warn(f"cluster.{key}", f"unknown key, which is ignored{hint}")
             continue
         try:
             (parse_backend if key == "backend" else PARSERS[setting])(value)
             found[setting] = value
         except ConfigError as error:
-            place.error(f"cluster.{key}", error)
+            location.error(f"cluster.{key}", error)
     return found

@@ -13,9 +13,9 @@ from gridflow.model import Request
 from gridflow.model.resources import format_memory
 from gridflow.workflow.plan.model import Step, digest
 from gridflow.workflow.plan.site import Site, declared_memory
-from gridflow.workflow.read.document import Source, Workflow
+from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.schema import AUTO, Combine
-from gridflow.workflow.read.templates import Hole, Parser, Pieces, Quoted, holes
+from gridflow.workflow.read.templates import Parser, Pieces, Placeholder, Quoted, placeholders
 
 HOOKS = ("on_success", "on_failure")
 RESOURCE_NAMES = ("threads", "memory", "effective_threads", "effective_memory_mb")
@@ -42,12 +42,12 @@ _MERGE_JSON = (
 )
 
 
-class Draft:
+class StepBuilder:
     """A rule's command, parsed. Its placeholders tell what the rule fans out over, and then `finish` binds them."""
 
-    def __init__(self, workflow: Workflow, site: Site, source: Source, combine: Combine | None = None) -> None:
+    def __init__(self, workflow: Workflow, site: Site, source: RuleSource, combine: Combine | None = None) -> None:
         self._workflow, self._site, self._source, self._combine = workflow, site, source, combine
-        self._rule, self._place = source.rule, source.place
+        self._rule, self._location = source.rule, source.location
         self._parser = Parser(workflow.config, source.rule.params)
         self._texts: list[str] = []
         self._scripts: list[str] = []
@@ -77,17 +77,17 @@ class Draft:
         values = (item for value in config.values() for item in (value if isinstance(value, list) else [value]))
         return Step(
             rule=rule,
-            place=self._place,
+            location=self._location,
             request=request,
             environment=environment,
             command=command,
             hooks=hooks,
             definition=digest(definition),
             config={key: digest(repr(value)) for key, value in config.items()},
-            wildcards=sorted({hole.name for hole in holes(command) if not hole.is_file}),
+            wildcards=sorted({placeholder.name for placeholder in placeholders(command) if not placeholder.is_file}),
             outside_paths=[value for value in values if value.startswith("/") and "{" not in value],
             scripts=self._scripts,
-            writes_log=any(hole.name == "log" for hole in holes(command)),
+            writes_log=any(placeholder.name == "log" for placeholder in placeholders(command)),
         )
 
     def _parse(self, text: str, key: str) -> Pieces:
@@ -95,7 +95,7 @@ class Draft:
         try:
             return self._parser.parse(text)
         except ConfigError as error:
-            self._place.error(key, error)
+            self._location.error(key, error)
             return []
 
     def _setting_lines(self) -> Pieces:
@@ -121,7 +121,7 @@ class Draft:
 
     def _aggregate(self, combine: Combine) -> Pieces:
         if not combine.aggregate:
-            self._place.error(self.key, "give it a shell command, or aggregate = true")
+            self._location.error(self.key, "give it a shell command, or aggregate = true")
         if combine.method == "json_merge":
             return self._parse(f"python3 -c {shlex.quote(_MERGE_JSON)} {{input:q}} > {{output[0]:q}}", self.key)
         if combine.header is None:
@@ -140,16 +140,16 @@ class Draft:
                 self._scripts.append(found.removeprefix(f"{options.directory}/"))
                 script = shlex.quote(self._scripts[0] if interpreter else found) + script.removeprefix(path)
             elif interpreter:
-                self._place.missing("script", f'"{path}" does not exist: give its path from the rule file')
+                self._location.missing("script", f'"{path}" does not exist: give its path from the rule file')
         return f"{interpreter} {script}" if interpreter else script
 
     def _environment(self) -> Environment | None:
         rule, groups, options = self._rule, self._workflow.env_groups, self._site.options
         if rule.env_group and rule.environment:
-            self._place.error("env_group", "the rule has an environment too, but only one applies: keep one")
+            self._location.error("env_group", "the rule has an environment too, but only one applies: keep one")
         if rule.env_group and rule.env_group not in groups:
             hint = did_you_mean(rule.env_group, groups)
-            self._place.error("env_group", f'there is no "{rule.env_group}": add it to [env_groups]{hint}')
+            self._location.error("env_group", f'there is no "{rule.env_group}": add it to [env_groups]{hint}')
         if not (spec := rule.environment or groups.get(rule.env_group or "") or self._source.defaults.environment):
             return None
         try:
@@ -159,9 +159,9 @@ class Draft:
             if environment and environment.missing_files():
                 environment = parse_environment(spec, options.home)
         except ConfigError as error:
-            self._place.error("environment", error)
+            self._location.error("environment", error)
             return None
-        report = self._place.warn if options.skip_env_setup else self._place.missing
+        report = self._location.warn if options.skip_env_setup else self._location.missing
         for path in environment.missing_files() if environment else ():
             report("environment", f'"{os.path.relpath(path)}" does not exist: make it, or correct the path')
         return environment
@@ -171,19 +171,21 @@ class Draft:
         for piece in pieces:
             if isinstance(piece, Quoted):
                 piece = replace(piece, pieces=self._bind(piece.pieces, wildcards, request, key))
-            elif isinstance(hole := piece, Hole):
+            elif isinstance(placeholder := piece, Placeholder):
                 try:
-                    piece = self._bind_hole(hole, wildcards, request)
+                    piece = self._bind_placeholder(placeholder, wildcards, request)
                 except ConfigError as error:
                     # ${memory} and its like are bash's own variables when the rule has no such value.
-                    if not hole.follows_dollar and self._source.is_whole:
-                        self._place.error(key, f"{hole.spelling} has no value: {error}")
-                    piece = hole.spelling
+                    if not placeholder.follows_dollar and self._source.is_whole:
+                        self._location.error(key, f"{placeholder.spelling} has no value: {error}")
+                    piece = placeholder.spelling
             bound.append(piece)
         return bound
 
-    def _bind_hole(self, hole: Hole, wildcards: Collection[str], request: Request) -> Hole | str:
-        name, _, member = hole.name.partition(".")
+    def _bind_placeholder(
+        self, placeholder: Placeholder, wildcards: Collection[str], request: Request
+    ) -> Placeholder | str:
+        name, _, member = placeholder.name.partition(".")
         if name in ("input", "output") and member:
             paths = getattr(self._rule, name)
             names = list(paths) if isinstance(paths, Mapping) else []
@@ -191,16 +193,16 @@ class Draft:
                 raise ConfigError(
                     f'name it in a table, as {name} = {{ {member} = "path" }}{did_you_mean(member, names)}'
                 )
-            return hole._replace(name=name, position=names.index(member), is_file=True)
-        if hole.name == "log" and not self._rule.log:
+            return placeholder._replace(name=name, position=names.index(member), is_file=True)
+        if placeholder.name == "log" and not self._rule.log:
             raise ConfigError('give the rule a log, such as log = "logs/name.log"')
-        if hole.name in ("input", "output", "log"):
-            return hole._replace(is_file=True)
-        if hole.name == "chunks" and self._combine:
-            return hole._replace(name="input", is_file=True)
-        if hole.name in RESOURCE_NAMES and hole.position is None:
-            return self._resource(hole.name, request)
-        return hole if hole.name in wildcards and hole.position is None else hole.spelling
+        if placeholder.name in ("input", "output", "log"):
+            return placeholder._replace(is_file=True)
+        if placeholder.name == "chunks" and self._combine:
+            return placeholder._replace(name="input", is_file=True)
+        if placeholder.name in RESOURCE_NAMES and placeholder.position is None:
+            return self._resource(placeholder.name, request)
+        return placeholder if placeholder.name in wildcards and placeholder.position is None else placeholder.spelling
 
     def _resource(self, name: str, request: Request) -> str:
         threads, memory = request.resources.threads, request.resources.memory

@@ -17,11 +17,11 @@ from gridflow.workflow.read.values import Config
 
 
 @dataclass(slots=True)
-class Source:
+class RuleSource:
     """A rule, with where it was written and the defaults that apply there."""
 
     rule: Rule
-    place: Location
+    location: Location
     defaults: Defaults
     is_whole: bool = True
     """False if a bad key had to be left out, so that further complaints would only be its echoes."""
@@ -29,7 +29,7 @@ class Source:
 
 @dataclass(slots=True)
 class Workflow:
-    place: Location
+    location: Location
     header: Header
     config: Config
     cluster: list[tuple[dict[str, Any], Location]] = field(default_factory=list)
@@ -38,20 +38,20 @@ class Workflow:
     groups: list[SampleGroup] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
     values: list[Values] = field(default_factory=list)
-    rules: list[Source] = field(default_factory=list)
+    rules: list[RuleSource] = field(default_factory=list)
     includes: int = 0
 
 
 def load(options: Options, problems: Problems) -> Workflow:
-    place = Location(problems, options.file)
-    document = _read(place)
-    header = check(Header, document.workflow, place, "workflow.") or Header(name="unnamed")
-    workflow = Workflow(place, header, Config(place, options.directory))
-    layers: list[tuple[Profile, Location]] = [(document, place)]
+    location = Location(problems, options.file)
+    document = _read(location)
+    header = check(Header, document.workflow, location, "workflow.") or Header(name="unnamed")
+    workflow = Workflow(location, header, Config(location, options.directory))
+    layers: list[tuple[Profile, Location]] = [(document, location)]
     if options.profile is not None:
-        profile_place = Location(problems, _find_profile(options, place))
-        profile = check(Profile, read_toml(profile_place), profile_place) or Profile()
-        layers.append((profile, profile_place))
+        profile_location = Location(problems, _find_profile(options, location))
+        profile = check(Profile, read_toml(profile_location), profile_location) or Profile()
+        layers.append((profile, profile_location))
         workflow.cluster = [(layer.cluster, at) for layer, at in layers if layer.cluster is not None]
         if header.profile_mode == "override":
             layers.reverse()
@@ -59,76 +59,76 @@ def load(options: Options, problems: Problems) -> Workflow:
     for layer, at in layers:
         workflow.config.fill(layer.config, at)
         defaults = _filled(defaults, layer.defaults, at)
-    workflow.rules = _gather(workflow, document, place, defaults, [os.path.realpath(options.file)])
+    workflow.rules = _gather(workflow, document, location, defaults, [os.path.realpath(options.file)])
     workflow.config.settle(options.overrides)
     _check_names(workflow)
-    if not (document.rules or document.include or place.problems.of_level("error")):
-        place.error("rules", "there is nothing to run: add a [[rules]] table with a name and a shell command")
+    if not (document.rules or document.include or location.problems.of_level("error")):
+        location.error("rules", "there is nothing to run: add a [[rules]] table with a name and a shell command")
     return workflow
 
 
-def _read(place: Location) -> Document:
-    return check(Document, read_toml(place), place) or Document()
+def _read(location: Location) -> Document:
+    return check(Document, read_toml(location), location) or Document()
 
 
-def _find_profile(options: Options, place: Location) -> str:
+def _find_profile(options: Options, location: Location) -> str:
     folder = os.path.join(os.path.dirname(options.file), "profiles")
     for extension in ("toml", "oxoflow"):
         if os.path.isfile(path := os.path.join(folder, f"{options.profile}.{extension}")):
             return path
     names = sorted({os.path.splitext(name)[0] for name in glob.glob("*.*", root_dir=folder)})
     known = f"; the profiles there are {', '.join(names)}" if names else ""
-    raise place.fatal(
+    raise location.fatal(
         "--profile", f'there is no profile "{options.profile}": write {folder}/{options.profile}.toml{known}'
     )
 
 
-def _filled(defaults: Defaults, raw: dict[str, Any], place: Location) -> Defaults:
-    weaker = check(Defaults, raw, place, "defaults.") or Defaults()
+def _filled(defaults: Defaults, raw: dict[str, Any], location: Location) -> Defaults:
+    weaker = check(Defaults, raw, location, "defaults.") or Defaults()
     return weaker.model_copy(update=defaults.model_dump(exclude_none=True))
 
 
 def _gather(
-    workflow: Workflow, document: Document, place: Location, defaults: Defaults, chain: list[str]
-) -> list[Source]:
+    workflow: Workflow, document: Document, location: Location, defaults: Defaults, chain: list[str]
+) -> list[RuleSource]:
     """Add a file's samples and values to the workflow, and return its rules and those that it includes."""
-    workflow.groups += check_all(SampleGroup, document.sample_groups, place, "sample_groups")
-    workflow.pairs += check_all(Pair, document.pairs, place, "pairs")
-    workflow.values += check_all(Values, document.values, place, "values")
+    workflow.groups += check_all(SampleGroup, document.sample_groups, location, "sample_groups")
+    workflow.pairs += check_all(Pair, document.pairs, location, "pairs")
+    workflow.values += check_all(Values, document.values, location, "values")
     workflow.env_groups = document.env_groups | workflow.env_groups
     sources = []
-    for include in check_all(Include, document.include, place, "include"):
-        sources += _include(workflow, include, place, defaults, chain)
+    for include in check_all(Include, document.include, location, "include"):
+        sources += _include(workflow, include, location, defaults, chain)
     for index, raw in enumerate(document.rules):
-        at = Location(place.problems, place.file, str(raw.get("name") or f"number {index + 1}"))
+        at = Location(location.problems, location.file, str(raw.get("name") or f"number {index + 1}"))
         if rule := check(Rule, raw, at):
-            sources.append(Source(rule, at, defaults, raw.keys() <= rule.model_fields_set))
+            sources.append(RuleSource(rule, at, defaults, raw.keys() <= rule.model_fields_set))
     return sources
 
 
 def _include(
     workflow: Workflow, include: Include, host: Location, defaults: Defaults, chain: list[str]
-) -> list[Source]:
-    place = replace(host, file=os.path.normpath(os.path.join(os.path.dirname(host.file), include.path)))
-    chain = [*chain, os.path.realpath(place.file)]
+) -> list[RuleSource]:
+    location = replace(host, file=os.path.normpath(os.path.join(os.path.dirname(host.file), include.path)))
+    chain = [*chain, os.path.realpath(location.file)]
     workflow.includes += 1
     if chain[-1] in chain[:-1]:
         loop = " -> ".join(map(os.path.basename, chain))
         raise host.fatal("include", f"the includes form a loop ({loop}): remove one of them")
     if len(chain) > limits.NESTING or workflow.includes > limits.INCLUDES:
         raise host.fatal("include", f"the limit is {limits.INCLUDES} includes, nested {limits.NESTING} deep")
-    if not os.path.isfile(place.file):
+    if not os.path.isfile(location.file):
         raise host.fatal("include", f'"{include.path}" does not exist: give its path from the file that includes it')
-    document = _read(place)
+    document = _read(location)
     workflow.config.fill(include.params, host)
-    workflow.config.fill(document.config, place)
-    sources = _gather(workflow, document, place, _filled(defaults, document.defaults, place), chain)
+    workflow.config.fill(document.config, location)
+    sources = _gather(workflow, document, location, _filled(defaults, document.defaults, location), chain)
     if include.namespace:
         _put_in_namespace(sources, include.namespace)
     return sources
 
 
-def _put_in_namespace(sources: list[Source], namespace: str) -> None:
+def _put_in_namespace(sources: list[RuleSource], namespace: str) -> None:
     renamed = {source.rule.name: f"{namespace}::{source.rule.name}" for source in sources}
     for source in sources:
         rule = source.rule
@@ -136,16 +136,16 @@ def _put_in_namespace(sources: list[Source], namespace: str) -> None:
         rule.depends_on = [renamed.get(name, name) for name in rule.depends_on]
         if rule.scatter and rule.scatter.gather:
             rule.scatter.gather = renamed.get(rule.scatter.gather, rule.scatter.gather)
-        source.place = replace(source.place, rule=rule.name)
+        source.location = replace(source.location, rule=rule.name)
 
 
 def _check_names(workflow: Workflow) -> None:
-    unique: dict[str, Source] = {}
+    unique: dict[str, RuleSource] = {}
     for source in workflow.rules:
         if unique.setdefault(source.rule.name, source) is not source:
-            source.place.error("name", "two rules have this name: rename one, or give its include a namespace")
+            source.location.error("name", "two rules have this name: rename one, or give its include a namespace")
     workflow.rules = list(unique.values())
     for source in workflow.rules:
         gather = source.rule.scatter and source.rule.scatter.gather
         if gather and gather not in unique:
-            source.place.error("scatter.gather", f'there is no rule "{gather}"{did_you_mean(gather, unique)}')
+            source.location.error("scatter.gather", f'there is no rule "{gather}"{did_you_mean(gather, unique)}')

@@ -36,16 +36,16 @@ class Problems:
 
     def add(self, problem: Problem) -> None:
         if problem not in self._found:
-            place = (problem.level, problem.file, problem.rule, problem.key)
-            self._counts[place] += 1
-            if self._counts[place] <= _MOST_FOR_ONE_KEY or problem.key is None:
+            subject = (problem.level, problem.file, problem.rule, problem.key)
+            self._counts[subject] += 1
+            if self._counts[subject] <= _MOST_FOR_ONE_KEY or problem.key is None:
                 self._found[problem] = None
 
     def all(self) -> list[Problem]:
         unlisted = [
-            Problem(*place, f"and {count - _MOST_FOR_ONE_KEY} more like these")
-            for place, count in self._counts.items()
-            if count > _MOST_FOR_ONE_KEY and place[3] is not None
+            Problem(*subject, f"and {count - _MOST_FOR_ONE_KEY} more like these")
+            for subject, count in self._counts.items()
+            if count > _MOST_FOR_ONE_KEY and subject[3] is not None
         ]
         return [*self._found, *unlisted]
 

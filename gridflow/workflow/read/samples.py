@@ -61,7 +61,7 @@ class Cohort:
 
 def find_cohort(workflow: Workflow, options: Options) -> Cohort:
     """Every sample and pair, with those that `--samples` brings."""
-    header, place = workflow.header, workflow.place
+    header, location = workflow.header, workflow.location
     groups, pairs = list(workflow.groups), list(workflow.pairs)
     has_samples = bool(groups or header.sample_groups_file or header.sample_pattern)
     has_pairs = bool(pairs or header.pairs_file or header.pairs_pattern)
@@ -73,41 +73,41 @@ def find_cohort(workflow: Workflow, options: Options) -> Cohort:
         if header.sample_pattern:
             groups += _discovered_group(workflow, options, {name for group in groups for name in group.samples})
     for choice in filter(names_sheet, options.samples):
-        groups += read_groups(Location(place.problems, choice.partition("@")[2]))
+        groups += read_groups(Location(location.problems, choice.partition("@")[2]))
         has_samples = True
     if header.pairs_file:
         pairs += read_pairs(_sheet(workflow, options, "pairs_file"))
     if header.pairs_pattern:
         found = _discover(workflow, options, "pairs_pattern", "pair_id")
-        pairs += filter(None, (check(Pair, row, place, "workflow.pairs_pattern: ") for row in found))
+        pairs += filter(None, (check(Pair, row, location, "workflow.pairs_pattern: ") for row in found))
     if not has_samples and not has_pairs and (names := _named(options)):
-        groups += filter(None, [check(SampleGroup, {"name": UNNAMED_GROUP, "samples": names}, place, "--")])
+        groups += filter(None, [check(SampleGroup, {"name": UNNAMED_GROUP, "samples": names}, location, "--")])
         has_samples = True
     if (has_samples or has_pairs) and not pairs and not any(group.samples for group in groups):
-        place.missing("workflow", "no sample or pair was found: check the sheet, the pattern or the list")
+        location.missing("workflow", "no sample or pair was found: check the sheet, the pattern or the list")
     group_names = list(dict.fromkeys(group.name for group in groups))
     spellings: dict[str, str] = {}
     for name in group_names:
         if (first := spellings.setdefault(name.casefold(), name)) != name:
-            place.warn("sample_groups", f'"{first}" and "{name}" are two groups: spell them alike if they are one')
+            location.warn("sample_groups", f'"{first}" and "{name}" are two groups: spell them alike if they are one')
     return Cohort(
-        _sample_rows(groups, place) if has_samples else None,
-        _pair_rows(pairs, place) if has_pairs else None,
+        _sample_rows(groups, location) if has_samples else None,
+        _pair_rows(pairs, location) if has_pairs else None,
         group_names,
     )
 
 
-def choose(cohort: Cohort, options: Options, place: Location) -> Cohort:
+def choose(cohort: Cohort, options: Options, location: Location) -> Cohort:
     """The part of the cohort that the names and `first:N` of `--samples` ask for."""
     if names := _named(options):
         known = {name for names in cohort.lists().values() for name in names}
         for name in set(names) - known:
-            place.error("--samples", f'there is no sample "{name}"{did_you_mean(name, known)}')
+            location.error("--samples", f'there is no sample "{name}"{did_you_mean(name, known)}')
         cohort = cohort.only(set(names))
     for word in _words(options):
         if word.startswith("first:"):
             if not re.fullmatch(r"[1-9][0-9]{0,8}", count := word.removeprefix("first:")):
-                raise place.fatal("--samples", f'"{word}" needs a number, such as first:2')
+                raise location.fatal("--samples", f'"{word}" needs a number, such as first:2')
             kept = set(list(dict.fromkeys(row["sample"] for row in cohort.samples or ()))[: int(count)])
             cohort = Cohort(cohort.only(kept).samples, cohort.pairs and cohort.pairs[: int(count)], cohort.groups)
     return cohort
@@ -130,24 +130,26 @@ def _named(options: Options) -> list[str]:
     return [word for word in _words(options) if word != READY and not word.startswith("first:")]
 
 
-def _sample_rows(groups: list[SampleGroup], place: Location) -> list[Row]:
+def _sample_rows(groups: list[SampleGroup], location: Location) -> list[Row]:
     rows: dict[tuple[str, str], Row] = {}
     for group in groups:
         shared = {**group.metadata, "group": as_data(group.name)}
         for name in group.samples:
             row = {**shared, "sample": as_data(name)}
             if rows.setdefault((group.name, name), row) != row:
-                place.error("sample_groups", f'"{name}" is in "{group.name}" twice, with different metadata: keep one')
+                location.error(
+                    "sample_groups", f'"{name}" is in "{group.name}" twice, with different metadata: keep one'
+                )
     return list(rows.values())
 
 
-def _pair_rows(pairs: list[Pair], place: Location) -> list[Row]:
+def _pair_rows(pairs: list[Pair], location: Location) -> list[Row]:
     rows: dict[str, Row] = {}
     for pair in pairs:
         values = (pair.pair_id, *[pair.experiment] * 2, *[pair.control] * 2, *[pair.experiment_type] * 2)
         row = pair.metadata | dict(zip(PAIR_FIELDS, map(as_data, values), strict=True))
         if rows.setdefault(pair.pair_id, row) != row:
-            place.error("pairs", f'two different pairs have the pair_id "{pair.pair_id}": rename one')
+            location.error("pairs", f'two different pairs have the pair_id "{pair.pair_id}": rename one')
     return list(rows.values())
 
 
@@ -157,19 +159,19 @@ def _setting(workflow: Workflow, key: str) -> str:
         pieces = Parser(workflow.config, {}).parse(getattr(workflow.header, key))
         return render([getattr(piece, "spelling", piece) for piece in pieces], {}, {})
     except ConfigError as error:
-        raise workflow.place.fatal(f"workflow.{key}", error) from None
+        raise workflow.location.fatal(f"workflow.{key}", error) from None
 
 
 def _sheet(workflow: Workflow, options: Options, key: str) -> Location:
     if not os.path.exists(path := options.locate(_setting(workflow, key))):
-        raise workflow.place.fatal(f"workflow.{key}", f"{path} does not exist: give its path from the rule file")
-    return Location(workflow.place.problems, os.path.relpath(path))
+        raise workflow.location.fatal(f"workflow.{key}", f"{path} does not exist: give its path from the rule file")
+    return Location(workflow.location.problems, os.path.relpath(path))
 
 
 def _discovered_group(workflow: Workflow, options: Options, declared: set[str]) -> list[SampleGroup]:
     found = dict.fromkeys(row["sample"] for row in _discover(workflow, options, "sample_pattern", "sample"))
     table = {"name": _DISCOVERED_GROUP, "samples": [name for name in found if name not in declared]}
-    group = check(SampleGroup, table, workflow.place, "workflow.sample_pattern: ")
+    group = check(SampleGroup, table, workflow.location, "workflow.sample_pattern: ")
     return [group] if group else []
 
 
@@ -178,7 +180,9 @@ def _discover(workflow: Workflow, options: Options, key: str, needed: str) -> It
     pattern = os.path.normpath(_setting(workflow, key))
     parts = re.split(r"\{([A-Za-z_][A-Za-z0-9_]*)\}", pattern)
     if needed not in parts[1::2]:
-        raise workflow.place.fatal(f"workflow.{key}", f'"{pattern}" lacks {{{needed}}}: put it where the name stands')
+        raise workflow.location.fatal(
+            f"workflow.{key}", f'"{pattern}" lacks {{{needed}}}: put it where the name stands'
+        )
     expression = ""
     for index, part in enumerate(parts):
         if index % 2 == 0:
@@ -188,5 +192,5 @@ def _discover(workflow: Workflow, options: Options, key: str, needed: str) -> It
     wanted = re.sub(r"\*+", "*", "*".join(glob.escape(part).replace("[*]", "*") for part in parts[::2]))
     paths = sorted(glob.glob(wanted, root_dir=options.directory))
     if not paths:
-        workflow.place.warn(f"workflow.{key}", f'no file matches "{pattern}" in {options.directory}')
+        workflow.location.warn(f"workflow.{key}", f'no file matches "{pattern}" in {options.directory}')
     return (match.groupdict() for path in paths if (match := re.fullmatch(expression, path)))

@@ -32,54 +32,58 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|NULL|NUM|REF|SPILL|VALUE|CALC)!|N
 Row = dict[str, Any]
 
 
-def read_groups(place: Location) -> list[SampleGroup]:
+def read_groups(location: Location) -> list[SampleGroup]:
     """One group for each row. Rows that share a name are one group with different metadata."""
     groups = []
-    for where, row in _rows(place, ("samples",), _GROUP_COLUMNS):
+    for where, row in _rows(location, ("samples",), _GROUP_COLUMNS):
         samples = row.pop("samples", "")
         if not isinstance(samples, list):
             samples = [name for name in re.split(r"[,;\n]", str(samples or "")) if name.strip()]
         if not samples:
-            place.error(where, "names no sample: fill in its samples column, or remove the row")
+            location.error(where, "names no sample: fill in its samples column, or remove the row")
             continue
-        table = {"name": row.pop("name", UNNAMED_GROUP), "samples": samples, "metadata": _metadata(row, place, where)}
-        if group := check(SampleGroup, table, place, f"{where}: "):
+        table = {
+            "name": row.pop("name", UNNAMED_GROUP),
+            "samples": samples,
+            "metadata": _metadata(row, location, where),
+        }
+        if group := check(SampleGroup, table, location, f"{where}: "):
             groups.append(group)
     return groups
 
 
-def read_pairs(place: Location) -> list[Pair]:
+def read_pairs(location: Location) -> list[Pair]:
     pairs = []
-    for where, row in _rows(place, ("pair_id", "experiment"), _PAIR_COLUMNS):
+    for where, row in _rows(location, ("pair_id", "experiment"), _PAIR_COLUMNS):
         table = {key: row.pop(key) or "" for key in Pair.model_fields if key in row and key != "metadata"}
-        if pair := check(Pair, {**table, "metadata": _metadata(row, place, where)}, place, f"{where}: "):
+        if pair := check(Pair, {**table, "metadata": _metadata(row, location, where)}, location, f"{where}: "):
             pairs.append(pair)
     return pairs
 
 
-def _metadata(row: Row, place: Location, where: str) -> dict[str, str]:
+def _metadata(row: Row, location: Location, where: str) -> dict[str, str]:
     if isinstance(row.get("metadata"), dict):
         row.update(row.pop("metadata"))
     try:
         return {key: as_data(as_text("" if value is None else value)) for key, value in row.items()}
     except ConfigError as error:
-        place.error(where, f"a value of its metadata will not do: {error}")
+        location.error(where, f"a value of its metadata will not do: {error}")
         return {}
 
 
-def _rows(place: Location, required: tuple[str, ...], aliases: Mapping[str, str]) -> Iterator[tuple[str, Row]]:
-    text = read_text(place)
-    if place.file.lower().endswith(".json"):
-        return _json_rows(text, place, required, aliases)
+def _rows(location: Location, required: tuple[str, ...], aliases: Mapping[str, str]) -> Iterator[tuple[str, Row]]:
+    text = read_text(location)
+    if location.file.lower().endswith(".json"):
+        return _json_rows(text, location, required, aliases)
     csv.field_size_limit(limits.FILE_BYTES)
     lines = io.StringIO(text).readlines()
     for number, line in enumerate(lines[:_HEADER_WITHIN]):
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
             header = [_column(cell, aliases) for cell in next(csv.reader([line], delimiter=separator), [])]
             if set(required) <= set(header) and not _is_title(header, lines[number + 1 :], aliases):
-                return _table_rows(lines, number + 1, header, separator, place)
+                return _table_rows(lines, number + 1, header, separator, location)
     columns = " and ".join(required)
-    raise place.fatal(
+    raise location.fatal(
         None, f"has no header row with {columns}: add one, with tabs, commas or semicolons between columns"
     )
 
@@ -97,32 +101,32 @@ def _column(cell: str, aliases: Mapping[str, str]) -> str:
 
 
 def _table_rows(
-    lines: list[str], start: int, header: list[str], separator: str, place: Location
+    lines: list[str], start: int, header: list[str], separator: str, location: Location
 ) -> Iterator[tuple[str, Row]]:
     named = list(filter(None, header))
     if len(set(named)) < len(named):
-        raise place.fatal(f"line {start}", f"two columns mean the same ({', '.join(named)}): rename or remove one")
+        raise location.fatal(f"line {start}", f"two columns mean the same ({', '.join(named)}): rename or remove one")
     titles = [cell.strip() for cell in next(csv.reader([lines[start - 1]], delimiter=separator))]
-    for where, cells in _cells(lines, start, separator, place):
+    for where, cells in _cells(lines, start, separator, location):
         broken = next(filter(_SPREADSHEET_ERROR.fullmatch, cells), None)
         if not any(cells) or cells == titles or (cells[0].startswith("#") and cells[0] != broken):
             continue
         if any(cells[len(header) :]):
-            place.error(where, f"has more cells than the header: put quotes around a cell that holds {separator!r}")
+            location.error(where, f"has more cells than the header: put quotes around a cell that holds {separator!r}")
             continue
         if broken:
-            place.warn(where, f"holds the spreadsheet error {broken}, which is taken as text: correct the cell")
+            location.warn(where, f"holds the spreadsheet error {broken}, which is taken as text: correct the cell")
         cells += [""] * (len(header) - len(cells))
         yield where, _row(zip(titles, header, cells, strict=False))
 
 
-def _cells(lines: list[str], start: int, separator: str, place: Location) -> Iterator[tuple[str, list[str]]]:
+def _cells(lines: list[str], start: int, separator: str, location: Location) -> Iterator[tuple[str, list[str]]]:
     # Only a quote that is never closed can take the empty line at the end into a cell.
     reader = csv.reader([*lines[start:], ""], delimiter=separator, skipinitialspace=True)
     number = start + 1
     for cells in reader:
         if cells and start + reader.line_num > len(lines):
-            raise place.fatal(f"line {number}", "has a quote that is never closed: close it, or remove it")
+            raise location.fatal(f"line {number}", "has a quote that is never closed: close it, or remove it")
         yield f"line {number}", [cell.strip() for cell in cells]
         number = start + reader.line_num + 1
 
@@ -139,13 +143,13 @@ def _row(cells: Iterable[tuple[str, str, Any]]) -> Row:
 
 
 def _json_rows(
-    text: str, place: Location, required: tuple[str, ...], aliases: Mapping[str, str]
+    text: str, location: Location, required: tuple[str, ...], aliases: Mapping[str, str]
 ) -> Iterator[tuple[str, Row]]:
     try:
         items = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise place.fatal(None, f"is not valid JSON: {error}") from None
+        raise location.fatal(None, f"is not valid JSON: {error}") from None
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise place.fatal(None, f"use a list of objects, each with {' and '.join(required)}")
+        raise location.fatal(None, f"use a list of objects, each with {' and '.join(required)}")
     for number, item in enumerate(items, 1):
         yield f"item {number}", _row((key, _column(key, aliases), value) for key, value in item.items())

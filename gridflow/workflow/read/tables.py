@@ -29,21 +29,21 @@ _FIXES = {
 }
 
 
-def read_text(place: Location) -> str:
+def read_text(location: Location) -> str:
     try:
-        if os.path.getsize(place.file) > limits.FILE_BYTES:
-            raise place.fatal(None, f"is larger than the limit of {limits.FILE_BYTES // 2**20} MiB")
-        with open(place.file, encoding="utf-8-sig") as file:
+        if os.path.getsize(location.file) > limits.FILE_BYTES:
+            raise location.fatal(None, f"is larger than the limit of {limits.FILE_BYTES // 2**20} MiB")
+        with open(location.file, encoding="utf-8-sig") as file:
             return file.read(limits.FILE_BYTES)
     except OSError as error:
-        raise place.fatal(None, f"cannot be read: {error.strerror}") from None
+        raise location.fatal(None, f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise place.fatal(f"line {line}", "is not UTF-8 text: save the file as plain text in UTF-8") from None
+        raise location.fatal(f"line {line}", "is not UTF-8 text: save the file as plain text in UTF-8") from None
 
 
-def read_toml(place: Location) -> dict[str, Any]:
-    text = read_text(place)
+def read_toml(location: Location) -> dict[str, Any]:
+    text = read_text(location)
     try:
         return tomllib.loads(text)
     except ValueError as error:
@@ -51,20 +51,20 @@ def read_toml(place: Location) -> dict[str, Any]:
         # Shown with escapes, since the cause is often a no-break space or a curly quote.
         line = ": " + ascii(text.split("\n")[int(number[1]) - 1][:200]) if number else ""
         hint = "; write a command with backslashes between ''' and '''" if "\\" in str(error) else ""
-        raise place.fatal(None, f"is not valid TOML: {error}{line}{hint}") from None
+        raise location.fatal(None, f"is not valid TOML: {error}{line}{hint}") from None
     except RecursionError:
-        raise place.fatal(None, "nests its lists or tables too deeply") from None
+        raise location.fatal(None, "nests its lists or tables too deeply") from None
 
 
-def check(model: type[T], raw: Mapping[str, Any], place: Location, prefix: str = "") -> T | None:
+def check(model: type[T], raw: Mapping[str, Any], location: Location, prefix: str = "") -> T | None:
     """Report each bad key, and return the table without those; `None` if it cannot do without them."""
-    _report_unknown(model, raw, place, prefix)
+    _report_unknown(model, raw, location, prefix)
     try:
         return model.model_validate(raw)
     except ValidationError as failure:
         errors = failure.errors()
     for error in errors:
-        place.error(prefix + _key(error["loc"]), _explain(error))
+        location.error(prefix + _key(error["loc"]), _explain(error))
     bad = {error["loc"][0] for error in errors}
     try:
         return model.model_validate({key: value for key, value in raw.items() if key not in bad})
@@ -72,8 +72,8 @@ def check(model: type[T], raw: Mapping[str, Any], place: Location, prefix: str =
         return None
 
 
-def check_all(model: type[T], tables: Iterable[Mapping[str, Any]], place: Location, name: str) -> list[T]:
-    checked = (check(model, raw, place, f"{name}[{index}].") for index, raw in enumerate(tables))
+def check_all(model: type[T], tables: Iterable[Mapping[str, Any]], location: Location, name: str) -> list[T]:
+    checked = (check(model, raw, location, f"{name}[{index}].") for index, raw in enumerate(tables))
     return [table for table in checked if table]
 
 
@@ -88,20 +88,22 @@ def _explain(error: ErrorDetails) -> str:
     return f"{shown} will not do: {cause}" if str(cause).startswith("use ") else str(cause)
 
 
-def _report_unknown(model: type[Table], raw: Mapping[str, Any], place: Location, prefix: str) -> None:
+def _report_unknown(model: type[Table], raw: Mapping[str, Any], location: Location, prefix: str) -> None:
     known = _known_keys(model)
     for key, value in raw.items():
         if key in model.unsupported:
             if value:
-                place.error(prefix + key, "gridflow does not support this key, which would change what runs: remove it")
+                location.error(
+                    prefix + key, "gridflow does not support this key, which would change what runs: remove it"
+                )
         elif key not in known:
             is_misplaced = model is Rule and key in RuleResources.model_fields
             hint = "; it belongs under [rules.resources]" if is_misplaced else did_you_mean(key.lower(), known)
-            place.warn(prefix + key, f"unknown key, which is ignored{hint}")
+            location.warn(prefix + key, f"unknown key, which is ignored{hint}")
         elif inner := known[key]:
             for table in value if isinstance(value, list) else [value]:
                 if isinstance(table, dict):
-                    _report_unknown(inner, table, place, f"{prefix}{key}.")
+                    _report_unknown(inner, table, location, f"{prefix}{key}.")
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.text import GLOB_PART, Glob, Risky, plain, quote
+from gridflow.workflow.read.text import GLOB_PART, Glob, UnsafeName, plain, quote
 from gridflow.workflow.read.values import Config
 
 Wildcards = Mapping[str, str]
@@ -23,7 +23,7 @@ _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)(?:\[([0-9]{1,9})\])?(:q)?\}")
 _FOREIGN = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*|<<.*""", re.S)
 
 
-class Hole(NamedTuple):
+class Placeholder(NamedTuple):
     """A placeholder whose value depends on the instance."""
 
     spelling: str
@@ -39,7 +39,7 @@ class Quoted:
     pieces: Pieces
 
 
-Pieces = list["str | Hole | Quoted"]
+Pieces = list["str | Placeholder | Quoted"]
 
 
 class Parser:
@@ -65,8 +65,8 @@ class Parser:
     def constant(self, text: str) -> str:
         """A text that may hold config values, but nothing that differs between instances."""
         pieces = self.parse(text)
-        if hole := next(holes(pieces), None):
-            raise ConfigError(f"{hole.spelling} cannot be used here, where only {{config.x}} can")
+        if placeholder := next(placeholders(pieces), None):
+            raise ConfigError(f"{placeholder.spelling} cannot be used here, where only {{config.x}} can")
         return render(pieces, {}, {})
 
     def _parse(self, text: str, chain: tuple[str, ...]) -> Pieces:
@@ -80,28 +80,30 @@ class Parser:
             self._placeholders += 1
             before, end = text[end : match.start()], match.end()
             position = None if match[2] is None else int(match[2])
-            hole = Hole(match[0], match[1].removeprefix("values."), position, bool(match[3]), False, before[-1:] == "$")
+            placeholder = Placeholder(
+                match[0], match[1].removeprefix("values."), position, bool(match[3]), False, before[-1:] == "$"
+            )
             pieces.append(before)
-            pieces += self._splice(hole, chain) if match[1].startswith(("config.", "params.")) else [hole]
+            pieces += self._splice(placeholder, chain) if match[1].startswith(("config.", "params.")) else [placeholder]
         pieces.append(text[end:])
         return [piece for piece in pieces if piece]
 
-    def _splice(self, hole: Hole, chain: tuple[str, ...]) -> Pieces:
-        table, _, key = hole.name.partition(".")
+    def _splice(self, placeholder: Placeholder, chain: tuple[str, ...]) -> Pieces:
+        table, _, key = placeholder.name.partition(".")
         if table == "config" and key in self._config.injected:
             names = self._config.injected[key]
-            if hole.quoted:
+            if placeholder.quoted:
                 return [shlex.quote(",".join(names))]
-            return [",".join([plain(name, hole.spelling) for name in names])]
-        if hole.name in chain or len(chain) >= limits.NESTING:
-            loop = " -> ".join((*chain, hole.name))
+            return [",".join([plain(name, placeholder.spelling) for name in names])]
+        if placeholder.name in chain or len(chain) >= limits.NESTING:
+            loop = " -> ".join((*chain, placeholder.name))
             raise ConfigError(
                 f"values refer to themselves, or nest deeper than {limits.NESTING} ({loop}): end the chain"
             )
         pieces: Pieces = []
-        for item in _pick(self._look_up(table, key), hole):
-            inner = self._parse(item, (*chain, hole.name))
-            pieces += [" ", Quoted(inner)] if hole.quoted else [" ", *inner]
+        for item in _pick(self._look_up(table, key), placeholder):
+            inner = self._parse(item, (*chain, placeholder.name))
+            pieces += [" ", Quoted(inner)] if placeholder.quoted else [" ", *inner]
         return pieces[1:]
 
     def _look_up(self, table: str, key: str) -> list[str]:
@@ -114,19 +116,19 @@ class Parser:
         return value if isinstance(value, list) else [value]
 
 
-def holes(pieces: Pieces) -> Iterator[Hole]:
+def placeholders(pieces: Pieces) -> Iterator[Placeholder]:
     for piece in pieces:
-        if isinstance(piece, Hole):
+        if isinstance(piece, Placeholder):
             yield piece
         elif isinstance(piece, Quoted):
-            yield from holes(piece.pieces)
+            yield from placeholders(piece.pieces)
 
 
-def bare_holes(pieces: Pieces) -> set[Hole]:
+def bare_holes(pieces: Pieces) -> set[Placeholder]:
     """Those that the shell would pass on as words, braces and all, if nothing filled them."""
     text = "".join(piece if isinstance(piece, str) else f"\0{index}\0" for index, piece in enumerate(pieces))
     bare = (pieces[int(index)] for index in _FOREIGN.sub("", text).split("\0")[1::2])
-    return {piece for piece in bare if isinstance(piece, Hole)}
+    return {piece for piece in bare if isinstance(piece, Placeholder)}
 
 
 def render(pieces: Pieces, wildcards: Wildcards, files: Files, is_quoted: bool = False) -> str:
@@ -146,18 +148,18 @@ def render(pieces: Pieces, wildcards: Wildcards, files: Files, is_quoted: bool =
             value = _wildcard(wildcards, piece.name)
             if piece.quoted:
                 value = shlex.quote(value)
-            elif type(value) is Risky and not is_quoted:
+            elif type(value) is UnsafeName and not is_quoted:
                 plain(value, piece.spelling)
             parts.append(value)
     return "".join(parts)
 
 
-def _pick(items: Sequence[str], hole: Hole) -> Sequence[str]:
-    if hole.position is None:
+def _pick(items: Sequence[str], placeholder: Placeholder) -> Sequence[str]:
+    if placeholder.position is None:
         return items
-    if hole.position >= len(items):
-        raise ConfigError(f"{hole.spelling} is past the end: there are {len(items)}, and the first is [0]")
-    return items[hole.position : hole.position + 1]
+    if placeholder.position >= len(items):
+        raise ConfigError(f"{placeholder.spelling} is past the end: there are {len(items)}, and the first is [0]")
+    return items[placeholder.position : placeholder.position + 1]
 
 
 def _wildcard(wildcards: Wildcards, name: str) -> str:
@@ -170,8 +172,8 @@ def _wildcard(wildcards: Wildcards, name: str) -> str:
 
 class PathTemplate:
     def __init__(self, pieces: Pieces, known: Collection[str]) -> None:
-        self.unbound = [hole.name for hole in holes(pieces) if hole.name not in known]
-        self.names = [hole.name for hole in holes(pieces) if hole.name in known]
+        self.unbound = [placeholder.name for placeholder in placeholders(pieces) if placeholder.name not in known]
+        self.names = [placeholder.name for placeholder in placeholders(pieces) if placeholder.name in known]
         self._format = os.path.expanduser(self._format_of(pieces, known))
         self._is_glob = bool(GLOB_PART.search(self._format))
 
@@ -188,7 +190,7 @@ class PathTemplate:
         path = self.fill(wildcards)
         for name in self.names:
             value = wildcards[name]
-            if type(value) is Risky and value and _reach(path) != _reach(self.fill({**wildcards, name: "x"})):
+            if type(value) is UnsafeName and value and _reach(path) != _reach(self.fill({**wildcards, name: "x"})):
                 raise ConfigError(f'"{value}" would lead the path "{path}" out of its folder: rename it')
         return path
 
@@ -197,7 +199,7 @@ class PathTemplate:
         for piece in pieces:
             if isinstance(piece, Quoted):
                 parts.append(self._format_of(piece.pieces, known))
-            elif isinstance(piece, Hole):
+            elif isinstance(piece, Placeholder):
                 parts.append("%s" if piece.name in known else piece.spelling)
             else:
                 parts.append(piece.replace("%", "%%"))

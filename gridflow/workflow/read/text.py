@@ -22,7 +22,7 @@ Folders = dict[str, list[str]]
 """Sorted listings, so that raw/{sample}_*.fq does not read a folder of all samples once for each of them."""
 
 
-class Risky(str):
+class UnsafeName(str):
     """A name from the user's data that a shell, or a path, might read as more than a name."""
 
     __slots__ = ()
@@ -35,7 +35,7 @@ class Glob(str):
 
 
 def as_data(text: str) -> str:
-    return text if _PLAIN_NAME.fullmatch(text) else Risky(text)
+    return text if _PLAIN_NAME.fullmatch(text) else UnsafeName(text)
 
 
 def plain(text: str, placeholder: str) -> str:

@@ -19,30 +19,30 @@ _DECLARING_KEYS = {"default", "required", "help", "choices"}
 
 
 class Config:
-    def __init__(self, place: Location, directory: str) -> None:
+    def __init__(self, location: Location, directory: str) -> None:
         self.values: dict[str, str | list[str]] = {}
         self.injected: dict[str, list[str]] = {}
         """The lists of samples and pairs, which a command sees joined with commas."""
-        self._place = place
+        self._location = location
         self._directory = directory
         self._declared: dict[str, tuple[Declaration, Location]] = {}
         self._unused: set[str] = set()
 
-    def fill(self, table: Mapping[str, Any], place: Location, prefix: str = "") -> None:
+    def fill(self, table: Mapping[str, Any], location: Location, prefix: str = "") -> None:
         """Add the keys that no stronger layer has set."""
         for name, value in table.items():
             key = prefix + name
             if key.count(".") > limits.NESTING:
-                raise place.fatal("config", f"its tables nest deeper than the limit of {limits.NESTING}")
+                raise location.fatal("config", f"its tables nest deeper than the limit of {limits.NESTING}")
             if isinstance(value, dict) and not _DECLARING_KEYS.intersection(value):
-                self.fill(value, place, f"{key}.")
+                self.fill(value, location, f"{key}.")
             elif isinstance(value, dict):
-                self._declare(key, value, place)
+                self._declare(key, value, location)
             else:
                 try:
                     self.values.setdefault(key, as_value(value))
                 except ConfigError as error:
-                    place.error(f"config.{key}", error)
+                    location.error(f"config.{key}", error)
 
     def settle(self, overrides: Mapping[str, str]) -> None:
         """Apply the command line's values, and hold every value to its declaration."""
@@ -50,11 +50,11 @@ class Config:
         for key, text in overrides.items():
             is_list = isinstance(self.values.get(key), list)
             self.values[key] = _split(text.strip("[]").replace('"', "")) if is_list else text
-        for key, (declaration, place) in self._declared.items():
+        for key, (declaration, location) in self._declared.items():
             try:
                 self._hold_to(key, declaration)
             except ConfigError as error:
-                place.error(f"config.{key}", f"{error} ({declaration.help})" if declaration.help else error)
+                location.error(f"config.{key}", f"{error} ({declaration.help})" if declaration.help else error)
 
     def get(self, key: str) -> str | list[str] | None:
         self._unused.discard(key)
@@ -77,13 +77,13 @@ class Config:
     def warn_of_unused_overrides(self) -> None:
         for key in sorted(self._unused):
             hint = did_you_mean(key, set(self.values) - self._unused)
-            self._place.warn(f"config.{key}", f"is set on the command line, but nothing uses it{hint}")
+            self._location.warn(f"config.{key}", f"is set on the command line, but nothing uses it{hint}")
 
-    def _declare(self, key: str, table: dict[str, Any], place: Location) -> None:
+    def _declare(self, key: str, table: dict[str, Any], location: Location) -> None:
         if table.get("sensitive"):
-            place.warn(f"config.{key}.sensitive", "gridflow does not hide values: pass a secret in a file instead")
-        if declaration := check(Declaration, table, place, f"config.{key}."):
-            self._declared.setdefault(key, (declaration, place))
+            location.warn(f"config.{key}.sensitive", "gridflow does not hide values: pass a secret in a file instead")
+        if declaration := check(Declaration, table, location, f"config.{key}."):
+            self._declared.setdefault(key, (declaration, location))
             if declaration.default is not None:
                 self.values.setdefault(key, declaration.default)
 

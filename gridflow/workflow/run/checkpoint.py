@@ -84,7 +84,7 @@ def _change(line: bytes, path: str, number: int) -> InstanceRecord:
     )
 
 
-class Writer:
+class CheckpointWriter:
     """Rewrites the checkpoint once, with one line for each instance, and from then on only appends."""
 
     def __init__(self, folder: str, checkpoint: Checkpoint) -> None:

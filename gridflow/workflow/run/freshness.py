@@ -12,7 +12,7 @@ from gridflow.workflow.run.stamps import Stamper
 
 
 @dataclass(slots=True)
-class Verdict:
+class Freshness:
     to_run: dict[Node, str] = field(default_factory=dict)
     """In the plan's order, each with the reason."""
     skipped: dict[Instance, str] = field(default_factory=dict)
@@ -20,7 +20,7 @@ class Verdict:
     """Those without a record whose outputs are newer than their inputs, each with the last serial before it."""
 
 
-def identity(instance: Instance) -> InstanceRecord:
+def signature(instance: Instance) -> InstanceRecord:
     """What has to stay the same, apart from the inputs' content, for a result to stand."""
     return {"definition": instance.step.definition, "config": instance.step.config, "files": instance.fingerprint()}
 
@@ -48,7 +48,7 @@ def reason_to_skip(instance: Instance, directory: str) -> str | None:
     return None
 
 
-class Judge:
+class FreshnessCheck:
     def __init__(self, plan: Plan, checkpoint: Checkpoint, stamper: Stamper) -> None:
         self._plan = plan
         self._directory = plan.directory
@@ -58,20 +58,20 @@ class Judge:
         self._wanted_again: set[Instance] = set()
         self._folders: Folders = {}
 
-    def verdict(self) -> Verdict:
+    def freshness(self) -> Freshness:
         while True:
-            verdict = self._pass()
+            freshness = self._pass()
             # Chunks that were cleaned up are made again only when something that reads them has to run.
-            users = (node for node in verdict.to_run if isinstance(node, Instance))
+            users = (node for node in freshness.to_run if isinstance(node, Instance))
             needs = (need for user in users for need in user.needs if isinstance(need, Instance))
-            gone = {need for need in needs if need.step.is_temporary and need not in verdict.to_run}
+            gone = {need for need in needs if need.step.is_temporary and need not in freshness.to_run}
             if not (gone := {need for need in gone - self._wanted_again if self._missing_output(need)}):
-                return verdict
+                return freshness
             self._wanted_again |= gone
 
-    def _pass(self) -> Verdict:
-        verdict = Verdict(skipped=dict(self._plan.skipped))
-        to_run = verdict.to_run
+    def _pass(self) -> Freshness:
+        freshness = Freshness(skipped=dict(self._plan.skipped))
+        to_run = freshness.to_run
         serials: dict[Node, int] = {}
         for node in self._plan.nodes:
             waits_for = next(filter(to_run.__contains__, node.needs), None)
@@ -85,19 +85,19 @@ class Judge:
                 is_new = "done" not in self._records.get(node.name, ())
                 to_run[node] = self._why_not_done(node) if is_new else f"{name} runs before it"
             elif reason := reason_to_skip(node, self._directory):
-                verdict.skipped[node] = reason
-            elif reason := self._reason(node, serial, verdict):
+                freshness.skipped[node] = reason
+            elif reason := self._reason(node, serial, freshness):
                 to_run[node] = reason
             else:
                 serials[node] = self._records.get(node.name, {}).get("done", {}).get("serial", serial)
-        return verdict
+        return freshness
 
-    def _reason(self, instance: Instance, upstream_serial: int, verdict: Verdict) -> str | None:
+    def _reason(self, instance: Instance, upstream_serial: int, freshness: Freshness) -> str | None:
         if self._plan.site.options.rerun:
             return "--rerun asks for it"
         record = self._records.get(instance.name)
         if record is None and self._looks_done(instance):
-            verdict.found_done[instance] = upstream_serial
+            freshness.found_done[instance] = upstream_serial
             return None
         if record is None or "done" not in record:
             return self._why_not_done(instance)

@@ -24,22 +24,22 @@ class Outputs:
         self._plan = plan
         self._directory = plan.directory
 
-    def survey(self, instance: Instance, record: InstanceRecord) -> tuple[list[str], dict[str, list[int]]]:
+    def sort_by_maker(self, instance: Instance, record: InstanceRecord) -> tuple[list[str], dict[str, list[int]]]:
         """The outputs that are the job's own to remove, and the size and time of files that someone else put there."""
         own, foreign = [], {}
         for path in plain_paths(instance.outputs):
-            place = os.path.join(self._directory, path)
+            full_path = os.path.join(self._directory, path)
             if path_key(path, self._directory) in self.shared_folders:
                 continue
-            if not os.path.lexists(place):
+            if not os.path.lexists(full_path):
                 own.append(path)
-            elif os.path.isdir(place) and not os.path.islink(place):
+            elif os.path.isdir(full_path) and not os.path.islink(full_path):
                 # People may have put their own files into a folder that was there before.
                 continue
             elif path in record.get("made", ()):
                 own.append(path)
-            elif os.path.isfile(place):
-                foreign[path] = _size_and_time(place)
+            elif os.path.isfile(full_path):
+                foreign[path] = _size_and_time(full_path)
         return own, foreign
 
     def discard(self, own: Iterable[str], foreign: Mapping[str, list[int]]) -> None:
@@ -47,9 +47,9 @@ class Outputs:
             for path in own:
                 remove(os.path.join(self._directory, path))
             for path, before in foreign.items():
-                place = os.path.join(self._directory, path)
-                if os.path.isfile(place) and _size_and_time(place) != before:
-                    os.replace(place, place + FAILED_SUFFIX)
+                full_path = os.path.join(self._directory, path)
+                if os.path.isfile(full_path) and _size_and_time(full_path) != before:
+                    os.replace(full_path, full_path + FAILED_SUFFIX)
         except OSError as error:
             logger.warning("an unfinished output stays, though it will not be trusted: %s", error)
 

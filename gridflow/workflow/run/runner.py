@@ -22,8 +22,8 @@ from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan
 from gridflow.workflow.read.text import matches
 from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, SKIPPED, WAITING
 from gridflow.workflow.run.freshness import reason_to_skip
-from gridflow.workflow.run.ledger import Ledger
-from gridflow.workflow.show.progress import Lines
+from gridflow.workflow.run.recorder import Recorder
+from gridflow.workflow.show.progress import PlainProgress
 
 logger = logging.getLogger(__name__)
 
@@ -42,18 +42,18 @@ Event = Job | Signal
 
 
 class Runner:
-    def __init__(self, plan: Plan, ledger: Ledger, view: Lines, events: queue.SimpleQueue[Event]) -> None:
-        self._plan, self._ledger, self._view, self._events = plan, ledger, view, events
+    def __init__(self, plan: Plan, recorder: Recorder, view: PlainProgress, events: queue.SimpleQueue[Event]) -> None:
+        self._plan, self._recorder, self._view, self._events = plan, recorder, view, events
         self._directory = plan.directory
         self._unmet: dict[Node, int] = {}
         self._followers: dict[Node, list[Node]] = defaultdict(list)
-        for node in ledger.verdict.to_run:
-            needs = [need for need in node.needs if need in ledger.verdict.to_run]
+        for node in recorder.freshness.to_run:
+            needs = [need for need in node.needs if need in recorder.freshness.to_run]
             self._unmet[node] = len(needs)
             for need in needs:
                 self._followers[need].append(node)
         self._ready = deque(node for node, unmet in self._unmet.items() if not unmet)
-        self._flying: dict[Job, Instance] = {}
+        self._in_flight: dict[Job, Instance] = {}
         self._hooks: dict[Job, str] = {}
         self._recorded: list[Job] = []
         self._failures = 0
@@ -80,7 +80,7 @@ class Runner:
     def _work(self) -> None:
         while not self._is_stopping:
             self._launch_ready()
-            if not self._flying:
+            if not self._in_flight:
                 return
             self._take_events()
 
@@ -90,15 +90,15 @@ class Runner:
             self._stop()
             launch.stop(list(self._hooks))
             for node in self._unmet:
-                if isinstance(node, Instance) and self._ledger.record(node)["state"] == State.PENDING:
-                    self._ledger.change(node, INCOMPLETE, cause=cause)
-        self._ledger.writer.add(state=self._ending)
+                if isinstance(node, Instance) and self._recorder.record(node)["state"] == State.PENDING:
+                    self._recorder.change(node, INCOMPLETE, cause=cause)
+        self._recorder.writer.add(state=self._ending)
         self._tick()
 
     def _launch_ready(self) -> None:
         started: list[Instance] = []
         tasks: list[Task] = []
-        self._ledger.stamper.forget_listings()
+        self._recorder.stamper.forget_listings()
         while self._ready and not self._is_stopping:
             node = self._ready.popleft()
             if isinstance(node, Barrier):
@@ -107,28 +107,30 @@ class Runner:
                 if node.log:
                     os.makedirs(os.path.dirname(os.path.join(self._directory, node.log)), exist_ok=True)
                 started.append(node)
-                tasks.append(self._ledger.start(node))
+                tasks.append(self._recorder.start(node))
         if not tasks:
             return
         # A job on a cluster outlives a crash of this machine, and so must the record by which it is adopted.
-        self._ledger.writer.flush()
+        self._recorder.writer.flush()
         if not self._plan.site.is_local:
-            self._ledger.writer.sync()
+            self._recorder.writer.sync()
         jobs = launch.launch(tasks)
-        self._flying.update(zip(jobs, started, strict=True))
+        self._in_flight.update(zip(jobs, started, strict=True))
         for job in jobs:
             job.add_done_callback(self._on_done)
 
     def _settles_without_job(self, instance: Instance) -> bool:
         if reason := reason_to_skip(instance, self._directory):
-            self._ledger.change(instance, SKIPPED, cause=reason)
+            self._recorder.change(instance, SKIPPED, cause=reason)
             self._release(instance)
         elif path := self._skipped_input(instance):
-            self._ledger.change(instance, State.FAILED, cause=f"its input {path} is missing, since a rule was skipped")
-            self._view.say(f"{instance.name} failed: {self._ledger.record(instance)['cause']}")
+            self._recorder.change(
+                instance, State.FAILED, cause=f"its input {path} is missing, since a rule was skipped"
+            )
+            self._view.say(f"{instance.name} failed: {self._recorder.record(instance)['cause']}")
             self._fail(instance)
         elif not instance.step.command:
-            self._ledger.complete_without_job(instance)
+            self._recorder.complete_without_job(instance)
             self._release(instance)
         else:
             return False
@@ -136,18 +138,18 @@ class Runner:
 
     def _skipped_input(self, instance: Instance) -> str | None:
         direct = (need for need in instance.needs if isinstance(need, Instance))
-        skipped = {path for need in direct if self._ledger.record(need)["state"] == SKIPPED for path in need.outputs}
+        skipped = {path for need in direct if self._recorder.record(need)["state"] == SKIPPED for path in need.outputs}
         return next((path for path in instance.inputs if path in skipped and not matches(path, self._directory)), None)
 
     def _on_done(self, future: Future[Result]) -> None:
         """Runs in the engine's thread, before it fills the place that the job has left."""
         job = cast(Job, future)
-        instance = self._flying.get(job)
+        instance = self._in_flight.get(job)
         is_failure = job.state not in (State.COMPLETED, State.CANCELLED)
         self._events.put(job)
         if instance and is_failure and self._is_fatal(instance) and not self._is_stopping:
             self._is_stopping = True
-            for other in list(self._flying):
+            for other in list(self._in_flight):
                 other.cancel()
 
     def _is_fatal(self, instance: Instance) -> bool:
@@ -163,32 +165,32 @@ class Runner:
                 raise BlockingIOError("another run has taken over this folder, or its lock was removed: this one ends")
             if event is Signal.CANCEL:
                 self._is_stopping, self._ending = True, "cancelled"
-            elif isinstance(event, Job) and event in self._flying:
+            elif isinstance(event, Job) and event in self._in_flight:
                 self._settle(event)
             elif isinstance(event, Job) and event in self._hooks:
                 self._settle_hook(event)
-        self._ledger.writer.flush()
+        self._recorder.writer.flush()
         if time.monotonic() >= self._next_tick:
             self._tick()
 
     def _tick(self) -> None:
-        for job, instance in self._flying.items():
+        for job, instance in self._in_flight.items():
             if job.id and not (state := job.state).is_final:
-                record = self._ledger.record(instance)
+                record = self._recorder.record(instance)
                 if (record["state"], record.get("job_id")) != (state, job.id):
-                    self._ledger.change(instance, state, job_id=job.id, log=self._ledger.relative(job._log))
+                    self._recorder.change(instance, state, job_id=job.id, log=self._recorder.relative(job._log))
         # Until it is collected, the engine keeps a result for the next run to adopt.
-        self._ledger.writer.sync()
+        self._recorder.writer.sync()
         recorded, self._recorded = self._recorded, []
         launch.collect(recorded)
         self._view.show()
-        self._next_tick = time.monotonic() + _TICK + _TICK_PER_JOB * len(self._flying)
+        self._next_tick = time.monotonic() + _TICK + _TICK_PER_JOB * len(self._in_flight)
 
     def _settle(self, job: Job) -> None:
-        instance, result = self._flying[job], launch.outcome(job, collect=False)
-        if "attempt" in self._ledger.record(instance):
-            self._ledger.finish(instance, result, was_stopped=job.cancelled())
-        del self._flying[job]
+        instance, result = self._in_flight[job], launch.outcome(job, collect=False)
+        if "attempt" in self._recorder.record(instance):
+            self._recorder.finish(instance, result, was_stopped=job.cancelled())
+        del self._in_flight[job]
         self._recorded.append(job)
         if job.cancelled():
             return
@@ -215,12 +217,12 @@ class Runner:
         while pending:
             for follower in self._followers.pop(pending.pop(), ()):
                 pending.append(follower)
-                if isinstance(follower, Instance) and self._ledger.record(follower)["state"] == WAITING:
-                    self._ledger.change(follower, BLOCKED, cause=f"{instance.name} did not complete")
+                if isinstance(follower, Instance) and self._recorder.record(follower)["state"] == WAITING:
+                    self._recorder.change(follower, BLOCKED, cause=f"{instance.name} did not complete")
 
     def _stop(self) -> None:
         self._is_stopping = True
-        if jobs := list(self._flying):
+        if jobs := list(self._in_flight):
             self._view.show()
             launch.stop(jobs)
             for job in jobs:

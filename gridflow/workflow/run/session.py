@@ -18,15 +18,15 @@ from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.run.attempts import find_jobs
 from gridflow.workflow.run.checkpoint import InstanceRecord, read_checkpoint
 from gridflow.workflow.run.control import hold
-from gridflow.workflow.run.ledger import Ledger
+from gridflow.workflow.run.recorder import Recorder
 from gridflow.workflow.run.runner import Event, Runner, Signal
-from gridflow.workflow.show.progress import Lines
+from gridflow.workflow.show.progress import PlainProgress
 from gridflow.workflow.show.status import describe
 
 logger = logging.getLogger(__name__)
 
 
-def run_plan(plan: Plan, view: Lines, with_links: bool) -> dict[str, Any]:
+def run_plan(plan: Plan, view: PlainProgress, with_links: bool) -> dict[str, Any]:
     """Run what is outdated, and return the status that the run ends with."""
     settings = plan.site.settings
     os.makedirs(plan.directory, exist_ok=True)
@@ -34,23 +34,23 @@ def run_plan(plan: Plan, view: Lines, with_links: bool) -> dict[str, Any]:
     folder.create()
     events: queue.SimpleQueue[Event] = queue.SimpleQueue()
     with hold(folder.path, settings.driver_timeout, lambda: events.put(Signal.CANCEL), lambda: events.put(Signal.LOST)):
-        ledger = Ledger(plan, read_checkpoint(folder.path))
-        to_run = [node for node in ledger.verdict.to_run if isinstance(node, Instance)]
+        recorder = Recorder(plan, read_checkpoint(folder.path))
+        to_run = [node for node in recorder.freshness.to_run if isinstance(node, Instance)]
         _prepare(plan, to_run)
-        _close_stale_attempts(plan, folder, ledger)
-        ledger.begin(folder.path)
+        _close_stale_attempts(plan, folder, recorder)
+        recorder.begin(folder.path)
         instances = plan.instances
         view.say(f"{plan.name}: {len(to_run):,} of {len(instances):,} instances to run")
-        view.begin(map(ledger.record, instances))
-        ledger.listener = view.changed
+        view.begin(map(recorder.record, instances))
+        recorder.listener = view.changed
         try:
-            ending = Runner(plan, ledger, view, events).run()
+            ending = Runner(plan, recorder, view, events).run()
             if ending == "completed":
-                ledger.outputs.remove_chunks(_spent_chunks(instances, ledger))
+                recorder.outputs.remove_chunks(_spent_chunks(instances, recorder))
         finally:
             view.close()
-            ledger.writer.close()
-    return {**describe(ledger.checkpoint, is_alive=False, with_links=with_links), "ran": len(to_run)}
+            recorder.writer.close()
+    return {**describe(recorder.checkpoint, is_alive=False, with_links=with_links), "ran": len(to_run)}
 
 
 def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
@@ -60,22 +60,22 @@ def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
         try:
             choose(step.request).prepare(instance.task().request)
         except ConfigError as error:
-            raise ConfigError(f'{step.place.file}: rule "{step.rule.name}": {error}') from None
+            raise ConfigError(f'{step.location.file}: rule "{step.rule.name}": {error}') from None
     if not plan.site.options.skip_env_setup:
         for environment in dict.fromkeys(step.environment for step in examples if step.environment):
             environment.build(plan.site.settings, plan.directory)
 
 
-def _close_stale_attempts(plan: Plan, folder: StateFolder, ledger: Ledger) -> None:
-    jobs = find_jobs(folder, ledger.checkpoint.open_attempts(), only_open=True)
-    stale = ledger.stale_attempts({name for name, job in jobs.items() if progress(job)[0] is State.COMPLETED})
-    _refuse_if_in_flight(folder, {name: record for name, record in stale.items() if not ledger.is_own(record)})
-    if own := {name: record for name, record in stale.items() if ledger.is_own(record)}:
+def _close_stale_attempts(plan: Plan, folder: StateFolder, recorder: Recorder) -> None:
+    jobs = find_jobs(folder, recorder.checkpoint.open_attempts(), only_open=True)
+    stale = recorder.stale_attempts({name for name, job in jobs.items() if progress(job)[0] is State.COMPLETED})
+    _refuse_if_in_flight(folder, {name: record for name, record in stale.items() if not recorder.is_own(record)})
+    if own := {name: record for name, record in stale.items() if recorder.is_own(record)}:
         logger.warning("stopping %d job(s) of an earlier run, whose results would be outdated", len(own))
         launch.cancel_orphans(plan.directory, plan.site.settings, set(own))
         _refuse_if_in_flight(folder, own)
     for name in stale:
-        ledger.abandon(name)
+        recorder.abandon(name)
 
 
 def _refuse_if_in_flight(folder: StateFolder, records: Mapping[str, InstanceRecord]) -> None:
@@ -88,7 +88,7 @@ def _refuse_if_in_flight(folder: StateFolder, records: Mapping[str, InstanceReco
             )
 
 
-def _spent_chunks(instances: list[Instance], ledger: Ledger) -> Iterable[str]:
-    combined = (one for one in instances if one.step.rule.transform and "done" in ledger.record(one))
+def _spent_chunks(instances: list[Instance], recorder: Recorder) -> Iterable[str]:
+    combined = (one for one in instances if one.step.rule.transform and "done" in recorder.record(one))
     chunks = (need for one in combined for need in one.needs if isinstance(need, Instance) and need.step.is_temporary)
-    return [path for chunk in chunks for path in ledger.record(chunk).get("made", ())]
+    return [path for chunk in chunks for path in recorder.record(chunk).get("made", ())]

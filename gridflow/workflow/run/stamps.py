@@ -87,12 +87,12 @@ class Stamper:
     def _walk(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
         pending = matches(path, self._directory, self._folders)
         for name in pending:
-            place = os.path.join(self._directory, name)
+            full_path = os.path.join(self._directory, name)
             try:
-                status = os.stat(place)
+                status = os.stat(full_path)
                 if not stat.S_ISDIR(status.st_mode):
                     yield name, status
-                elif name == path or not os.path.islink(place):
-                    pending += [os.path.join(name, entry) for entry in os.listdir(place) if entry[0] != "."]
+                elif name == path or not os.path.islink(full_path):
+                    pending += [os.path.join(name, entry) for entry in os.listdir(full_path) if entry[0] != "."]
             except OSError:
                 continue

@@ -19,7 +19,7 @@ _REDRAW_INTERVAL = 0.2
 _COLUMNS = {"running": "cyan", "pending": "yellow", "waiting": "dim", "failed": "red"}
 
 
-class Lines:
+class PlainProgress:
     def __init__(self) -> None:
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._total = self._ended = 0
@@ -64,7 +64,7 @@ class Lines:
         print(text, file=sys.stderr, flush=True)
 
 
-class LiveTable(Lines):
+class TableProgress(PlainProgress):
     def __init__(self) -> None:
         from rich.console import Console
         from rich.live import Live
@@ -116,8 +116,8 @@ class LiveTable(Lines):
         return table
 
 
-def open_view(is_verbose: bool) -> Lines:
-    return LiveTable() if sys.stderr.isatty() and not is_verbose else Lines()
+def open_view(is_verbose: bool) -> PlainProgress:
+    return TableProgress() if sys.stderr.isatty() and not is_verbose else PlainProgress()
 
 
 def summary(counts: Mapping[str, int]) -> str:

@@ -92,7 +92,7 @@ class Scripts:
                 )
             except ConfigError as error:
                 if self._scheduler.name != "sge":
-                    raise ConfigError(f'{step.place.file}: rule "{step.rule.name}": {error}') from None
+                    raise ConfigError(f'{step.location.file}: rule "{step.rule.name}": {error}') from None
                 # Scripts are often written away from the cluster, and can be corrected before they are submitted.
                 logger.warning('the scripts of rule "%s" name the parallel environment smp. %s', step.rule.name, error)
                 self._settings[resources] = replace(settings, parallel_environment="smp")

@@ -32,9 +32,9 @@ def find_state(path: str) -> StateFolder:
         path = os.path.dirname(path)
     folder = StateFolder(path, settings, path=path if os.path.basename(path) == DEFAULT_NAME else None)
     folder.check_format()
-    for place in (folder.path, path):
-        if "directory" in (header := read_header(place)):
-            return StateFolder(os.path.join(place, header["directory"]), settings, path=place)
+    for candidate in (folder.path, path):
+        if "directory" in (header := read_header(candidate)):
+            return StateFolder(os.path.join(candidate, header["directory"]), settings, path=candidate)
     raise ConfigError(f"there is no checkpoint in {path}: `gridflow run` writes one where it works")
 
 

@@ -1,4 +1,4 @@
-"""A run's account of its instances: each change of state, with what it means for the checkpoint and the outputs."""
+"""Records each change of an instance's state, with what it means for the checkpoint and the outputs."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from gridflow.model import Result, State, Task
 from gridflow.workflow.plan.model import Barrier, Instance, Plan
 from gridflow.workflow.read.text import path_key
 from gridflow.workflow.run.attempts import new_task, task_to_adopt
-from gridflow.workflow.run.checkpoint import INCOMPLETE, SKIPPED, WAITING, Checkpoint, InstanceRecord, Writer
-from gridflow.workflow.run.freshness import Judge, difference, identity
+from gridflow.workflow.run.checkpoint import INCOMPLETE, SKIPPED, WAITING, Checkpoint, CheckpointWriter, InstanceRecord
+from gridflow.workflow.run.freshness import FreshnessCheck, difference, signature
 from gridflow.workflow.run.outputs import Outputs
 from gridflow.workflow.run.stamps import Stamper
 
@@ -22,14 +22,14 @@ Listener = Callable[[InstanceRecord, str], None]
 """Is given a record that has changed, and the state that it had."""
 
 
-class Ledger:
+class Recorder:
     def __init__(self, plan: Plan, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
         self.stamper = Stamper(plan)
         self.outputs = Outputs(plan)
-        self.verdict = Judge(plan, checkpoint, self.stamper).verdict()
+        self.freshness = FreshnessCheck(plan, checkpoint, self.stamper).freshness()
         self.listener: Listener = lambda record, before: None
-        self.writer: Writer
+        self.writer: CheckpointWriter
         self._plan = plan
         self._directory = plan.directory
         self._records = checkpoint.records
@@ -43,7 +43,7 @@ class Ledger:
         if not (left := self.checkpoint.open_attempts()):
             return {}
         planned = {instance.name: instance for instance in (*self._plan.instances, *self._plan.skipped)}
-        doing = [node for node in self.verdict.to_run if isinstance(node, Instance)]
+        doing = [node for node in self.freshness.to_run if isinstance(node, Instance)]
         written = {self._key(path) for instance in doing for path in instance.outputs}
         read = {self._key(path) for instance in doing for path in instance.inputs}
 
@@ -91,7 +91,7 @@ class Ledger:
             "options": dataclasses.asdict(kept),
             "barriers": [[instance.name for instance in barrier.needs] for barrier in barriers],
         }
-        self.writer = Writer(folder, self.checkpoint)
+        self.writer = CheckpointWriter(folder, self.checkpoint)
 
     def record(self, instance: Instance) -> InstanceRecord:
         return self._records[instance.name]
@@ -102,7 +102,7 @@ class Ledger:
         if "attempt" in record and (task := task_to_adopt(instance, record)):
             self.change(instance, State.PENDING)
             return task
-        own, foreign = self.outputs.survey(instance, record)
+        own, foreign = self.outputs.sort_by_maker(instance, record)
         attempt = {**self._evidence(instance), "token": self._run, "script": self._script, "foreign": foreign}
         task = new_task(instance, attempt, own)
         self.change(instance, State.PENDING, done=None, attempt=attempt, made=own)
@@ -138,23 +138,23 @@ class Ledger:
         return path_key(path, self._directory)
 
     def _evidence(self, instance: Instance) -> InstanceRecord:
-        return {**identity(instance), "inputs": self.stamper.stamps(instance)}
+        return {**signature(instance), "inputs": self.stamper.stamps(instance)}
 
     def _first_state(self, instance: Instance) -> InstanceRecord:
-        verdict = self.verdict
-        if instance in verdict.skipped:
-            return {**_OF_ONE_JOB, "state": SKIPPED, "cause": verdict.skipped[instance]}
-        if instance in verdict.found_done:
-            done = {**self._evidence(instance), "serial": verdict.found_done[instance]}
+        freshness = self.freshness
+        if instance in freshness.skipped:
+            return {**_OF_ONE_JOB, "state": SKIPPED, "cause": freshness.skipped[instance]}
+        if instance in freshness.found_done:
+            done = {**self._evidence(instance), "serial": freshness.found_done[instance]}
             return {"state": State.COMPLETED.value, "done": done}
-        if instance not in verdict.to_run:
+        if instance not in freshness.to_run:
             return {"state": State.COMPLETED.value, "cause": None}
         if "attempt" in self.record(instance):
             return {"state": WAITING}
         return {**_OF_ONE_JOB, "state": WAITING, **({"done": None} if self._plan.site.options.rerun else {})}
 
     def _is_adoptable(self, instance: Instance, record: InstanceRecord) -> bool:
-        to_run, attempt = self.verdict.to_run, record["attempt"]
+        to_run, attempt = self.freshness.to_run, record["attempt"]
         return (
             instance in to_run
             and self.is_own(record)

@@ -11,8 +11,8 @@ from gridflow.errors import ConfigError
 from gridflow.remote.detached import DetachedRun, pause_after
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import ServerConfig
+from gridflow.web.database import RunTable
 from gridflow.web.folder import RULE_FILE, RunFolder
-from gridflow.web.records import RunRecords
 from gridflow.web.schemas import Run, RunOptions
 
 log = logging.getLogger(__name__)
@@ -27,10 +27,10 @@ def plan_arguments(options: RunOptions) -> list[str]:
     return [RULE_FILE, *profile, *(f"{key}={value}" for key, value in options.config.items())]
 
 
-class Supervisor:
-    def __init__(self, config: ServerConfig, records: RunRecords, registry: Registry) -> None:
+class RunFollower:
+    def __init__(self, config: ServerConfig, table: RunTable, registry: Registry) -> None:
         self.runs_dir = (config.runs_dir or config.data_dir / "runs").resolve()
-        self._config, self._records, self._registry = config, records, registry
+        self._config, self._table, self._registry = config, table, registry
         self._lock = threading.Lock()
         self._alarms: dict[str, threading.Event] = {}
         self._is_stopping = False
@@ -43,7 +43,7 @@ class Supervisor:
         return DetachedRun(self.folder(run), connection, run.run_id)
 
     def start(self) -> None:
-        for run in self._records.active():
+        for run in self._table.active():
             self.attend(run.run_id)
 
     def stop(self) -> None:
@@ -84,7 +84,7 @@ class Supervisor:
 
     def _active_or_leave(self, run_id: str) -> Run | None:
         with self._lock:
-            run = None if self._is_stopping else self._records.find(run_id)
+            run = None if self._is_stopping else self._table.find(run_id)
             if run and run.is_active:
                 return run
             del self._alarms[run_id]
@@ -96,10 +96,10 @@ class Supervisor:
         folder = RunFolder(detached.folder)
         folder.save_progress(progress)
         status = "fetching" if progress.outcome and run.cluster_id else "running"
-        self._records.update(run.run_id, status=status, counts=folder.status().counts(), notes=detached.notes)
+        self._table.update(run.run_id, status=status, counts=folder.status().counts(), notes=detached.notes)
         if progress.outcome:
             detached.collect(run.attempt)
-            self._records.update(
+            self._table.update(
                 run.run_id,
                 status=progress.outcome,
                 exit_code=progress.exit_code,
@@ -125,6 +125,6 @@ class Supervisor:
         is_expected = isinstance(error, OSError | ConfigError)
         log.warning("Run %s: %s", run_id, error, exc_info=not is_expected)
         try:
-            self._records.update(run_id, notes=[f"{str(error).rstrip('.')}. The server keeps trying."])
+            self._table.update(run_id, notes=[f"{str(error).rstrip('.')}. The server keeps trying."])
         except Exception:
             log.exception("Run %s: the database cannot be written", run_id)

@@ -38,7 +38,7 @@ def open_database(config: ServerConfig) -> Database:
     return Database(config.data_dir / "server.db", _STEPS)
 
 
-class RunRecords:
+class RunTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -14,7 +14,7 @@ from gridflow.store.folder import StateFolder
 from gridflow.workflow.plan.model import Instance, Node, Plan, Step
 from gridflow.workflow.read.problems import Problem
 from gridflow.workflow.run.checkpoint import read_checkpoint
-from gridflow.workflow.run.freshness import Judge
+from gridflow.workflow.run.freshness import FreshnessCheck
 from gridflow.workflow.run.stamps import Stamper
 
 _UP_TO_DATE = "it is up to date"
@@ -23,13 +23,13 @@ _ON_ONE_LINE = 50
 _NAMED_IN_FULL = 10
 
 
-class Preview:
+class DryRun:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         folder = StateFolder(plan.directory, plan.site.settings)
         folder.check_format()
         checkpoint = read_checkpoint(folder.path)
-        self._verdict = Judge(plan, checkpoint, Stamper(plan)).verdict()
+        self._verdict = FreshnessCheck(plan, checkpoint, Stamper(plan)).freshness()
         self._instances = [instance for instance in plan.instances if instance not in self._verdict.skipped]
 
     def as_lines(self) -> Iterator[str]:
