@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from gridflow import process as _process
+# A pipeline and the workers that it forks must agree on who they are.
+from gridflow import process as _process  # noqa: F401
 
 __version__ = "0.1.0"
 
@@ -59,7 +60,10 @@ else:
 
     def __getattr__(name: str) -> object:
         import importlib
+        import sys
 
+        if "ruffus.task" in sys.modules and name in __all__:
+            importlib.import_module("gridflow.call.ruffus").distrust_unfinished_outputs()
         if name == "executors":
             return importlib.import_module("gridflow.executors")
         if name not in _MODULES:
@@ -69,6 +73,3 @@ else:
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
-
-
-_process.catch_interrupts()

@@ -28,6 +28,10 @@ class ImpossibleRequest(ConfigError, JobError):
         JobError.__init__(self, message)
 
 
+class Replaced(JobError):
+    """This driver was silent for so long that another took it for dead, and may have taken over its work."""
+
+
 class BackendError(Exception):
     """A scheduler did not do what it was asked. The text holds its own words."""
 

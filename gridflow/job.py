@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -113,10 +114,10 @@ def _greenlet_sleep() -> Callable[[float], None] | None:
     return gevent.sleep if gevent and isinstance(gevent.getcurrent(), gevent.Greenlet) else None
 
 
-def job_error(results: Sequence[Result]) -> JobError:
-    """One error for all the failures among `results`."""
+def job_error(results: Sequence[Result], *, with_logs: bool = True) -> JobError:
+    """One error for all the failures among `results`. It quotes their logs, which it has to read."""
     failures = [result for result in results if result.state is not State.COMPLETED]
-    parts = [describe_failure(failure) for failure in failures[:_FAILURES_IN_FULL]]
+    parts = [describe_failure(failure, with_logs) for failure in failures[:_FAILURES_IN_FULL]]
     if len(results) > 1:
         parts.insert(0, f"{len(failures)} of {len(results)} statements failed")
     if rest := failures[_FAILURES_IN_FULL:]:
@@ -124,12 +125,13 @@ def job_error(results: Sequence[Result]) -> JobError:
     return JobError("\n\n".join(parts), results)
 
 
-def describe_failure(result: Result) -> str:
+def describe_failure(result: Result, with_log: bool = True) -> str:
     lines = [_headline(result), f"  statement: {_shorten(result.statement, _STATEMENT_CHARACTERS)}"]
     if len(result.attempts) > 1:
         lines.append("  attempts: " + ", ".join(f"{a.job_id} ({a.state})" for a in result.attempts))
-    if tail := read_log(result.stderr_path, TAIL_BYTES).rstrip():
-        lines += ["  end of stderr:", indent("\n".join(tail.splitlines()[-20:]), "    ")]
+    with contextlib.suppress(OSError):
+        if with_log and (tail := read_log(result.stderr_path, TAIL_BYTES).rstrip()):
+            lines += ["  end of stderr:", indent("\n".join(tail.splitlines()[-20:]), "    ")]
     if result.stderr_path:
         lines.append(f"  log: {result.stderr_path}")
     return "\n".join(lines)

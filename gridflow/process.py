@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
-from weakref import WeakSet
 
 FAMILY = os.urandom(4).hex()
 """Shared by a pipeline and the workers that it forks."""
 
-on_interrupt: list[Callable[[], None]] = []
-"""Called from the signal handler, so they may only post a message."""
-
 spawning = threading.RLock()
 """Held around `Popen`. A fork in the middle of it would copy its pipes, which would then never reach their end."""
 
-_interrupted: WeakSet[threading.Thread] = WeakSet()
+_FIRST_PID = os.getpid()
 
 
 def start_thread(work: Callable[[], object], *, daemon: bool = True) -> bool:
@@ -36,30 +30,24 @@ def run_in_thread(work: Callable[[], object], *, daemon: bool = True) -> None:
         work()
 
 
-def catch_interrupts() -> None:
-    """Python tells only the main thread of Ctrl-C, though others may be waiting for jobs.
-
-    A program's own handler is left alone, and so is a prompt, where Ctrl-C means only the current call.
-    """
-    is_prompt = hasattr(sys, "ps1") or "IPython" in sys.modules
-    is_main = threading.current_thread() is threading.main_thread()
-    if is_main and not is_prompt and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _interrupt)
+def is_at_prompt() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(sys, "ps1") or bool(ipython and ipython.get_ipython())
 
 
-def raise_if_interrupted() -> None:
-    """Keeps the workers of a thread pool from going on to submit the rest of its items after Ctrl-C."""
-    if _interrupted and threading.current_thread() in _interrupted:
-        raise KeyboardInterrupt
+def is_worker() -> bool:
+    """Whether another process made this one from itself, and may end it without its exit handlers."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return os.getpid() != _FIRST_PID or bool(multiprocessing and multiprocessing.parent_process())
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    if on_interrupt:
-        _interrupted.update(thread for thread in threading.enumerate() if thread is not threading.main_thread())
-    for cancel_everything in on_interrupt:
-        cancel_everything()
-    signal.default_int_handler(number, frame)
+def _find_main_file() -> str:
+    # A worker that multiprocessing spawns knows the program under this other name.
+    path = getattr(sys.modules.get("__mp_main__") or sys.modules.get("__main__"), "__file__", None)
+    return "" if not isinstance(path, str) or path.startswith("<") or is_at_prompt() else os.path.realpath(path)
 
 
-os.register_at_fork(after_in_child=_interrupted.clear)
+main_file = _find_main_file()
+"""The program's resolved path. A prompt, `python -c` and gridflow's own command have none."""
+
 os.register_at_fork(before=spawning.acquire, after_in_parent=spawning.release, after_in_child=spawning.release)

@@ -17,6 +17,7 @@ from gridflow.store.records import read_records
 from tests.testbed import until
 
 PATIENCE = 240
+AWAIT_GATE = Path(__file__).with_name("await-gate")
 
 
 def on(*sites):
@@ -25,11 +26,11 @@ def on(*sites):
 
 def gated(name, gate="go"):
     """Notes each of its starts, and runs until the gate exists."""
-    return f"echo {name} $$ >> starts; until [ -e {gate} ]; do sleep 0.1; done; echo {name}"
+    return f"echo {name} $$ >> starts; {AWAIT_GATE} until-{gate}; echo {name}"
 
 
 def quick(name):
-    return gated(name, gate=".")
+    return f"echo {name} $$ >> starts; echo {name}"
 
 
 def _start_lines():
@@ -76,16 +77,22 @@ def command(*arguments, status=0):
 
 
 class Program:
-    """In its code, `show(results)` prints what `finish` returns."""
+    """In its code, `show(results)` prints what `finish` returns.
+
+    All programs of one `script` are the same script to gridflow. With `script=None` the code runs under `python -c`.
+    """
 
     _HEAD = (
         "import json, os, gridflow\n"
         "def show(results): print(json.dumps([[r.job_id, r.state, r.stdout.strip()] for r in results]), flush=True)\n"
     )
 
-    def __init__(self, code, **variables):
+    def __init__(self, code, script="pipeline.py", **variables):
         self._errors = Path(f"stderr.{os.urandom(4).hex()}").absolute()
-        argv = [sys.executable, "-c", self._HEAD + textwrap.dedent(code)]
+        main_file = Path.home() / (script or "")
+        if script and not main_file.exists():
+            main_file.write_text("import sys\nexec(sys.argv.pop())\n")
+        argv = [sys.executable, main_file if script else "-c", self._HEAD + textwrap.dedent(code)]
         with self._errors.open("w") as errors:
             self.process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=errors, env=os.environ | variables)
 

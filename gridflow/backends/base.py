@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gridflow.model import Request, Status, Task
+from gridflow.model.settings import Settings
 from gridflow.schedulers.base import Inquiry, Queue
 from gridflow.store.submission import Submission
 
 Report = Callable[[int, Status], None]
-"""Tells the engine, from any thread and without waiting for a poll, of the statement at a position."""
+"""Tells the engine, from any thread and without waiting for a poll, of the statement at a position.
+
+By the time of a final status with `is_proof`, the output is in `submission.log(position)` plus `.out` and `.err`.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +44,12 @@ class Backend(ABC):
     job_variables: tuple[str, ...] = ()
     """Prefixes of the variables that the scheduler sets inside a job, which adoption ignores."""
 
-    uses_wrapper: ClassVar[bool] = False
-    """True: statements report through the shared folder, and only their own record proves success.
-
-    False: the backend sees each statement's exit itself. Its final statuses stand, and by the time that it gives
-    one, the statement's output is in `submission.log(position)` plus `.out` and `.err`.
-    """
-    is_on_this_host: ClassVar[bool] = False
-    """Whether statements run beside the driver, so that no queue is spared and no shared disk lags."""
+    outlives_host: ClassVar[bool] = True
+    """Whether jobs survive a crash of the driver's host, so that their record must."""
+    opens_logs: ClassVar[bool] = True
+    """Whether the scheduler opens a log in `submission.logs` before it starts a job."""
+    note_interval: ClassVar[float] = 0.01
+    """How soon after any news it is worth looking for the notes that its jobs leave in the inbox."""
     gather_time: ClassVar[float] = 0.03
     """How long to wait for more tasks that could join an array."""
 
@@ -75,9 +77,16 @@ class Backend(ABC):
     def find(self, submission: Submission) -> str | None:
         """The id of a submission that may or may not have arrived. Raises `Unanswered`."""
 
-    def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status]:
-        """How the elements of jobs that are no longer listed ended. Raises `Unanswered`."""
-        return {}
+    def withdraw(self, submission: Submission, position: int) -> bool:
+        """Try to make sure, without the scheduler, that a statement never starts. False if it has, or still may."""
+        return submission.withdraw(position)
+
+    def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status] | None:
+        """How the elements of jobs that are no longer listed ended; `None` if no account is kept.
+
+        Raises `Unanswered`.
+        """
+        return None
 
     def explain(self, submission: Submission, element: int, status: Status) -> Status:
         """Sharpen an ending with what only this backend can read."""
@@ -89,6 +98,14 @@ class Backend(ABC):
     def queues(self) -> Sequence[Queue]:
         """The queues as `prepare` last saw them. Does not block."""
         return ()
+
+    def latency_wait(self, settings: Settings) -> float:
+        """How long a file that a job wrote can take to show here. Does not block."""
+        return settings.latency_wait
+
+    def top_up_wait(self, settings: Settings) -> float:
+        """How long a queue that is nearly full is left before more is sent. Does not block."""
+        return settings.poll_interval
 
     def limits_address_space(self, request: Request) -> bool:
         return request.settings.memory_ulimit

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
-from gridflow import process
 from gridflow.backends import selection
 from gridflow.backends.base import Backend
 from gridflow.call.progress import wait_with_progress
-from gridflow.engine.parts import Ticket
+from gridflow.call.ruffus import distrust_unfinished_outputs
+from gridflow.engine import interrupts
+from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.retry import queue_ceilings
 from gridflow.engine.service import Service, service_for
 from gridflow.job import Job, job_error
 from gridflow.model import Request, Result, Task
 from gridflow.model.settings import Settings
+from gridflow.store.driver import Driver
 from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.history import enforced_memory, suggest_memory, suggest_time
@@ -30,9 +33,10 @@ _last_route: tuple[Request, float, tuple[Service, Backend, Request]] | None = No
 
 def launch(tasks: Sequence[Task]) -> list[Job]:
     """Check every task, then queue them all. Returns at once."""
-    process.raise_if_interrupted()
+    interrupts.watch()
+    distrust_unfinished_outputs()
     routes: dict[int, tuple[Service, Backend, Request]] = {}
-    tickets: dict[Service, list[Ticket]] = {}
+    attempts: dict[Service, list[LiveAttempt]] = {}
     jobs, now = [], time.time()
     for task in tasks:
         if id(task.request) not in routes:
@@ -41,30 +45,43 @@ def launch(tasks: Sequence[Task]) -> list[Job]:
         service, backend, request = routes[id(task.request)]
         jobs.append(job := Job(service))
         routed = task if request is task.request else replace(task, request=request)
-        tickets.setdefault(service, []).append(Ticket(routed, job, backend, now, request.resources))
-    for service, its_tickets in tickets.items():
-        service.add(its_tickets)
+        attempts.setdefault(service, []).append(LiveAttempt(routed, job, backend, now, request.resources))
+    for service, its_attempts in attempts.items():
+        service.add(its_attempts)
     return jobs
 
 
 def run_tasks(tasks: Sequence[Task]) -> list[Result]:
     """Run all to their end. One `JobError` reports every failure."""
-    jobs = launch(tasks)
+    jobs: list[Job] = []
+    interrupted = interrupts.count
     try:
+        jobs = launch(tasks)
         wait_with_progress(jobs)
-        process.raise_if_interrupted()
-    except SystemExit:
-        for service in _by_service(jobs):
-            service.leave_jobs_running()
+        if interrupts.count != interrupted and any(job.cancelled() for job in jobs):
+            interrupts.raise_in_thread()
+    except BaseException as error:
+        if isinstance(error, SystemExit) and interrupts.count == interrupted:
+            for service in _by_service(jobs):
+                service.leave_jobs_running()
+        else:
+            stop(jobs, hurried=True)
         raise
-    except BaseException:
-        stop(jobs, hurried=True)
-        raise
+    finally:
+        interrupts.stop_watching()
     results = [outcome(job, collect=False) for job in jobs]
     collect(jobs)
     if any(job.cancelled() or job.exception() for job in jobs):
         raise job_error(results)
     return results
+
+
+def supervise(folder: StateFolder, on_cancel: Callable[[], object]) -> AbstractContextManager[Driver]:
+    """Keep this process's driver alive to others, and listening, while no job is in flight too.
+
+    The engine's thread calls `on_cancel`, which must not block, when `gridflow cancel` asks it to cancel everything.
+    """
+    return _service(folder).supervise(on_cancel)
 
 
 def outcome(job: Job, *, collect: bool = True) -> Result:
@@ -93,9 +110,16 @@ def stop(jobs: Sequence[Job], *, hurried: bool = False) -> None:
     collect(jobs)
 
 
-def cancel_orphans(directory: str, settings: Settings, labels: Collection[str] | None = None) -> list[str]:
-    """Stop the jobs that dead drivers have left, or only those with these labels. Returns their ids."""
-    return cancel_chosen_orphans(StateFolder(directory, settings), lambda e: labels is None or e.label in labels)
+def cancel_orphans(
+    directory: str, settings: Settings, labels: Collection[str] | None = None, script: str | None = None
+) -> list[str]:
+    """Stop the jobs that dead drivers have left, or only those with these labels or of this script. Returns ids."""
+
+    def is_chosen(record: AttemptRecord) -> bool:
+        is_of_script = script is None or record.submission.script in (script, None)
+        return is_of_script and (labels is None or record.label in labels)
+
+    return cancel_chosen_orphans(StateFolder(directory, settings), is_chosen)
 
 
 def cancel_chosen_orphans(folder: StateFolder, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from gridflow import __version__
+from gridflow import __version__, process
 from gridflow.errors import BackendError, ConfigError
 
 _COMMANDS = {
@@ -75,3 +75,4 @@ def main() -> None:
       gridflow run analysis.oxoflow --profile slurm
     """
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    process.main_file = ""

@@ -1,325 +1,305 @@
-"""The state machine: tickets become flights, evidence arrives, and each ticket ends exactly once."""
+"""The owner of every attempt. Its parts bring it evidence; it asks `advance` what follows, and does that."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
+from concurrent.futures import InvalidStateError
+from functools import cache, partial
 
 from gridflow.backends.base import Backend
-from gridflow.engine import cleanup, endings
-from gridflow.engine.inbox import Inbox
-from gridflow.engine.parts import Board, Ending, Flight, LiveSubmission, Ticket
-from gridflow.engine.recovery import Recovery
-from gridflow.engine.stopper import Stopper
-from gridflow.engine.submitter import Submitter
-from gridflow.engine.verdict import judge
-from gridflow.engine.watcher import Watcher
-from gridflow.job import Job
-from gridflow.model import Attempt, State, Status, shown
-from gridflow.store.claim import Claim
+from gridflow.engine import cleanup, retry
+from gridflow.engine.adopt.adopter import Adopter
+from gridflow.engine.attempt import LiveAttempt, LiveSubmission
+from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
+from gridflow.engine.submit.submitter import Submitter
+from gridflow.engine.watch.accountant import Accountant
+from gridflow.engine.watch.canceller import Canceller
+from gridflow.engine.watch.inbox import Inbox
+from gridflow.engine.watch.poller import Poller
+from gridflow.errors import JobError
+from gridflow.job import Job, job_error
+from gridflow.model import Attempt, Result, State, shown
+from gridflow.model.lifecycle import (
+    UNEXPLAINED,
+    Accepted,
+    Action,
+    Attached,
+    AttemptState,
+    Cancel,
+    Evidence,
+    Note,
+    Phase,
+    Reading,
+    Unreadable,
+    advance,
+)
+from gridflow.model.verdict import Ending
+from gridflow.store.driver import Driver
+from gridflow.store.history import History
 from gridflow.store.journal import AttemptRecord
+from gridflow.store.reading import read_attempt, terms_of
 from gridflow.store.submission import Submission
+from gridflow.store.unfinished import seal_path
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Lane:
-    """The parts that each backend has to itself."""
-
-    submitter: Submitter
-    watcher: Watcher
-    stopper: Stopper
-
-
 class Engine:
-    def __init__(self, board: Board, backend_for: Callable[[Submission], Backend]) -> None:
-        self.board = board
-        self.recovery = Recovery(board, self, backend_for)
+    def __init__(
+        self, loop: Loop, driver: Driver, backend_for: Callable[[Submission], Backend], *, is_worker: bool = False
+    ) -> None:
+        self.loop, self.driver, self.history = loop, driver, History(driver.folder, driver.name)
+        self.attempts: dict[Job, LiveAttempt] = {}
+        """The current attempt of each job that has not ended."""
+        self.submissions: dict[str, LiveSubmission] = {}
+        self.supervisors: list[Callback] = []
+        """They keep the engine awake, and are called when it is asked from outside to cancel everything."""
+        self.seals: dict[str, str] = {}
+        """By ref: those that go once their failure has been handed to the caller."""
         self.has_abandoned = False
-        self._loop = board.loop
-        self._journal = board.driver.journal
-        self._inbox = Inbox(board, self, self._on_cancel_request)
-        self._lanes: dict[Backend, Lane] = {}
+        self.adopter, self.inbox, self.canceller = Adopter(self, backend_for), Inbox(self), Canceller(self)
+        self.submitter, self.poller, self.accountant = (
+            cache(partial(Submitter, self)),
+            cache(partial(Poller, self)),
+            cache(partial(Accountant, self)),
+        )
+        self._is_worker = is_worker
         self._adopted_and_done: list[LiveSubmission] = []
 
     @property
     def is_idle(self) -> bool:
-        is_busy = self.board.tickets or self._loop.slow_calls or self._loop.has_messages or self.recovery.is_busy
-        return not is_busy and not any(lane.stopper.has_unsent for lane in self._lanes.values())
+        is_busy = self.attempts or self.supervisors or self.loop.slow_calls or self.loop.has_messages
+        return not is_busy and not self.canceller.has_unsent
+
+    def add(self, attempts: list[LiveAttempt]) -> None:
+        self.attempts.update((attempt.job, attempt) for attempt in attempts)
+        self.adopter.admit(attempts)
+
+    def cancel(self, jobs: Iterable[Job], cancel: Cancel) -> None:
+        for attempt in filter(None, [self.attempts.get(job) for job in jobs]):
+            self.tell(attempt, cancel)
+
+    def attach(self, attempt: LiveAttempt, submission: LiveSubmission, record: AttemptRecord) -> None:
+        """Give a waiting attempt its place in a submission, new or adopted."""
+        request = attempt.task.request
+        attempt.submission, attempt.record, submission.attempts[record.position] = submission, record, attempt
+        may_retry = attempt.retries_used < request.retries or request.auto_memory
+        attempt.terms = terms_of(submission.stored)._replace(
+            has_writes=bool(record.writes),
+            latency_wait=attempt.backend.latency_wait(request.settings),
+            memory_wait=2 * request.settings.poll_interval * may_retry,
+            outage_wait=request.settings.outage_wait,
+        )
+        self.tell(attempt, Attached(record.taken_from is not None, _ending_in(record)))
+
+    def accept(self, submission: LiveSubmission, job: str, executor: str | None = None) -> None:
+        """The scheduler's id for a submission has become known."""
+        stored, attempts = submission.stored, list(submission.attempts.values())
+        stored.job, stored.executor = job, executor or stored.executor or submission.backend.executor
+        for attempt in attempts:
+            record = attempt.record
+            record.job_id = record.job_id if stored.packed else shown(submission.element_id(record.position))
+            attempt.job._id, attempt.job._log = record.job_id or shown(job), stored.log(record.position)
+        self.driver.journal.submitted(stored, (attempt.record for attempt in attempts))
+        if submission.accepted is None:
+            submission.accepted = self.loop.now()
+            logger.info("job %s (%s, %d statements) is with %s", shown(job), stored.name, stored.size, stored.executor)
+        self.poller(submission.backend).watch(submission)
+        self.inbox.expect_news()
+        for attempt in attempts:
+            self.tell(attempt, Accepted())
+
+    def tell(self, attempt: LiveAttempt, evidence: Evidence) -> None:
+        if attempt.backlog is not None:
+            if evidence not in attempt.backlog[-1:]:
+                attempt.backlog.append(evidence)
+            return
+        before = attempt.state
+        attempt.state, action, delay = advance(before, evidence, attempt.terms, self.loop.now())
+        if attempt.state.phase is not before.phase:
+            self._on_new_phase(attempt, before)
+        if action is Action.READ and delay:
+            attempt.alarm = attempt.alarm or Alarm(self.loop, partial(self.tell, attempt, Note()))
+            attempt.alarm.set(delay)
+        elif action is Action.READ:
+            attempt.backlog = []
+            self.loop.in_background(partial(_read, attempt), partial(self._on_reading, attempt))
+        elif action is Action.ACCOUNT:
+            self.accountant(attempt.backend).look_into(attempt)
+        elif action is Action.CANCEL:
+            self.canceller.cancel(attempt)
 
     def rest(self) -> None:
         """The chores for when nothing is in flight."""
-        self.recovery.report_unmatched()
-        self.recovery.forget_last_look()
-        self.board.history.save()
-        self.board.history.forget_others()
-        if self._adopted_and_done:
-            done, self._adopted_and_done = self._adopted_and_done, []
-            self._loop.in_background(partial(cleanup.after_adoption, self.board.driver, done))
+        done, self._adopted_and_done = self._adopted_and_done, []
+        self.adopter.rest()
+        self.history.forget_others()
+        self.loop.in_background(partial(cleanup.at_rest, self.driver, self.history, done))
 
-    def add(self, tickets: list[Ticket]) -> None:
-        self.board.tickets.update((ticket.job, ticket) for ticket in tickets)
-        self.recovery.admit(tickets)
+    def submissions_of(self, backend: Backend) -> list[LiveSubmission]:
+        return [submission for submission in self.submissions.values() if submission.backend is backend]
 
-    def queue(self, ticket: Ticket) -> None:
-        if ticket.is_wanted:
-            self._lane(ticket.backend).submitter.add(ticket)
+    def attempt_named(self, ref: str) -> LiveAttempt | None:
+        token, _, position = ref.partition(".")
+        submission = self.submissions.get(token)
+        return submission.attempts.get(int(position)) if submission and position.isdecimal() else None
 
-    def cancel(self, jobs: Iterable[Job], cause: str, *, hurried: bool = False) -> None:
-        for job in list(jobs):
-            if not (ticket := self.board.tickets.get(job)):
-                continue
-            ticket.cancel_cause = ticket.cancel_cause or cause
-            ticket.is_hurried |= hurried
-            if ticket.flight is None:
-                self._finish(ticket, Ending(State.CANCELLED, ticket.cancel_cause), None)
-            elif ticket.flight.submission.sent.job is not None:
-                self._lane(ticket.flight.submission.backend).stopper.stop(ticket.flight)
+    def _on_reading(self, attempt: LiveAttempt, reading: Reading | Trouble) -> None:
+        submission, known = attempt.submission, attempt.state.claim
+        if isinstance(reading, Reading) and (claim := reading.claim) and claim.job:
+            if submission.stored.job is None:
+                self.accept(submission, claim.job)
+            if submission.stored.packed and claim.element is not None:
+                attempt.record.job_id = attempt.job._id = shown(submission.element_id(claim.element))
+            if known is None or known.usage.start_time != claim.usage.start_time:
+                submission.last_start = self.loop.now()
+        backlog, attempt.backlog = attempt.backlog or [], None
+        for evidence in (reading if isinstance(reading, Reading) else Unreadable(str(reading)), *backlog):
+            self.tell(attempt, evidence)
 
-    def inherit(self, pairs: list[tuple[Ticket, AttemptRecord]]) -> None:
-        flights = [self._inherit(ticket, entry) for ticket, entry in pairs]
-        submissions = dict.fromkeys(flight.submission for flight in flights)
-        for flight in flights:
-            entry = flight.entry
-            if entry.state.is_final:
-                self.settle(flight, Ending(entry.state, entry.cause, entry.usage))
-            elif flight.submission.backend.uses_wrapper:
-                self.take_claim(flight, flight.submission.sent.claim(flight.position))
-        for submission in submissions:
-            if submission.sent.job is None:
-                self._lane(submission.backend).submitter.setbacks.look_for(submission)
-            elif submission.flights:
-                self._watch(submission)
+    def _on_new_phase(self, attempt: LiveAttempt, before: AttemptState) -> None:
+        state = attempt.state
+        if state.phase is Phase.WITHDRAWN:
+            self.driver.close([attempt.record.ref])
+            attempt.job._id = attempt.job._log = None
+            self._follow(attempt, attempt.successor(), 0.0)
+        elif state.phase is Phase.ABANDONED and state.ending:
+            # Its record stays open, for `gridflow cancel` or a later run.
+            self.has_abandoned = attempt.submission.is_adopted = True
+            self._detach(attempt)
+            self._resolve(attempt, _result(attempt, state.ending, attempt.record), None)
+        elif state.phase is Phase.ENDED and state.ending and not hasattr(attempt, "record"):
+            self.driver.close([attempt.supersedes] if attempt.supersedes else [])
+            self._resolve(attempt, _result(attempt, state.ending, None), None)
+        elif state.phase is Phase.ENDED and state.ending:
+            self._end(attempt, state.ending)
+        elif state.shown is not before.shown:
+            attempt.job._job_state = state.shown
+            logger.info("job %s is %s", attempt.record.job_id, state.shown)
 
-    def accept(self, submission: LiveSubmission, job: str, executor: str) -> None:
-        sent, batch = submission.sent, submission.sent
-        sent.job, sent.executor = job, executor
-        if not batch.packed:
-            for flight in submission.flights.values():
-                flight.entry.job_id = shown(submission.element_id(flight.position))
-        self._journal.submitted(sent, (flight.entry for flight in submission.flights.values()))
-        logger.info("submitted job %s (%s, %d statements) by %s", shown(job), batch.name, batch.size, executor)
-        self._watch(submission)
-
-    def take_claim(self, flight: Flight, claim: Claim | None) -> None:
-        if claim is None or not flight.is_live:
+    def _end(self, attempt: LiveAttempt, ending: Ending) -> None:
+        record, had = attempt.record, attempt.submission.stored.task_resources
+        logger.info("job %s ended as %s", record.job_id, ending.state)
+        attempt.earlier += (Attempt(record.job_id, had, ending.state, ending.usage.exit_status, ending.cause),)
+        result = _result(attempt, ending, record)
+        if ending.state is State.COMPLETED:
+            self._close(attempt, ending, result, None, None)
             return
-        submission, before = flight.submission, flight.claim
-        if claim.job and submission.sent.job is None:
-            if submission.is_being_sent:
-                # The reply, which is on its way, gives the id in full; the claim is read again then.
-                submission.has_early_news = True
-                return
-            flight.claim = claim
-            self.accept(submission, claim.job, submission.sent.executor or submission.backend.executor)
-        flight.claim = claim
-        if claim.element is not None and submission.sent.packed and submission.sent.job is not None:
-            flight.entry.job_id = flight.ticket.job._id = shown(submission.element_id(claim.element))
-        if before is None or before.usage.start_time != claim.usage.start_time:
-            submission.last_start, flight.exit_seen = self._loop.now(), None
-        if claim.exit is None:
-            self._show(flight, State.RUNNING)
-        elif flight.exit_seen is None:
-            flight.exit_seen = self._loop.now()
-        self.reconsider(flight)
+        again = retry.next_attempt(attempt, ending)
+        is_raised = again is None and not attempt.job.done() and not _is_ignored(attempt, result)
 
-    def take_status(self, flight: Flight, status: Status | None) -> None:
-        """`None` means that the scheduler no longer lists the job."""
-        submission = flight.submission
-        if not flight.is_live:
-            return
-        if submission.sent.job is None:
-            submission.early_reports.append((flight, status))
-        elif status and status.stuck and not flight.has_proof:
-            flight.verdict = Status(State.FAILED, status.detail)
-            self.settle(flight, Ending(State.FAILED, status.detail, may_retry=False))
-        elif status and not status.state.is_final:
-            flight.verdict, flight.gone_since, flight.unexplained = None, None, ""
-            flight.may_have_ended_unwatched &= flight.has_proof
-            if flight.claim is None or (status.state is State.PENDING and flight.claim.exit and not flight.has_proof):
-                self._show(flight, status.state)
-        else:
-            self._take_ending(flight, status)
+        def wind_up() -> JobError | None:
+            cleanup.after_failure(self.driver.folder, attempt, ending)
+            return job_error([result]) if is_raised else None
 
-    def reconsider(self, flight: Flight) -> None:
-        if not flight.is_live:
-            return
-        ending, submission = judge(flight, self._loop.now()), flight.submission
-        if isinstance(ending, Ending):
-            if submission.backend.uses_wrapper and not flight.has_proof:
-                # Closes the door on a job that has yet to start; one that has just done so is heard first.
-                claim = submission.sent.withdraw(flight.position)
-                if claim and claim != flight.claim:
-                    self.take_claim(flight, claim)
-                    return
-            self.settle(flight, ending)
-        elif ending is not None and not flight.is_timed:
-            flight.is_timed = True
-            self._loop.later(ending, partial(self._look_again, flight))
+        self.loop.in_background(wind_up, partial(self._close, attempt, ending, result, again))
 
-    def settle(self, flight: Flight, ending: Ending) -> None:
-        if not flight.is_live:
-            return
-        ticket, entry, submission = flight.ticket, flight.entry, flight.submission
-        if not entry.state.is_final:
-            self._bar_from_running(flight, ending)
-            entry.state, entry.cause, entry.usage = ending.state, ending.cause, ending.usage
-            self._journal.update(entry)
+    def _close(
+        self, attempt: LiveAttempt, ending: Ending, result: Result, again: retry.Retry | None, error: Trouble | None
+    ) -> None:
+        record, state = attempt.record, attempt.state
+        if not record.state.is_final:
+            record.state, record.cause, record.usage = ending.state, ending.cause, ending.usage
+            self.driver.journal.update(record)
             if ending.state is State.COMPLETED:
-                self.board.history.add(submission.sent.kind, ending.usage)
-        logger.info("job %s ended as %s", entry.job_id, ending.state)
-        attempt = Attempt(
-            entry.job_id, submission.sent.task_resources, ending.state, ending.usage.exit_status, ending.cause
-        )
-        ticket.attempts += (attempt,)
-        self._land(flight)
-        if again := endings.next_attempt(flight, ending):
-            ticket.resources, ticket.superseded = again.resources, entry.ref
-            ticket.retries_used += not again.is_free
-            ticket.job._job_state = State.PENDING
-            waited = 0.0 if flight.exit_seen is None else self._loop.now() - flight.exit_seen
-            self._loop.later(max(0.0, again.delay - waited), partial(self.queue, ticket))
+                self.history.add(record.submission.kind, ending.usage)
+            # A job that is given up on without proof could yet be requeued, or be alive and unlisted.
+            could_be_queued = not ending.may_retry or ending.state in (State.LOST, State.NODE_FAILURE)
+            if could_be_queued and not state.has_proof and record.submission.job and attempt.element is not None:
+                self.canceller.remove(attempt.submission, [attempt.element])
+        if again:
+            successor = attempt.successor()
+            successor.resources, successor.supersedes = again.resources, record.ref
+            successor.retries_used += not again.is_free
+            self._follow(attempt, successor, state.since + again.delay - self.loop.now())
+            return
+        self._detach(attempt)
+        if record.writes and ending.state not in (State.COMPLETED, State.CANCELLED):
+            self.seals[record.ref] = seal_path(self.driver.folder, record)
+        attempt.job._uncollected = record.ref
+        resolve = partial(self._resolve, attempt, result, error if isinstance(error, JobError) else None)
+        if attempt.job.cancelled():
+            self.driver.close([record.ref])
+        elif self._is_worker and len(self.attempts) == 1 and not self.has_abandoned:
+            # A pool ends its workers without a word, so this is the last chance to leave nothing to adopt.
+            self.driver.close(list(self.driver.open_refs))
+            self.loop.in_background(self.driver.flush, lambda _: resolve())
+            return
+        resolve()
+
+    def _follow(self, attempt: LiveAttempt, successor: LiveAttempt, delay: float) -> None:
+        self._detach(attempt)
+        self.attempts[attempt.job], attempt.job._job_state = successor, State.PENDING
+        if attempt.state.cancel:
+            self.tell(successor, attempt.state.cancel)
+        elif attempt.record.taken_from:
+            self.loop.later(delay, partial(self.adopter.admit, [successor]))
         else:
-            self._finish(ticket, ending, flight)
+            self.loop.later(delay, partial(self.submitter(attempt.backend).add, successor))
 
-    def send_again(self, flights: Iterable[Flight]) -> None:
-        """Their statements never started and now never will, so no attempt is counted."""
-        for flight in flights:
-            if flight.is_live:
-                ticket = flight.ticket
-                self._land(flight)
-                self.board.driver.close([flight.entry.ref])
-                ticket.job._id = ticket.job._log = None
-                if ticket.cancel_cause is not None:
-                    self._finish(ticket, Ending(State.CANCELLED, ticket.cancel_cause), None)
-                self.queue(ticket)
+    def _detach(self, attempt: LiveAttempt) -> None:
+        submission = attempt.submission
+        del submission.attempts[attempt.record.position]
+        self.submitter(attempt.backend).wake()
+        if not submission.attempts:
+            del self.submissions[submission.stored.token]
+            self._adopted_and_done += [submission] * submission.is_adopted
+            self.loop.in_background(partial(cleanup.after_last_statement, self.driver, submission))
 
-    def abandon(self, flight: Flight, cause: str) -> None:
-        """Stop watching a job that may still run. Its entry stays open, for `gridflow cancel` or a later run."""
-        self.has_abandoned = True
-        flight.ticket.flight = None
-        del flight.submission.flights[flight.position]
-        flight.submission.is_adopted = True
-        self.retire_if_empty(flight.submission)
-        del self.board.tickets[flight.ticket.job]
-        self.recovery.note_finished(flight.ticket.job)
-        endings.resolve(flight.ticket, endings.result_of(flight.ticket, Ending(State.LOST, cause), flight))
+    def _resolve(self, attempt: LiveAttempt, result: Result, error: JobError | None) -> None:
+        job = attempt.job
+        job._id, job._job_state, job._outcome = result.job_id, result.state, result
+        del self.attempts[job]
+        self.adopter.note_ended(job)
+        # The caller may cancel the future at any moment.
+        with contextlib.suppress(InvalidStateError):
+            if result.state is State.COMPLETED or _is_ignored(attempt, result):
+                job.set_result(result)
+            elif not job.done():
+                job.set_exception(error or job_error([result], with_logs=False))
 
-    def retire_if_empty(self, submission: LiveSubmission) -> None:
-        if (
-            submission.flights
-            or submission.is_being_sent
-            or not self.board.submissions.pop(submission.sent.token, None)
-        ):
-            return
-        if submission.is_adopted:
-            self._adopted_and_done.append(submission)
-        self._loop.in_background(partial(cleanup.after_last_statement, self.board.driver, submission))
 
-    def _lane(self, backend: Backend) -> Lane:
-        if backend not in self._lanes:
-            submitter, stopper = Submitter(self.board, backend, self), Stopper(self._loop, backend, self)
-            watcher = Watcher(self.board, backend, self, stopper, submitter.wake)
-            self._lanes[backend] = Lane(submitter, watcher, stopper)
-        return self._lanes[backend]
+def _read(attempt: LiveAttempt) -> Reading:
+    """Runs in the background, while no evidence can change the attempt's state."""
+    state, stored, position = attempt.state, attempt.submission.stored, attempt.record.position
+    is_withdrawn, verdict = False, state.verdict
+    if state.phase in (Phase.WITHDRAWING, Phase.STOPPING) and not state.has_proof:
+        is_withdrawn = state.claim is None and attempt.backend.withdraw(stored, position)
+        if state.cancel and not is_withdrawn:
+            stored.ask_to_stop(position)
+    if verdict and verdict is not UNEXPLAINED and not verdict.is_proof and not verdict.stuck:
+        verdict = attempt.backend.explain(stored, attempt.element or 0, verdict)
+    if is_withdrawn:
+        return Reading(None, True, not state.cancel and stored.is_asked_to_stop(position), verdict=verdict)
+    return read_attempt(attempt.record, attempt.task.outputs, verdict)
 
-    def _inherit(self, ticket: Ticket, entry: AttemptRecord) -> Flight:
-        new = LiveSubmission(
-            entry.submission, ticket.task.request, ticket.backend, True, live_elements=entry.submission.elements
-        )
-        submission = self.board.submissions.setdefault(entry.submission.token, new)
-        entry.submission = submission.sent
-        ticket.attempts, ticket.retries_used = entry.earlier, entry.retries_used
-        if entry.earlier:
-            ticket.resources = entry.submission.task_resources
-        ticket.job._id, ticket.job._log = entry.job_id, submission.sent.log(entry.position)
-        flight = Flight(ticket, submission, entry, may_have_ended_unwatched=True)
-        ticket.flight = submission.flights[entry.position] = flight
-        return flight
 
-    def _watch(self, submission: LiveSubmission) -> None:
-        lane = self._lane(submission.backend)
-        if submission.accepted is None:
-            submission.accepted = self._loop.now()
-        lane.watcher.watch(submission)
-        self._inbox.expect_news()
-        flights = list(submission.flights.values())
-        for flight in flights:
-            job = flight.ticket.job
-            job._id = flight.entry.job_id or shown(str(submission.sent.job))
-            job._log = submission.sent.log(flight.position)
-        taken = submission.sent.taken_positions() if submission.has_early_news else ()
-        submission.has_early_news = False
-        for flight in flights:
-            if flight.position in taken:
-                self.take_claim(flight, submission.sent.claim(flight.position))
-            if flight.is_live and flight.ticket.cancel_cause is not None:
-                lane.stopper.stop(flight)
-        while submission.early_reports:
-            self.take_status(*submission.early_reports.pop(0))
+def _ending_in(record: AttemptRecord) -> Ending | None:
+    return Ending(record.state, record.cause, record.usage) if record.state.is_final else None
 
-    def _take_ending(self, flight: Flight, status: Status | None) -> None:
-        submission = flight.submission
-        if flight.gone_since is None:
-            flight.gone_since = self._loop.now()
-        if status and not submission.backend.uses_wrapper:
-            flight.verdict, flight.exit_seen = status, flight.gone_since
-        elif status and flight.verdict is None:
-            flight.verdict = submission.backend.explain(submission.sent, flight.element or 0, status)
-        self._read_and_reconsider(flight)
 
-    def _look_again(self, flight: Flight) -> None:
-        flight.is_timed = False
-        if flight.is_live:
-            self._read_and_reconsider(flight)
+def _is_ignored(attempt: LiveAttempt, result: Result) -> bool:
+    return attempt.task.request.ignore_errors and result.job_id is not None
 
-    def _read_and_reconsider(self, flight: Flight) -> None:
-        if flight.submission.backend.uses_wrapper and not flight.has_proof:
-            self.take_claim(flight, flight.submission.sent.claim(flight.position))
-        self.reconsider(flight)
 
-    def _show(self, flight: Flight, state: State) -> None:
-        flight.ticket.job._job_state = state
-        if flight.entry.state is not state and not flight.entry.state.is_final:
-            flight.entry.state = state
-            logger.info("job %s is %s", flight.entry.job_id, state)
-            # Without a wrapper there is no claim for `gridflow jobs` to read.
-            if not flight.submission.backend.uses_wrapper and not flight.submission.backend.is_on_this_host:
-                self._journal.update(flight.entry)
-
-    def _bar_from_running(self, flight: Flight, ending: Ending) -> None:
-        """A job that is given up on without proof could yet be requeued, or be alive and unlisted."""
-        submission = flight.submission
-        if flight.has_proof or submission.sent.job is None:
-            return
-        if flight.claim:
-            submission.sent.ask_to_stop(flight.position)
-        could_be_queued = not ending.may_retry or ending.state in (State.LOST, State.NODE_FAILURE)
-        if could_be_queued and flight.element is not None:
-            self._lane(submission.backend).stopper.remove(submission, [flight.element])
-
-    def _land(self, flight: Flight) -> None:
-        flight.ticket.flight = None
-        del flight.submission.flights[flight.position]
-        self._lane(flight.submission.backend).submitter.wake()
-        self.retire_if_empty(flight.submission)
-
-    def _finish(self, ticket: Ticket, ending: Ending, flight: Flight | None) -> None:
-        job = ticket.job
-        del self.board.tickets[job]
-        if ticket.superseded:
-            self.board.driver.close([ticket.superseded])
-        if flight and job.cancelled():
-            self.board.driver.close([flight.entry.ref])
-        elif flight:
-            job._uncollected = flight.entry.ref
-        self.recovery.note_finished(job)
-        endings.resolve(ticket, endings.result_of(ticket, ending, flight))
-
-    def _on_cancel_request(self, refs: list[str] | None) -> None:
-        flights = filter(None, map(self.board.flight, refs or ()))
-        jobs = self.board.tickets if refs is None else [flight.ticket.job for flight in flights]
-        self.cancel(jobs, "cancelled with gridflow cancel")
+def _result(attempt: LiveAttempt, ending: Ending, record: AttemptRecord | None) -> Result:
+    usage = ending.usage
+    return Result(
+        statement=attempt.task.statement,
+        job_id=record.job_id if record else None,
+        executor=(record and record.submission.executor) or attempt.backend.executor,
+        state=ending.state,
+        exit_status=usage.exit_status,
+        hostname=usage.hostname,
+        submission_time=record.submission.time if record else None,
+        start_time=usage.start_time,
+        end_time=usage.end_time,
+        wall_t=usage.wall_t,
+        cpu_t=usage.cpu_t,
+        max_rss=usage.max_rss,
+        attempts=attempt.earlier,
+        cause=ending.cause,
+        _log=attempt.job._log,
+    )

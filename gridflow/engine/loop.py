@@ -1,8 +1,7 @@
-"""Messages, timers and slow calls, all delivered to one thread. Tests give it a fake clock."""
+"""Messages, timers and the answers of slow calls, all delivered to one thread. Tests give it a fake clock."""
 
 from __future__ import annotations
 
-import contextlib
 import heapq
 import itertools
 import queue
@@ -10,50 +9,73 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from gridflow.errors import BackendError, ConfigError
-from gridflow.process import run_in_thread
+from gridflow.errors import BackendError, ConfigError, Replaced
+from gridflow.process import start_thread
 
 T = TypeVar("T")
-Action = Callable[[], object]
+Callback = Callable[[], object]
 Trouble = BackendError | ConfigError | OSError
 """What a slow call may raise in the ordinary course of things."""
 
+_USUAL_THREADS, _MOST_THREADS = 4, 64
+_STALL = 0.1
+
 
 class Loop:
-    def __init__(
-        self, clock: Callable[[], float] = time.monotonic, offload: Callable[[Action], object] = run_in_thread
-    ) -> None:
+    def __init__(self, confirm: Callback, clock: Callable[[], float] = time.monotonic) -> None:
+        """`confirm` comes before every slow call, and may raise `Replaced`."""
         self.now = clock
         self.slow_calls = 0
-        self._offload = offload
-        self._messages: queue.SimpleQueue[Action] = queue.SimpleQueue()
-        self._timers: list[tuple[float, int, Action]] = []
+        self._confirm = confirm
+        self._messages: queue.SimpleQueue[Callback] = queue.SimpleQueue()
+        self._timers: list[tuple[float, int, Callback]] = []
         self._order = itertools.count()
+        self._work: queue.SimpleQueue[Callback | None] = queue.SimpleQueue()
+        self._threads = self._begun = self._begun_before = 0
+        self._stall = Alarm(self, self._relieve_stall)
 
-    def post(self, action: Action) -> None:
+    def post(self, callback: Callback) -> None:
         """Any thread may call this, and so may a signal handler."""
-        self._messages.put(action)
+        self._messages.put(callback)
 
-    def later(self, seconds: float, action: Action) -> None:
-        heapq.heappush(self._timers, (self.now() + seconds, next(self._order), action))
+    def later(self, seconds: float, callback: Callback) -> None:
+        heapq.heappush(self._timers, (self.now() + seconds, next(self._order), callback))
 
     def in_background(self, work: Callable[[], T], then: Callable[[T | Trouble], object] = lambda _: None) -> None:
         def finish(answer: T | Exception) -> None:
             self.slow_calls -= 1
-            if isinstance(answer, Exception) and not isinstance(answer, Trouble):
+            if isinstance(answer, Exception) and (isinstance(answer, Replaced) or not isinstance(answer, Trouble)):
                 raise answer
             then(answer)
 
         def run() -> None:
             answer: T | Exception
+            self._begun += 1
             try:
+                self._confirm()
                 answer = work()
             except Exception as error:
                 answer = error
             self.post(lambda: finish(answer))
 
         self.slow_calls += 1
-        self._offload(run)
+        self.offload(run)
+
+    def offload(self, work: Callback) -> None:
+        if self._threads < min(self.slow_calls, _USUAL_THREADS):
+            self._add_thread()
+        if not self._threads:
+            work()
+            return
+        self._work.put(work)
+        if self.slow_calls > self._threads:
+            self._stall.set(_STALL)
+
+    def end_threads(self) -> None:
+        """A program may fork once its jobs are done, which is safest with no other thread."""
+        for _ in range(self._threads):
+            self._work.put(None)
+        self._threads, self._work = 0, queue.SimpleQueue()
 
     @property
     def has_messages(self) -> bool:
@@ -63,35 +85,46 @@ class Loop:
     def next_timer(self) -> float | None:
         return self._timers[0][0] if self._timers else None
 
-    def drain(self) -> list[Action]:
+    def drain(self) -> list[Callback]:
         return [self._messages.get() for _ in range(self._messages.qsize())]
 
-    def turn(self, longest_wait: float, on_waking: Action = lambda: None) -> bool:
-        """Wait for something to do, and do all that is due. True if a message ended the wait."""
+    def turn(self, longest_wait: float) -> None:
+        """Wait for something to do, and do all that is due."""
         until_timer = longest_wait if self.next_timer is None else self.next_timer - self.now()
-        actions = []
-        with contextlib.suppress(queue.Empty):
-            actions.append(self._messages.get(timeout=max(0.0, min(longest_wait, until_timer))))
-        on_waking()
-        for action in actions:
-            action()
+        try:
+            first = self._messages.get(timeout=max(0.0, min(longest_wait, until_timer)))
+        except queue.Empty:
+            pass
+        else:
+            first()
         for _ in range(self._messages.qsize()):
             self._messages.get()()
         now = self.now()
         while self._timers and self._timers[0][0] <= now:
             heapq.heappop(self._timers)[2]()
-        return bool(actions)
 
-    def has_timer_within(self, seconds: float) -> bool:
-        return self.next_timer is not None and self.next_timer < self.now() + seconds
+    def _add_thread(self) -> None:
+        def serve(work: queue.SimpleQueue[Callback | None] = self._work) -> None:
+            for call in iter(work.get, None):
+                call()
+
+        self._threads += start_thread(serve)
+
+    def _relieve_stall(self) -> None:
+        """Calls that hang, on a disk or a scheduler, must not hold up the others."""
+        if not self._work.empty():
+            if self._begun == self._begun_before and self._threads < _MOST_THREADS:
+                self._add_thread()
+            self._begun_before = self._begun
+            self._stall.set(_STALL)
 
 
 class Alarm:
     """A timer that is set many times and rings once, at the earliest of them."""
 
-    def __init__(self, loop: Loop, action: Action) -> None:
+    def __init__(self, loop: Loop, callback: Callback) -> None:
         self._loop = loop
-        self._action = action
+        self._callback = callback
         self._due: float | None = None
 
     def set(self, seconds: float = 0.0) -> None:
@@ -103,4 +136,4 @@ class Alarm:
     def _ring(self, due: float) -> None:
         if self._due == due:
             self._due = None
-            self._action()
+            self._callback()

@@ -1,14 +1,19 @@
-"""From a failure to the next request, or to none. Pure."""
+"""From a failure to the next request, or to none."""
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gridflow.engine.attempt import LiveAttempt
 from gridflow.model import Request, State, Usage
 from gridflow.model.resources import MIB, Resources
+from gridflow.model.verdict import Ending
 from gridflow.schedulers.base import Queue
+
+logger = logging.getLogger(__name__)
 
 GUESS_RETRIES = 6
 """How often a request of "auto" may grow, apart from `job_retries`."""
@@ -37,6 +42,35 @@ def queue_ceilings(queues: Sequence[Queue], resources: Resources) -> Ceilings:
     named = [queue for queue in queues if queue.name in names]
     usable = named if resources.queue else [queue for queue in queues if queue.is_default] or queues
     return Ceilings(_highest([queue.memory for queue in usable]), _highest([queue.walltime for queue in usable]))
+
+
+def next_attempt(attempt: LiveAttempt, ending: Ending) -> Retry | None:
+    request, had, job_id = attempt.task.request, attempt.submission.stored.task_resources, attempt.record.job_id
+    if not attempt.is_wanted:
+        return None
+    if attempt.record.taken_from and (reason := _why_not_the_answer(attempt, ending)):
+        logger.warning("running the statement of job %s again: %s", job_id or "(never submitted)", reason)
+        return Retry(request.resources, is_free=True)
+    tries, limits = len(attempt.earlier), queue_ceilings(attempt.backend.queues(), had)
+    again = next_try(
+        request, had, ending.state, ending.usage, tries=tries, retries_used=attempt.retries_used, limits=limits
+    )
+    if again and ending.may_retry:
+        logger.warning("job %s ended as %s; attempt %d follows", job_id, ending.state, tries + 1)
+        return again
+    return None
+
+
+def _why_not_the_answer(attempt: LiveAttempt, ending: Ending) -> str | None:
+    """Of an orphan's failure, for the call that adopted it."""
+    if ending.state is not State.CANCELLED and attempt.earlier[0].resources != attempt.task.request.resources:
+        return f"it ended as {ending.state}, and the request has changed since"
+    # Whatever killed the driver may have killed the job, and what the job left half-written has to be made again.
+    is_own_fault = ending.state in (State.TIMEOUT, State.OUT_OF_MEMORY) or 0 < (ending.usage.exit_status or 0) <= 128
+    is_answer = is_own_fault and ending.state is not State.CANCELLED and not attempt.record.writes
+    if attempt.state.is_unwatched and not is_answer:
+        return f"it ended as {ending.state} while no driver was watching"
+    return None
 
 
 def next_try(

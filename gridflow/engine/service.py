@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import logging
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, InvalidStateError
 from functools import partial
 from typing import Any
 
 from gridflow import process
 from gridflow.backends.base import Backend
+from gridflow.engine import interrupts
+from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.core import Engine
-from gridflow.engine.loop import Action, Loop
-from gridflow.engine.parts import Board, Ticket
+from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
+from gridflow.errors import JobError
 from gridflow.job import Job
-from gridflow.store.driver import Driver, taken_refs
+from gridflow.model.lifecycle import Cancel
+from gridflow.store.driver import Driver
+from gridflow.store.files import remove_file
 from gridflow.store.folder import StateFolder
-from gridflow.store.history import History
 from gridflow.store.journal import AttemptRecord
 from gridflow.store.prune import prune
 from gridflow.store.submission import Submission
@@ -30,8 +34,7 @@ logger = logging.getLogger(__name__)
 
 _SAVE_HISTORY_EVERY = 60.0
 # With many statements outstanding, waking for each piece of news would cost more than running them.
-_MANY_TICKETS = 32
-_GATHER_NEWS = 0.03
+_MANY_ATTEMPTS, _GATHER_NEWS = 32, 0.03
 
 _services: dict[str, Service] = {}
 _services_lock = threading.Lock()
@@ -40,6 +43,9 @@ _services_lock = threading.Lock()
 def service_for(folder: StateFolder, backend_for: Callable[[Submission], Backend]) -> Service:
     with _services_lock:
         service = _services.get(folder.path)
+        if service and not process.is_at_prompt():
+            # The rest of a replaced program would run beside the run that took over.
+            service.driver.confirm()
         if service is None or not service.is_usable:
             service = _services[folder.path] = Service(folder, backend_for)
         return service
@@ -49,146 +55,181 @@ class Service:
     """The thread lives only while there is work, and a program's exit waits for it."""
 
     def __init__(self, folder: StateFolder, backend_for: Callable[[Submission], Backend]) -> None:
-        self._driver = Driver(folder)
-        self.history = History(folder, self._driver.name)
-        self._loop = Loop()
-        self._engine = Engine(Board(self._loop, self._driver, self.history), backend_for)
+        self.driver = Driver(folder)
+        self._loop = Loop(self.driver.confirm)
+        self._engine = Engine(self._loop, self.driver, backend_for, is_worker=process.is_worker())
+        self.history = self._engine.history
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._is_running = self._is_leaving = self._has_warned = False
+        self._is_running = self._is_leaving = self._is_flushing = self._has_warned = False
+        self._has_worked = True
         self._fault: BaseException | None = None
         self._requests: list[Future[list[str]]] = []
+        self._saver = Alarm(self._loop, lambda: self._loop.in_background(self.history.save))
         self._loop.post(lambda: self._loop.in_background(partial(prune, folder)))
-        process.on_interrupt.append(self._on_interrupt)
+        interrupts.listeners.append(self)
 
     @property
     def is_usable(self) -> bool:
-        return self._fault is None and (self._is_running or os.path.isdir(self._driver.home))
+        is_sound = self._fault is None and not self.driver.is_replaced
+        return is_sound and (self._is_running or os.access(self.driver.home, os.F_OK))
 
     @property
     def is_busy(self) -> bool:
         return self._is_running and self._fault is None and self._pid == os.getpid()
 
-    def add(self, tickets: list[Ticket]) -> None:
+    @property
+    def has_jobs(self) -> bool:
+        return self.is_busy and bool(self._engine.attempts or self._loop.has_messages)
+
+    def add(self, attempts: list[LiveAttempt]) -> None:
         self._is_leaving = False
-        self._post(partial(self._engine.add, tickets))
+        self._post(partial(self._engine.add, attempts))
 
     def cancel(self, jobs: Sequence[Job], *, hurried: bool = False) -> None:
-        self._post(partial(self._engine.cancel, jobs, "it was cancelled by the caller", hurried=hurried))
+        self._post(partial(self._engine.cancel, jobs, Cancel("it was cancelled by the caller", hurried)))
 
     def collect(self, jobs: Sequence[Job]) -> None:
         """Record that results are being handed over, so that no later run takes them for its own."""
+        self.driver.confirm()
         with self._lock:
             ready = [job for job in jobs if job._outcome and job._uncollected]
             refs = [str(job._uncollected) for job in ready]
             for job in ready:
                 job._uncollected = None
         if refs:
-            self._driver.close(refs)
-            self._flush()
+            self.driver.close(refs)
+            try:
+                self.driver.flush()
+            except OSError as error:
+                self._on_flush(error)
+            for seal in filter(None, (self._engine.seals.pop(ref, None) for ref in refs)):
+                remove_file(seal)
 
     def cancel_orphans(self, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
+        def answer(ids: list[str] | Trouble) -> None:
+            reply.set_exception(ids) if isinstance(ids, Exception) else reply.set_result(ids)
+
         reply: Future[list[str]] = Future()
         self._requests.append(reply)
-        self._post(partial(self._engine.recovery.cancel, is_chosen, reply.set_result))
+        self._post(partial(self._engine.adopter.cancel, is_chosen, answer))
         return reply.result()
+
+    @contextlib.contextmanager
+    def supervise(self, on_cancel: Callback) -> Iterator[Driver]:
+        self.driver.hold()
+        self._engine.supervisors.append(on_cancel)
+        self._post(self._engine.inbox.expect_news)
+        try:
+            yield self.driver
+        finally:
+            self._engine.supervisors.remove(on_cancel)
+            self._post(self.driver.let_go)
 
     def leave_jobs_running(self) -> None:
         """If the program goes on to exit, do not wait for its jobs: a later run adopts them."""
         self._is_leaving = True
 
-    def retire(self) -> None:
-        if self._fault is None and not (self._is_leaving or self._engine.board.tickets or self._engine.has_abandoned):
-            self._driver.retire()
+    def on_interrupt(self) -> None:
+        """A signal handler calls this, so it may only post a message."""
+        self._is_leaving = False
+        if self._is_running:
+            self._loop.post(self._cancel_everything)
 
-    def _post(self, action: Action) -> None:
+    def retire(self) -> None:
+        if self._fault is None and not (self._is_leaving or self._engine.attempts or self._engine.has_abandoned):
+            self.driver.retire()
+
+    def _post(self, callback: Callback) -> None:
         with self._lock:
-            self._loop.post(action)
+            self._loop.post(callback)
+            self._has_worked = True
             must_start, self._is_running = not self._is_running, True
         if must_start:
             process.run_in_thread(self._run, daemon=False)
 
-    def _on_interrupt(self) -> None:
-        if self._is_running:
-            self._loop.post(self._cancel_everything)
-
     def _cancel_everything(self) -> None:
-        jobs = list(self._engine.board.tickets)
+        jobs = [job for job, attempt in self._engine.attempts.items() if attempt.state.cancel != interrupts.CANCEL]
         for job in jobs:
             job._mark_cancelled()
-        self._engine.cancel(jobs, "it was cancelled by Ctrl-C", hurried=True)
+        self._engine.cancel(jobs, interrupts.CANCEL)
 
     def _run(self) -> None:
         try:
-            self._serve()
+            if self._fault is None:
+                self._serve()
+                return
         except BaseException as error:
-            self._fail(error)
+            is_disk = isinstance(error, OSError) and not isinstance(error, JobError)
+            self._fault = self.driver.folder.unwritable(error) if is_disk and isinstance(error, OSError) else error
+            logger.debug("the engine has stopped", exc_info=error)
+        self._fail()
 
     def _serve(self) -> None:
-        saved = last_turn = time.monotonic()
+        engine, loop = self._engine, self._loop
         while not (self._is_leaving and not threading.main_thread().is_alive()):
-            had_message = self._loop.turn(longest_wait=1.0, on_waking=partial(self._give_up_adopted, last_turn))
+            attempts_before = len(engine.attempts)
+            loop.turn(longest_wait=1.0)
+            interrupts.check()
             self._flush()
-            is_lively = had_message or self._loop.has_timer_within(_GATHER_NEWS)
-            if is_lively and len(self._engine.board.tickets) > _MANY_TICKETS:
+            self._saver.set(_SAVE_HISTORY_EVERY)
+            if attempts_before != len(engine.attempts) > _MANY_ATTEMPTS:
                 time.sleep(_GATHER_NEWS)
-            last_turn = time.monotonic()
-            if last_turn - saved > _SAVE_HISTORY_EVERY:
-                saved = last_turn
-                self.history.save()
-            if self._engine.is_idle:
-                self._engine.rest()
+            if engine.is_idle:
                 with self._lock:
-                    if self._engine.is_idle:
+                    if not self._has_worked and engine.is_idle:
+                        loop.end_threads()
                         self._is_running = False
                         return
-
-    def _give_up_adopted(self, last_turn: float) -> None:
-        """A driver that was suspended looks dead from another host."""
-        if time.monotonic() - last_turn > max(2.0, self._driver.folder.settings.driver_timeout / 2):
-            for flight in filter(None, map(self._engine.board.flight, taken_refs(self._driver.home))):
-                self._engine.abandon(flight, "another run adopted the job while this one was suspended")
+                    self._has_worked = False
+                engine.rest()
 
     def _flush(self) -> None:
-        try:
-            self._driver.journal.flush()
-            self._has_warned = False
-        except OSError as error:
-            if not self._has_warned:
-                logger.warning("%s", self._driver.folder.unwritable(error).strerror)
-            self._has_warned = True
+        def on_answer(trouble: Trouble | None) -> None:
+            self._is_flushing = trouble is not None
+            self._on_flush(trouble)
+            if trouble:
+                self._loop.later(1.0, partial(on_answer, None))
 
-    def _fail(self, error: BaseException) -> None:
+        if self.driver.journal.has_unwritten and not self._is_flushing:
+            self._is_flushing = True
+            self._loop.in_background(self.driver.flush, on_answer)
+
+    def _on_flush(self, trouble: Trouble | None) -> None:
+        if isinstance(trouble, OSError) and not self._has_warned:
+            self._has_warned = True
+            logger.warning("%s", self.driver.folder.unwritable(trouble).strerror)
+
+    def _fail(self) -> None:
         """Nobody may be left waiting. The jobs run on, and the journal lets a later run adopt them."""
-        self._fault = self._driver.folder.unwritable(error) if isinstance(error, OSError) else error
-        logger.debug("the engine has stopped", exc_info=error)
+        assert self._fault
+        self._loop.end_threads()
         while True:
-            futures: list[Future[Any]] = [*self._engine.board.tickets, *self._requests]
-            for future in futures:
-                if not future.done():
-                    future.set_exception(self._fault)
-            for job in self._engine.board.tickets:
+            futures: list[Future[Any]] = [*self._engine.attempts, *self._requests]
+            for job in self._engine.attempts:
                 job._watcher = None
+            for future in futures:
+                with contextlib.suppress(InvalidStateError):
+                    future.set_exception(self._fault)
             with self._lock:
                 waiting = self._loop.drain()
                 self._is_running = bool(waiting)
             if not waiting:
                 return
-            for action in waiting:
-                if isinstance(action, partial) and action.func == self._engine.add:
-                    action()
+            for callback in waiting:
+                if isinstance(callback, partial) and callback.func == self._engine.add:
+                    self._engine.attempts.update((attempt.job, attempt) for attempt in callback.args[0])
 
 
 def _forget_after_fork() -> None:
     global _services_lock
     _services_lock = threading.Lock()
     _services.clear()
-    process.on_interrupt.clear()
 
 
 def _at_exit() -> None:
     """A program that ends in good order has had its results, whether or not it looked at them."""
-    if not hasattr(sys, "last_value"):
+    if not hasattr(sys, "last_value") or process.is_at_prompt():
         for service in _services.values():
             service.retire()
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from gridflow.model.rereading import reread
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 
 Variables = tuple[tuple[str, str], ...]
-FileStamps = dict[str, list[int]]
-"""Size and modification time by path."""
 
 TAIL_BYTES = 4096
 
@@ -111,7 +110,7 @@ class Status:
     stuck: bool = False
     """The job is queued but can never start."""
     elsewhere: bool = False
-    """The job is alive on a server that the listing does not cover."""
+    """The job is, or may be, alive on a host that the listing does not cover."""
     is_proof: bool = False
     """The backend saw this ending itself, so no record of the statement's own is needed."""
 
@@ -166,8 +165,10 @@ class Result:
 
 def read_log(path: str | None, last_bytes: int | None = None) -> str:
     """A log's text, or only its end. Empty logs are not kept, so a missing one reads as empty."""
-    if path is None:
-        return ""
+    return "" if path is None else reread(_read_end, path, last_bytes)
+
+
+def _read_end(path: str, last_bytes: int | None) -> str:
     try:
         with open(path, "rb") as log:
             if last_bytes is not None:

@@ -4,6 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from gridflow.model.rereading import reread
+
+T = TypeVar("T")
 
 
 def replace_file(path: str | os.PathLike[str], text: str) -> None:
@@ -32,11 +38,16 @@ def is_first_to_create(path: str) -> bool:
 
 
 def read_text(path: str) -> str | None:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read().decode(errors="surrogateescape")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    return _if_present(_read, path)
+
+
+def read_link(path: str) -> str | None:
+    return _if_present(os.readlink, path)
+
+
+def file_status(path: str) -> os.stat_result | None:
+    """Unlike `os.path.exists`, this does not take a failed read for a missing file."""
+    return _if_present(os.stat, path)
 
 
 def refresh(folder: str) -> None:
@@ -47,7 +58,16 @@ def refresh(folder: str) -> None:
 
 def fresh_listing(folder: str) -> list[str]:
     refresh(folder)
+    return _if_present(os.listdir, folder) or []
+
+
+def _read(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return file.read().decode(errors="surrogateescape")
+
+
+def _if_present(read: Callable[[str], T], path: str) -> T | None:
     try:
-        return os.listdir(folder)
+        return reread(read, path)
     except (FileNotFoundError, NotADirectoryError):
-        return []
+        return None

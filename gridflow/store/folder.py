@@ -10,9 +10,9 @@ import pwd
 import stat
 
 from gridflow.errors import ConfigError
+from gridflow.model.rereading import reread
 from gridflow.model.settings import Settings
 from gridflow.store.files import read_text, replace_file
-from gridflow.store.rereading import reread
 
 FORMAT = 1
 DEFAULT_NAME = ".gridflow"
@@ -44,7 +44,7 @@ class StateFolder:
     def check_format(self) -> bool:
         """Whether the folder exists. Raises `ConfigError` if it is not one that this release can read."""
         try:
-            found = reread(read_text, f"{self.path}/FORMAT")
+            found = read_text(f"{self.path}/FORMAT")
         except PermissionError as error:
             raise self._foreign() or error from None
         if found and found.strip() != str(FORMAT):
@@ -109,7 +109,7 @@ def make_private(path: str) -> None:
 
 
 def hide_from_git(path: str, *, everything: bool) -> None:
-    present = reread(read_text, f"{path}/.gitignore")
+    present = read_text(f"{path}/.gitignore")
     names = (*_FOLDERS, *_OTHER_ENTRIES, _PARTS, *([".gitignore"] if present is None else []))
     wanted = ["*"] if everything else [f"/{name}" for name in names]
     if missing := [line for line in wanted if line not in (present or "").splitlines()]:
@@ -165,7 +165,7 @@ def _is_users(root: str) -> bool:
 
 def _is_marked(root: str) -> bool:
     try:
-        return bool(reread(read_text, f"{root}/FORMAT"))
+        return bool(read_text(f"{root}/FORMAT"))
     except PermissionError:
         return False
 

@@ -56,7 +56,7 @@ class History:
         self._others: dict[str, Summary] = {}
         self._unsaved: set[str] = set()
         self._trimmed: set[str] = set()
-        self._lock = threading.Lock()
+        self._saving = threading.Lock()
 
     def add(self, kind: str, usage: Usage) -> None:
         if (wall := usage.wall_t) is not None:
@@ -65,25 +65,30 @@ class History:
             self._unsaved.add(kind)
 
     def summary(self, kind: str) -> Summary:
-        with self._lock:
-            if kind not in self._others:
-                self._others[kind] = sum(map(_read, self._other_files(kind)), Summary())
-        return self._others[kind] + self._own.get(kind, Summary())
+        if (others := self._others.get(kind)) is None:
+            others = self._others[kind] = sum(map(_read, self._other_files(kind)), Summary())
+        return others + self._own.get(kind, Summary())
+
+    def mean_wall(self, kind: str) -> float | None:
+        """Does not block: other drivers' statements count once `summary` has read them."""
+        return (self._others.get(kind, Summary()) + self._own.get(kind, Summary())).mean_wall
 
     def forget_others(self) -> None:
-        with self._lock:
-            self._others.clear()
+        self._others = {}
 
     def save(self) -> None:
-        while self._unsaved:
-            kind = self._unsaved.pop()
-            # History only improves guesses: a full disk is reported where it matters, by the journal.
-            with contextlib.suppress(OSError):
-                if kind not in self._trimmed:
-                    self._trimmed.add(kind)
-                    self._make_room(kind)
-                content = {"format": FORMAT, "kind": kind, "summary": asdict(self._own[kind])}
-                replace_file(f"{self._place(kind)}/{self._file_name}", json.dumps(content))
+        with self._saving:
+            while self._unsaved:
+                # History only improves guesses: a full disk is reported where it matters, by the journal.
+                with contextlib.suppress(OSError):
+                    self._save(self._unsaved.pop())
+
+    def _save(self, kind: str) -> None:
+        if kind not in self._trimmed:
+            self._trimmed.add(kind)
+            self._make_room(kind)
+        content = {"format": FORMAT, "kind": kind, "summary": asdict(self._own[kind])}
+        replace_file(f"{self._place(kind)}/{self._file_name}", json.dumps(content))
 
     def _make_room(self, kind: str) -> None:
         with contextlib.suppress(FileExistsError):

@@ -10,8 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from gridflow.model import NO_USAGE, Attempt, FileStamps, State, Usage
+from gridflow.model import NO_USAGE, Attempt, State, Usage
+from gridflow.model.rereading import reread
 from gridflow.model.resources import Resources
+from gridflow.store.folder import StateFolder
 from gridflow.store.submission import Submission
 
 _SHAPE = ("token", "backend", "name", "size", "elements", "packed")
@@ -24,7 +26,7 @@ class AttemptRecord:
     submission: Submission
     position: int
     key: str
-    """The task's identity: a digest of its command and directory, a dot, and its occurrence number."""
+    """The task's identity: digests of its command and directory and of its variables, and its occurrence number."""
     label: str
     statement: str
     family: str
@@ -32,10 +34,13 @@ class AttemptRecord:
     """When, by the clock of `family`'s host, the caller asked for the statement."""
     retries_used: int = 0
     earlier: tuple[Attempt, ...] = ()
-    inputs: FileStamps = field(default_factory=dict)
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """A snapshot of what the statement names."""
     outputs: Sequence[str] = ()
+    writes: dict[str, list[int] | None] = field(default_factory=dict)
+    """The files that it makes, by real path, each with its stamp from before the submission if that tells anything."""
     taken_from: str | None = None
-    """The driver that this one adopted the entry from."""
+    """The driver that this one adopted the record from."""
     job_id: str | None = None
     state: State = State.PENDING
     cause: str = ""
@@ -49,38 +54,40 @@ class AttemptRecord:
 
 
 class Journal:
-    """Any thread may add events. They reach the disk, in order, at the next `flush`."""
+    """Any thread may add events, without waiting for the disk. They reach it, in order, at the next `flush`."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._lines: list[str] = []
-        self._lock = threading.Lock()
+        self._writing = threading.Lock()
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self._lines)
 
     def add(self, event: str, **fields: Any) -> None:
-        line = json.dumps({"event": event, **fields}, separators=(",", ":"))
-        with self._lock:
-            self._lines.append(line)
+        self._lines.append(json.dumps({"event": event, **fields}, separators=(",", ":")))
 
     def flush(self, *, durably: bool = False) -> None:
         """Closing the file is what sends its data to an NFS server. After an error the events are kept."""
-        with self._lock:
-            if not self._lines and not durably:
+        with self._writing:
+            if not (lines := self._lines[:]) and not durably:
                 return
             try:
                 with open(self._path, "ab") as file:
-                    file.write("".join(f"{line}\n" for line in self._lines).encode())
+                    file.write("".join(f"{line}\n" for line in lines).encode())
                     if durably:
                         file.flush()
                         os.fsync(file.fileno())
             except OSError:
                 # The empty line ends whatever was torn. An event that is written twice means the same as once.
-                if self._lines[:1] != [""]:
+                if lines[:1] != [""]:
                     self._lines.insert(0, "")
                 raise
-            self._lines.clear()
+            del self._lines[: len(lines)]
 
-    def intend(self, entries: Sequence[AttemptRecord]) -> None:
-        submission = entries[0].submission
+    def intend(self, records: Sequence[AttemptRecord]) -> None:
+        submission = records[0].submission
         shape = {name: getattr(submission, name) for name in _SHAPE}
         self.add(
             "intent",
@@ -90,11 +97,14 @@ class Journal:
             resources=asdict(submission.task_resources),
             virtual_memory=submission.virtual_memory,
             time=submission.time,
-            tasks=[_task_fields(entry) for entry in entries],
+            script=submission.script,
+            requires_outputs=submission.requires_outputs,
+            writes={record.position: record.writes for record in records if record.writes},
+            tasks=[_task_fields(record) for record in records],
         )
 
-    def submitted(self, submission: Submission, entries: Iterable[AttemptRecord] = ()) -> None:
-        ids = {entry.position: entry.job_id for entry in entries if entry.job_id}
+    def submitted(self, submission: Submission, records: Iterable[AttemptRecord] = ()) -> None:
+        ids = {record.position: record.job_id for record in records if record.job_id}
         token = submission.token
         self.add(
             "submitted",
@@ -105,23 +115,52 @@ class Journal:
             ids=ids,
         )
 
-    def update(self, entry: AttemptRecord) -> None:
-        usage = {name: value for name in Usage.__slots__ if (value := getattr(entry.usage, name)) is not None}
-        self.add("status", ref=entry.ref, job_id=entry.job_id, state=entry.state, cause=entry.cause, usage=usage)
+    def update(self, record: AttemptRecord) -> None:
+        usage = {name: value for name in Usage.__slots__ if (value := getattr(record.usage, name)) is not None}
+        self.add("status", ref=record.ref, job_id=record.job_id, state=record.state, cause=record.cause, usage=usage)
 
     def close(self, refs: Sequence[str]) -> None:
         self.add("closed", refs=refs, time=time.time())
 
 
-def read_entries(home: str) -> dict[str, AttemptRecord]:
-    """A driver's entries by ref, as its journal last described them."""
+class Journals:
+    """Other drivers' journals, each read again only when it has grown."""
+
+    def __init__(self, folder: StateFolder) -> None:
+        self._folder = folder
+        self._read: dict[str, tuple[int, dict[str, AttemptRecord]]] = {}
+
+    def size(self, driver: str) -> int:
+        # Opening the file is what makes NFS fetch its size.
+        def measure() -> int:
+            with open(f"{self._folder.home(driver)}/journal.jsonl", "rb", buffering=0) as file:
+                return file.seek(0, os.SEEK_END)
+
+        try:
+            return reread(measure)
+        except (FileNotFoundError, NotADirectoryError):
+            return 0
+
+    def read(self, driver: str) -> dict[str, AttemptRecord]:
+        if self._read.get(driver, (None,))[0] != (size := self.size(driver)):
+            self._read[driver] = size, read_journal(self._folder.home(driver))
+        return self._read[driver][1]
+
+
+def read_journal(home: str) -> dict[str, AttemptRecord]:
+    """A driver's records by ref, as its journal last described them."""
+    return reread(_replay, home)
+
+
+def _replay(home: str) -> dict[str, AttemptRecord]:
     submissions: dict[str, Submission] = {}
-    entries: dict[str, AttemptRecord] = {}
+    records: dict[str, AttemptRecord] = {}
     for event in _events(f"{home}/journal.jsonl"):
         match event.get("event"):
             case "intent":
                 submission = submissions.setdefault(event["batch"]["token"], _submission(event, os.path.dirname(home)))
-                entries.update((entry.ref, entry) for entry in (_entry(submission, task) for task in event["tasks"]))
+                for task in event["tasks"]:
+                    records[submission.ref(task["position"])] = _record(submission, task, event.get("writes"))
             case "submitted" if event["token"] in submissions:
                 submission = submissions[event["token"]]
                 submission.job, submission.executor, submission.waiting_for = (
@@ -130,15 +169,15 @@ def read_entries(home: str) -> dict[str, AttemptRecord]:
                     event["waiting_for"],
                 )
                 for position, job_id in event["ids"].items():
-                    if entry := entries.get(submission.ref(position)):
-                        entry.job_id = job_id
-            case "status" if entry := entries.get(event["ref"]):
-                entry.job_id, entry.state, entry.cause = event["job_id"], State(event["state"]), event["cause"]
-                entry.usage = Usage(**event["usage"])
+                    if record := records.get(submission.ref(position)):
+                        record.job_id = job_id
+            case "status" if record := records.get(event["ref"]):
+                record.job_id, record.state, record.cause = event["job_id"], State(event["state"]), event["cause"]
+                record.usage = Usage(**event["usage"])
             case "closed":
-                for ref in entries.keys() & event["refs"]:
-                    entries[ref].closed = event["time"]
-    return entries
+                for ref in records.keys() & event["refs"]:
+                    records[ref].closed = event["time"]
+    return records
 
 
 def _events(path: str) -> Iterator[dict[str, Any]]:
@@ -155,19 +194,25 @@ def _events(path: str) -> Iterator[dict[str, Any]]:
         return
 
 
-def _task_fields(entry: AttemptRecord) -> dict[str, Any]:
-    always = {name: getattr(entry, name) for name in ("position", "key", "label", "statement", "family", "queued")}
-    if_any = {name: getattr(entry, name) for name in ("retries_used", "inputs", "outputs", "taken_from")}
-    if_any["earlier"] = [asdict(attempt) for attempt in entry.earlier]
+def _task_fields(record: AttemptRecord) -> dict[str, Any]:
+    always = {name: getattr(record, name) for name in ("position", "key", "label", "statement", "family", "queued")}
+    if_any = {name: getattr(record, name) for name in ("retries_used", "inputs", "outputs", "taken_from")}
+    if_any["earlier"] = [asdict(attempt) for attempt in record.earlier]
     return always | {name: value for name, value in if_any.items() if value}
 
 
-def _entry(submission: Submission, task: dict[str, Any]) -> AttemptRecord:
+def _record(submission: Submission, task: dict[str, Any], writes: dict[str, Any] | None) -> AttemptRecord:
     earlier = tuple(
         Attempt(**attempt | {"resources": _resources(attempt["resources"]), "state": State(attempt["state"])})
         for attempt in task.pop("earlier", ())
     )
-    return AttemptRecord(submission, earlier=earlier, **task)
+    record = AttemptRecord(submission, earlier=earlier, **task)
+    if writes is not None:
+        record.writes = writes.get(str(record.position), {})
+    elif record.outputs:
+        # The first release recorded only the declared outputs.
+        record.writes = {os.path.normpath(os.path.join(submission.directory, path)): None for path in record.outputs}
+    return record
 
 
 def _submission(event: dict[str, Any], drivers: str) -> Submission:
@@ -176,6 +221,8 @@ def _submission(event: dict[str, Any], drivers: str) -> Submission:
         **shape | {"home": f"{drivers}/{shape['home']}", "resources": _resources(shape["resources"])},
         **{name: event[name] for name in ("kind", "directory", "virtual_memory", "time")},
         task_resources=_resources(event["resources"]),
+        requires_outputs=event.get("requires_outputs", False),
+        script=event.get("script"),
     )
 
 

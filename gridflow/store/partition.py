@@ -9,8 +9,8 @@ import os
 import shutil
 from typing import Any
 
+from gridflow.model.rereading import reread
 from gridflow.store.files import fresh_listing, read_text, replace_file
-from gridflow.store.rereading import reread
 
 _CHECKPOINT = "checkpoint.jsonl"
 
@@ -23,7 +23,7 @@ def take_share(root: str, part: str, directory: str, moves_along: bool) -> str:
     except PermissionError:
         return part
     claims = filter(os.path.isfile, glob.glob(f"{glob.escape(root)}/gridflow-{'[0-9a-f]' * 16}"))
-    owners = {reread(read_text, claim) or "" for claim in claims}.union(*drivers.values())
+    owners = {read_text(claim) or "" for claim in claims}.union(*drivers.values())
     last_run = {os.path.realpath(os.path.normpath(f"{root}/{header['directory']}"))} if "directory" in header else set()
     if owners and os.path.islink(root):
         # The checkpoint's `..` leads to whichever directory has a link to this folder.
@@ -83,7 +83,7 @@ def _directories(home: str) -> set[str]:
 
 def _lines(path: str) -> list[dict[str, Any]]:
     found = []
-    for line in (reread(read_text, path) or "").split("\n"):
+    for line in (read_text(path) or "").split("\n"):
         with contextlib.suppress(ValueError):
             found.append(json.loads(line))
     return [one for one in found if isinstance(one, dict)]

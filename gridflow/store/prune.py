@@ -7,12 +7,14 @@ import os
 import shutil
 import time
 
+from gridflow.model import State
 from gridflow.store.driver import owned
 from gridflow.store.files import fresh_listing, remove_file
 from gridflow.store.folder import StateFolder
-from gridflow.store.journal import read_entries
-from gridflow.store.liveness import is_alive
+from gridflow.store.journal import read_journal
+from gridflow.store.liveness import close_dead, is_alive
 from gridflow.store.records import progress, read_owned
+from gridflow.store.unfinished import Marks, seal
 
 _DAY = 86400
 _AT_MOST_EVERY = 3600
@@ -29,7 +31,8 @@ def prune(folder: StateFolder) -> None:
         os.utime(stamp)
     for driver in fresh_listing(folder.open):
         if _is_spent(folder, driver):
-            remove_file(f"{folder.open}/{driver}")
+            close_dead(folder, driver)
+    _seal_what_is_left(folder)
     _remove_old_drivers(folder)
     for kind in fresh_listing(folder.history):
         if _age(f"{folder.history}/{kind}") > _HISTORY_KEPT:
@@ -38,9 +41,9 @@ def prune(folder: StateFolder) -> None:
 
 def tokens_in_use(folder: StateFolder) -> set[str]:
     """The submissions whose claims some driver, or its heir, has yet to read."""
-    # Twice, since an entry that is adopted during one reading can be missed in both journals.
-    readings = (entry for _ in range(2) for _, entry in read_owned(folder, only_open=True))
-    return {entry.submission.token for entry in readings if not entry.state.is_final}
+    # Twice, since an record that is adopted during one reading can be missed in both journals.
+    readings = (record for _ in range(2) for _, record in read_owned(folder, only_open=True))
+    return {record.submission.token for record in readings if not record.state.is_final}
 
 
 def _is_spent(folder: StateFolder, driver: str) -> bool:
@@ -48,11 +51,29 @@ def _is_spent(folder: StateFolder, driver: str) -> bool:
     silence = _age(f"{folder.open}/{driver}")
     if silence < folder.settings.reattach_expiry or is_alive(folder, driver):
         return False
-    left = [e for e in owned(folder, driver, read_entries(folder.home(driver)).values()) if e.closed is None]
+    left = [e for e in owned(folder, driver, read_journal(folder.home(driver)).values()) if e.closed is None]
     oldest_usable = time.time() - folder.settings.reattach_expiry
     endings = map(progress, left)
     has_expired = all(state.is_final and (usage.end_time or 0) < oldest_usable for state, _, usage in endings)
     return has_expired or silence > _LONGEST_JOB
+
+
+def _seal_what_is_left(folder: StateFolder) -> None:
+    """A seal outlives the journal and the claim that tell why it was made."""
+    marks = Marks(folder, family="")
+    marks.look()
+    announced = {mark: f"{folder.unfinished}/{mark.origin}.{mark.ref.partition('.')[0]}" for mark in marks}
+    old = {mark: path for mark, path in announced.items() if mark.stamp is None and _age(path) > _DAY}
+    in_use = {record.submission.token for _, record in read_owned(folder, only_open=True)} if old else set()
+    spent = {mark: path for mark, path in old.items() if mark.ref.partition(".")[0] not in in_use}
+    for mark in spent:
+        record = marks.writer(mark)[1]
+        if record and record.closed is None:
+            state, _, usage = progress(record)
+            if state is not State.COMPLETED and usage.start_time is not None:
+                seal(folder, record)
+    for path in set(spent.values()):
+        remove_file(path)
 
 
 def _remove_old_drivers(folder: StateFolder) -> None:
@@ -67,8 +88,8 @@ def _remove_old_drivers(folder: StateFolder) -> None:
     # An adopted job keeps its logs, and the proof of its adoption, in the folder of the driver that died.
     needed = {
         name
-        for _, entry in read_owned(folder, only_open=True)
-        for name in (os.path.basename(entry.submission.home), entry.taken_from)
+        for _, record in read_owned(folder, only_open=True)
+        for name in (os.path.basename(record.submission.home), record.taken_from)
     }
     for driver in old:
         if driver not in needed and not is_alive(folder, driver):

@@ -11,7 +11,8 @@ from gridflow.store.driver import owned
 from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.history import enforced_memory
-from gridflow.store.journal import AttemptRecord, read_entries
+from gridflow.store.journal import AttemptRecord, read_journal
+from gridflow.store.reading import replay
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,28 +45,28 @@ class AttemptSummary:
 
 
 def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[AttemptSummary]:
-    for driver, entry in read_owned(folder, only_open=only_open):
-        submission = entry.submission
-        state, cause, usage = progress(entry)
+    for driver, record in read_owned(folder, only_open=only_open):
+        submission = record.submission
+        state, cause, usage = progress(record)
         yield AttemptSummary(
-            label=entry.label,
+            label=record.label,
             kind=submission.kind,
-            statement=entry.statement,
+            statement=record.statement,
             directory=submission.directory,
             backend=submission.backend,
             executor=submission.executor,
-            job_id=entry.job_id,
-            attempt=len(entry.earlier) + 1,
+            job_id=record.job_id,
+            attempt=len(record.earlier) + 1,
             resources=submission.task_resources,
             state=state,
             cause=cause,
             submitted=submission.time,
             usage=usage,
-            log=submission.log(entry.position),
+            log=submission.log(record.position),
             packed=submission.packed,
             virtual_memory=submission.virtual_memory,
             driver=driver,
-            ref=entry.ref,
+            ref=record.ref,
             array_id=submission.job and shown(submission.job),
         )
 
@@ -75,22 +76,18 @@ def read_owned(folder: StateFolder, *, only_open: bool = False) -> Iterator[tupl
     if not folder.check_format():
         return
     for driver in sorted(fresh_listing(folder.open if only_open else folder.drivers)):
-        for entry in owned(folder, driver, read_entries(folder.home(driver)).values()):
-            if entry.state.is_final or entry.closed is None:
-                yield driver, entry
+        for record in owned(folder, driver, read_journal(folder.home(driver)).values()):
+            if record.state.is_final or record.closed is None:
+                yield driver, record
 
 
-def progress(entry: AttemptRecord) -> tuple[State, str, Usage]:
+def progress(record: AttemptRecord) -> tuple[State, str, Usage]:
     """A job goes on writing its claim when no driver is left to write the journal."""
-    if entry.state.is_final:
-        return entry.state, entry.cause, entry.usage
-    claim = entry.submission.claim(entry.position)
-    if claim is None:
-        return entry.state, entry.submission.waiting_for if entry.state is State.PENDING else "", entry.usage
-    if claim.exit is None:
-        return State.RUNNING, "", claim.usage
-    if claim.exit.ended_for == "time":
-        return State.TIMEOUT, "", claim.usage
-    if not claim.exit.is_conclusive:
-        return State.PENDING, "killed; the scheduler may requeue it", claim.usage
-    return State.FAILED if claim.exit.status or claim.exit.ended_for else State.COMPLETED, "", claim.usage
+    if record.state.is_final:
+        return record.state, record.cause, record.usage
+    state = replay(record)
+    if state.ending:
+        return state.shown, state.ending.cause, state.ending.usage
+    if state.claim:
+        return state.shown, "killed; the scheduler may requeue it" * bool(state.claim.exit), state.claim.usage
+    return state.shown, record.submission.waiting_for * (state.shown is State.PENDING), record.usage

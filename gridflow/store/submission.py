@@ -7,9 +7,9 @@ import os
 import shutil
 from dataclasses import dataclass, field
 
+from gridflow.model.claim import WITHDRAWN, Claim, parse_claim
 from gridflow.model.resources import Resources
-from gridflow.store.claim import WITHDRAWN, Claim, parse_claim
-from gridflow.store.files import fresh_listing, read_text, refresh
+from gridflow.store.files import file_status, fresh_listing, read_text, refresh
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +37,9 @@ class Submission:
     """The scheduler's id, once that is known."""
     executor: str = ""
     waiting_for: str = ""
+    requires_outputs: bool = False
+    script: str | None = None
+    """The main file of the program that submitted it: empty if it has none, `None` if the first release recorded it."""
 
     @property
     def inbox(self) -> str:
@@ -70,8 +73,8 @@ class Submission:
         os.mkdir(self.work)
         os.mkdir(self.logs)
 
-    def withdraw(self, position: int) -> Claim | None:
-        """Make sure that a statement never starts from this submission, or return the claim of the job that started it.
+    def withdraw(self, position: int) -> bool:
+        """Make sure that a statement never starts from this submission. False if a job has started it.
 
         A job takes the same file with an exclusive create, which is atomic on NFS, before it runs the statement.
         """
@@ -79,16 +82,19 @@ class Submission:
             with open(self.claim_path(position), "x") as claim:
                 claim.write(WITHDRAWN)
         except FileExistsError:
-            return self.claim(position)
+            return self.claim_text(position) == WITHDRAWN
         except FileNotFoundError:
             pass
-        return None
+        return True
 
     def claim(self, position: int) -> Claim | None:
+        return None if (text := self.claim_text(position)) is None else parse_claim(text)
+
+    def claim_text(self, position: int) -> str | None:
         if (text := read_text(self.claim_path(position))) is None:
             refresh(self.work)
             text = read_text(self.claim_path(position))
-        return None if text is None else parse_claim(text)
+        return text
 
     def taken_positions(self) -> set[int]:
         """Those that are claimed or withdrawn."""
@@ -106,6 +112,9 @@ class Submission:
         """A pack's allocation ends this statement and goes on with others; a requeued job does not run it again."""
         with contextlib.suppress(OSError), open(f"{self.claim_path(position)}.stop", "w"):
             pass
+
+    def is_asked_to_stop(self, position: int) -> bool:
+        return file_status(f"{self.claim_path(position)}.stop") is not None
 
     def remove_work(self) -> None:
         # The rename comes first: were a claim removed from the live folder, a late job could take it again.

@@ -74,7 +74,7 @@ def test_an_ending_is_proof_and_agrees_with_the_claim(start, last, state, status
 
 def test_a_withdrawn_statement_never_starts():
     with own(gated("a"), quick("b")) as job:
-        assert job.submission.withdraw(1) is None
+        assert job.submission.withdraw(1)
         go()
         ending = job.ending(1)
 

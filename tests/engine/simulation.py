@@ -8,14 +8,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from gridflow.backends.base import Backend, Listing, Receipt
+from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.core import Engine
 from gridflow.engine.loop import Loop
-from gridflow.engine.parts import Board, Ticket
 from gridflow.errors import Busy, TooLarge, Unanswered
 from gridflow.job import Job
 from gridflow.model import State, Status
 from gridflow.store.driver import Driver
-from gridflow.store.history import History
 from gridflow.store.submission import Submission
 
 
@@ -65,7 +64,6 @@ class Cluster(Backend):
 
     name = "simulated"
     executor = "Simulated"
-    uses_wrapper = True
 
     def __init__(self, clock, random, fault_rate):
         self.clock, self.random, self.fault_rate = clock, random, fault_rate
@@ -195,10 +193,11 @@ class FakeDriver:
         self.clock, self._random = cluster.clock, cluster.random
         self.is_alive = True
         self.driver = Driver(folder, family=os.urandom(4).hex())
-        self.loop = Loop(lambda: self.clock.now, self._offload)
-        self.engine = Engine(Board(self.loop, self.driver, History(folder, self.driver.name)), lambda _: cluster)
+        self.loop = Loop(lambda: None, lambda: self.clock.now)
+        self.loop.offload = self._offload
+        self.engine = Engine(self.loop, self.driver, lambda _: cluster)
         self.jobs = {task.statement: Job() for task in tasks}
-        self.engine.add([Ticket(task, self.jobs[task.statement], cluster, 0, task.request.resources) for task in tasks])
+        self.engine.add([LiveAttempt(t, self.jobs[t.statement], cluster, 0, t.request.resources) for t in tasks])
 
     def run(self, seconds):
         """Until the engine is idle, or for so long."""

@@ -16,7 +16,7 @@ import gridflow as package
 from gridflow.cli import main
 from gridflow.config import load_settings
 from gridflow.model.settings import Settings
-from gridflow.store import folder as folder_module
+from gridflow.store import files
 from gridflow.store.folder import StateFolder
 from gridflow.store.history import History
 from tests.store.earlier_release import run_earlier, start_earlier
@@ -225,7 +225,7 @@ def test_each_project_adopts_its_own_job_from_a_folder_that_the_first_release_sh
 def test_one_failed_read_does_not_move_the_folder(monkeypatch):
     settings = Settings(state_dir="state")
     StateFolder(".", settings).create()
-    read, faults = folder_module.read_text, []
+    read, faults = files._read, []
 
     def fails_every_other_time(path):
         faults.append(path)
@@ -233,7 +233,7 @@ def test_one_failed_read_does_not_move_the_folder(monkeypatch):
             raise OSError(errno.ESTALE, "Stale file handle")
         return read(path)
 
-    monkeypatch.setattr(folder_module, "read_text", fails_every_other_time)
+    monkeypatch.setattr(files, "_read", fails_every_other_time)
     folder = StateFolder(".", settings)
     folder.create()
     assert folder.path == os.path.abspath("state") and folder.check_format()

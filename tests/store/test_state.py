@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from gridflow.store.claim import parse_claim
+from gridflow.model.claim import parse_claim
 from gridflow.store.history import History
 from gridflow.store.prune import prune
 from tests.programs import await_ids, await_starts, command, folder, gated, go, records, started

@@ -29,8 +29,6 @@ _PREPARED_KEPT = 1000
 
 
 class CliBackend(Backend):
-    uses_wrapper = True
-
     def __init__(self, scheduler: Scheduler, settings: Settings, variables: Mapping[str, str], cache: str) -> None:
         self.scheduler = scheduler
         self.name = scheduler.name

@@ -43,6 +43,8 @@ _LOG_SECONDS_PER_CANCEL = 2
 class KubernetesBackend(Backend):
     name = "kubernetes"
     executor = "KubernetesExecutor"
+    opens_logs = False
+    note_interval = 0.2
 
     def __init__(self, settings: Settings, cache: str | None = None) -> None:
         """`cache` is where processes share answers; by default, in the current directory's state folder."""
@@ -94,7 +96,7 @@ class KubernetesBackend(Backend):
                 inventories[scope] = Inventory(*scope, self._settings, self._answers)
             monitor = self._monitors.setdefault(job, JobMonitor(address.job, submission, self._settings))
             for index, status in monitor.statuses(inventories[scope], logs_until).items():
-                statuses[self.element_id(submission, job, index)] = status
+                statuses[self.element_id(submission, job, index)] = replace(status, is_proof=status.state.is_final)
         return Listing(statuses)
 
     def cancel(self, ids: Sequence[str]) -> None:
@@ -122,6 +124,10 @@ class KubernetesBackend(Backend):
         # Should the Job yet arrive, it has nothing to run.
         self._delete_secret(address)
         return None
+
+    def withdraw(self, submission: Submission, position: int) -> bool:
+        """A pod takes no claim: it may not see the state folder."""
+        return False
 
     def release(self, submission: Submission, job: str) -> None:
         self._delete(Address.parse(job))

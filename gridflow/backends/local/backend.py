@@ -7,6 +7,7 @@ import functools
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gridflow.backends.base import Backend, Listing, Receipt, Report
 from gridflow.backends.local import claims
@@ -18,6 +19,7 @@ from gridflow.config.notices import warn_once
 from gridflow.errors import ImpossibleRequest, Unanswered
 from gridflow.model import Request, State, Status, Task
 from gridflow.model.resources import format_memory
+from gridflow.model.settings import Settings
 from gridflow.store.files import read_text, replace_file
 from gridflow.store.submission import Submission
 
@@ -36,7 +38,9 @@ os.register_at_fork(after_in_child=_runs.clear)
 class LocalBackend(Backend):
     name = "local"
     executor = "LocalExecutor"
-    is_on_this_host = True
+    outlives_host = False
+    opens_logs = False
+    note_interval = 0.2
     gather_time = 0.0
 
     def __init__(self, is_fallback: bool = False) -> None:
@@ -52,7 +56,13 @@ class LocalBackend(Backend):
                     'ask for less, or set cluster_queue_manager to "local" to run it here all the same'
                 )
             warn_once(__name__, f"{need} is more than this machine's {pool}: such a statement runs alone")
-        return request
+        return request if request.pack is None else replace(request, pack=None)
+
+    def latency_wait(self, settings: Settings) -> float:
+        return 0.0
+
+    def top_up_wait(self, settings: Settings) -> float:
+        return 0.05
 
     def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
         launcher = Launcher.of(submission, request, report)
@@ -146,4 +156,4 @@ def _adopted_status(submission: Submission, position: int, alive: set[str]) -> S
     if claim.exit:
         return claims.ending(submission, position, claim.exit.ended_for, claim.usage)
     where = "" if is_here else f" on {usage.hostname}, which cannot be seen from here"
-    return claims.final(State.LOST, f"it left no record of its exit{where}", usage)
+    return replace(claims.final(State.LOST, f"it left no record of its exit{where}", usage), elsewhere=not is_here)

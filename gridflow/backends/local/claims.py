@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from gridflow.backends.local import limits
 from gridflow.model import NO_USAGE, TAIL_BYTES, State, Status, Usage, read_log
+from gridflow.model.claim import Claim, parse_claim
 from gridflow.model.resources import format_walltime
-from gridflow.store.claim import Claim, parse_claim
 from gridflow.store.files import read_text
 from gridflow.store.submission import Submission
 

@@ -20,9 +20,9 @@ from gridflow.backends.local.pool import Need
 from gridflow.backends.local.processes import end_attempts
 from gridflow.backends.local.scratch import Scratch, scratch_parent
 from gridflow.model import Request, State, Status, Task, Usage
+from gridflow.model.claim import Claim
 from gridflow.node.shell import ATTEMPT_VARIABLE, as_argument, prelude, thread_variables
 from gridflow.process import spawning
-from gridflow.store.claim import Claim
 from gridflow.store.submission import Submission
 
 _READ_PAUSES = (0.01, 0.1, 0.5, 1, 2, 4, 8, 15, 30)

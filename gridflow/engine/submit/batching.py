@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Pack = int | Literal["auto"] | None
 
@@ -17,8 +16,7 @@ _WRAPPER_SECONDS = 0.005
 _ALLOCATION_MARGIN = 60
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
+class Shape(NamedTuple):
     size: int
     elements: int
     packed: bool

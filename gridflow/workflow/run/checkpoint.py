@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any
 
 from gridflow.errors import ConfigError
+from gridflow.model.rereading import reread
 from gridflow.store.files import remove_file
-from gridflow.store.rereading import reread
 
 FORMAT = 1
 FILE_NAME = "checkpoint.jsonl"

@@ -30,7 +30,6 @@ class _Inexpressible(Exception):
 
 
 class DrmaaBackend(Backend):
-    uses_wrapper = True
     executor = "GridExecutor"
 
     def __init__(self, watch: EndingCollector, cli: CliBackend, settings: Settings, has_commands: bool) -> None:

@@ -1,4 +1,4 @@
-"""Tickets that wait for room, grouped by request and ordered by aged priority."""
+"""Attempts that wait for room, grouped by request and ordered by aged priority."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ import itertools
 from collections import deque
 from dataclasses import dataclass, field
 
-from gridflow.engine.parts import Ticket
+from gridflow.engine.attempt import LiveAttempt
 from gridflow.model import Request
 from gridflow.model.resources import Resources
 
 
 @dataclass(slots=True, eq=False)
 class Group:
-    """Tickets that can share an array."""
+    """Attempts that can share an array."""
 
     request: Request
     resources: Resources
     first_arrival: float
     last_arrival: float
-    tickets: deque[Ticket] = field(default_factory=deque)
+    attempts: deque[LiveAttempt] = field(default_factory=deque)
 
 
 class WaitingLine:
@@ -33,39 +33,39 @@ class WaitingLine:
         self._submissions = 0
         self._latest: Group | None = None
 
-    def add(self, ticket: Ticket, now: float) -> None:
-        request, group = ticket.task.request, self._latest
-        if ticket.rank is None:
-            ticket.rank = self._submissions - request.priority
+    def add(self, attempt: LiveAttempt, now: float) -> None:
+        request, group = attempt.task.request, self._latest
+        if attempt.rank is None:
+            attempt.rank = self._submissions - request.priority
         # Hashing a request reads the whole environment, so the usual case avoids it.
-        if not (group and group.tickets and group.request is request and group.resources is ticket.resources):
-            group = self._groups.setdefault((request, ticket.resources), Group(request, ticket.resources, now, now))
-            if not group.tickets:
-                heapq.heappush(self._heap, (ticket.rank, next(self._order), group))
-        group.tickets.append(ticket)
+        if not (group and group.attempts and group.request is request and group.resources is attempt.resources):
+            group = self._groups.setdefault((request, attempt.resources), Group(request, attempt.resources, now, now))
+            if not group.attempts:
+                heapq.heappush(self._heap, (attempt.rank, next(self._order), group))
+        group.attempts.append(attempt)
         group.last_arrival = now
         self._latest = group
 
     def first(self) -> Group | None:
         while self._heap:
             group = self._heap[0][2]
-            while group.tickets and not group.tickets[0].is_wanted:
-                group.tickets.popleft()
-            if group.tickets:
+            while group.attempts and not group.attempts[0].is_wanted:
+                group.attempts.popleft()
+            if group.attempts:
                 return group
             self._drop_first()
         return None
 
-    def take(self, most: int) -> list[Ticket]:
+    def take(self, most: int) -> list[LiveAttempt]:
         """From the group that `first` gave."""
         group = self._heap[0][2]
-        taken: list[Ticket] = []
-        while group.tickets and len(taken) < most:
-            if (ticket := group.tickets.popleft()).is_wanted:
-                taken.append(ticket)
+        taken: list[LiveAttempt] = []
+        while group.attempts and len(taken) < most:
+            if (attempt := group.attempts.popleft()).is_wanted:
+                taken.append(attempt)
         self._submissions += 1
-        if group.tickets:
-            heapq.heapreplace(self._heap, (group.tickets[0].rank or 0, self._heap[0][1], group))
+        if group.attempts:
+            heapq.heapreplace(self._heap, (group.attempts[0].rank or 0, self._heap[0][1], group))
         else:
             self._drop_first()
         return taken

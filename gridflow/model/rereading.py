@@ -19,7 +19,12 @@ def reread(read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return read(*args, **kwargs)
         except OSError as error:
-            if error.errno not in _PASSING:
+            if not is_passing(error):
                 raise
         time.sleep(pause)
     return read(*args, **kwargs)
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether the error says nothing of the file itself."""
+    return isinstance(error, OSError) and error.errno in _PASSING

@@ -5,11 +5,11 @@ from random import Random
 
 import pytest
 
-from gridflow.engine import recovery
 from gridflow.model import Request, State, Task
+from gridflow.model.lifecycle import Cancel
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
-from gridflow.store import driver
+from gridflow.store import driver, liveness
 from gridflow.store.folder import StateFolder
 from tests.engine.simulation import Clock, Cluster, FakeDriver
 
@@ -21,7 +21,7 @@ AN_HOUR = 3600
 
 @pytest.fixture(autouse=True)
 def no_real_time(monkeypatch):
-    monkeypatch.setattr(recovery, "dead_among", lambda folder, drivers: list(drivers))
+    monkeypatch.setattr(liveness, "process_is_alive", lambda identity: False)
     monkeypatch.setattr(driver, "start_thread", lambda work: True)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
@@ -40,7 +40,7 @@ def random_world(seed):
 
 
 def check_the_end(cluster, run):
-    assert run.engine.is_idle and not run.engine.board.submissions
+    assert run.engine.is_idle and not run.engine.submissions
     assert not cluster.truth.overlaps
     for statement, job in run.jobs.items():
         assert job.done() and job._outcome.state.is_final
@@ -63,7 +63,7 @@ def test_each_statement_ends_once_and_truly(seed):
         if cluster.random.random() < 0.15:
             run.run(cluster.random.expovariate(1 / 4))
             if job.cancel():
-                run.engine.cancel([job], "cancelled by the test")
+                run.engine.cancel([job], Cancel("cancelled by the test"))
     run.run(AN_HOUR)
 
     check_the_end(cluster, run)

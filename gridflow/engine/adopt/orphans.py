@@ -1,0 +1,167 @@
+"""What dead drivers have left: which of it new attempts can adopt, and which they make stale. All of this blocks."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from gridflow import inputs
+from gridflow.engine.adopt.identity import command_in, expected_outputs, script_of
+from gridflow.engine.attempt import LiveAttempt
+from gridflow.model import State
+from gridflow.store import unfinished
+from gridflow.store.driver import owned
+from gridflow.store.files import file_status, fresh_listing
+from gridflow.store.folder import StateFolder
+from gridflow.store.journal import AttemptRecord, Journals
+from gridflow.store.liveness import OtherDrivers, close_dead
+from gridflow.store.reading import missing
+from gridflow.store.records import progress
+
+
+class Plan(NamedTuple):
+    """By the orphans' refs."""
+
+    heirs: dict[str, LiveAttempt]
+    stale: dict[str, str]
+
+
+class Orphans:
+    """The records of drivers that are only suspected of being dead are here too: judge those before taking one."""
+
+    def __init__(self, folder: StateFolder, others: OtherDrivers) -> None:
+        self._folder, self._others, self._journals = folder, others, Journals(folder)
+        self._loaded: dict[str, int | None] = {}
+        self.records: dict[str, AttemptRecord] = {}
+        self.owners: dict[str, str] = {}
+        self.has_first_release = False
+        self._by_command: dict[str, dict[str, list[str]]] = {}
+        self._by_path: unfinished.ByPath[str] = unfinished.ByPath()
+        self._handed_over: dict[str, dict[str, float]] = {}
+        """By family: when the result of a task, named by its command or by an output, reached the caller."""
+        self._spoiled: dict[str, str] = {}
+        """Those that are stale, but that this script may cancel only if it matches them."""
+
+    def load(self) -> bool:
+        """Whether anything had to be read."""
+        drivers = {name: self._journals.size(name) for name in self._others.suspects} | dict.fromkeys(self._others.dead)
+        if drivers == self._loaded:
+            return False
+        self.records, self.owners, self._by_command, self._by_path = {}, {}, {}, unfinished.ByPath()
+        for driver in drivers:
+            records = [r for r in owned(self._folder, driver, self._journals.read(driver).values()) if r.closed is None]
+            if driver in self._others.dead and self._loaded.get(driver, 0) is not None:
+                self._bury(driver, records)
+            for record in records:
+                self._add(driver, record)
+        self._handed_over = {record.family: {} for record in self.records.values()}
+        for driver in fresh_listing(self._folder.drivers) if self.records else ():
+            if (times := self._handed_over.get(driver.partition("-")[0])) is not None:
+                for record in self._journals.read(driver).values():
+                    if record.closed is not None and record.state.is_final:
+                        times.update(dict.fromkeys([command_in(record.key), *_outputs(record)], record.closed))
+        self._loaded = drivers
+        return True
+
+    def plan(self, attempts: list[LiveAttempt], first_release_keys: Mapping[str, str]) -> Plan:
+        plan, files, fresh = Plan({}, {}), inputs.Files(), []
+        for attempt in attempts if self.records else ():
+            by_key, script = self._by_command.get(command_in(attempt.key), {}), script_of(attempt.task.request)
+            refs = (*by_key.get(attempt.key, ()), *by_key.get(first_release_keys.get(attempt.key, ""), ()))
+            ref = next((ref for ref in refs if self._is_free(ref, plan) and self.is_of(ref, script)), None)
+            if ref and not (reason := self._spoiled.get(ref) or _why_not(self.records[ref], attempt, files)):
+                plan.heirs[ref] = attempt
+                continue
+            fresh.append(attempt)
+            if ref and reason:
+                plan.stale[ref] = reason
+        for ref, script, reason in self._made_stale_by(fresh):
+            if self._is_free(ref, plan) and self.is_of(ref, script):
+                is_surely_ours = script and self.records[ref].submission.script == script
+                (plan.stale if is_surely_ours else self._spoiled).setdefault(ref, reason)
+        return plan
+
+    def is_of(self, ref: str, script: str) -> bool:
+        """The first release did not record whose a job was."""
+        return self.records[ref].submission.script in (script, None)
+
+    def _is_free(self, ref: str, plan: Plan) -> bool:
+        return ref in self.records and ref not in plan.heirs and ref not in plan.stale
+
+    def _made_stale_by(self, fresh: Iterable[LiveAttempt]) -> Iterator[tuple[str, str, str]]:
+        """For attempts that are about to run anew: each orphan, the script that makes it stale, and the reason."""
+        repeated: dict[tuple[str, str], float] = {}
+        for attempt in fresh:
+            task, command, script = attempt.task, command_in(attempt.key), script_of(attempt.task.request)
+            writes = [os.path.realpath(path) for path in inputs.written(task)]
+            for path in writes:
+                for ref in self._by_path.find([path], task.request.directory):
+                    yield ref, script, f"{path} is about to be written again"
+            # With other variables it may be another sample's statement, but only known outputs can show that.
+            for key, refs in self._by_command.get(command, {}).items():
+                if key.count(".") == 2 and key.rpartition(".")[0] != attempt.key.rpartition(".")[0]:
+                    unsure = (ref for ref in refs if ref in self.records and not (writes and self.records[ref].writes))
+                    yield from ((ref, script, "its variables have changed") for ref in unsure)
+            for family, times in self._handed_over.items():
+                for name in times.keys() & {command, *writes}:
+                    repeated[family, script] = min(times[name], repeated.get((family, script), times[name]))
+        for (family, script), handed_over in repeated.items():
+            for ref, record in self.records.items():
+                if record.family == family and record.queued >= handed_over:
+                    yield ref, script, "a statement that came before it is being run again"
+
+    def _add(self, driver: str, record: AttemptRecord) -> None:
+        ref, directory = record.ref, record.submission.directory
+        self.records[ref], self.owners[ref] = record, driver
+        self._by_command.setdefault(command_in(record.key), {}).setdefault(record.key, []).append(ref)
+        if record.submission.script is None:
+            self.has_first_release = True
+            read = [os.path.realpath(os.path.join(directory, path)) for path in record.inputs]
+        else:
+            read = inputs.paths_in(directory, record.inputs)
+        for path in {*read, *_outputs(record)}:
+            self._by_path.add(path, ref)
+
+    def _bury(self, driver: str, records: list[AttemptRecord]) -> None:
+        if not records:
+            close_dead(self._folder, driver)
+        unmarked: dict[str, list[AttemptRecord]] = {}
+        for record in records:
+            if record.submission.script is None:
+                unmarked.setdefault(unfinished.announcement(self._folder, record.submission), []).append(record)
+        for path, its_records in unmarked.items():
+            if not file_status(path):
+                unfinished.announce(self._folder, its_records)
+
+
+def _why_not(record: AttemptRecord, attempt: LiveAttempt, files: inputs.Files) -> str | None:
+    submission, request = record.submission, attempt.task.request
+    if not request.reattach:
+        return "job_reattach is off"
+    if submission.backend != attempt.backend.name:
+        return "this run uses another scheduler"
+    if not record.state.is_final and submission.is_asked_to_stop(record.position):
+        return "it has been asked to stop"
+    (state, _, usage), ended = progress(record), unfinished.exit_time(record)
+    if state.is_final and time.time() - (usage.end_time or submission.time) > request.settings.reattach_expiry:
+        return "its result has expired"
+    if state is State.COMPLETED:
+        if gone := missing(submission.directory, [*expected_outputs(attempt.task), *record.writes]):
+            return f"its output {gone[0]} is missing"
+        for path in record.writes if ended else ():
+            if os.path.isfile(path) and os.path.getmtime(path) > (ended or 0):
+                return f"its output {path} has been changed since it ended"
+    if submission.script is not None:
+        change = files.why_changed(submission.directory, record.inputs, ended)
+        return change.reason if change else None
+    # The first release recorded sizes and times. A file that is gone may have been consumed, as by gzip.
+    stamps = ((path, unfinished.stamp_of(os.path.join(submission.directory, path))) for path in record.inputs)
+    changed = next((path for path, stamp in stamps if stamp not in ([], record.inputs[path])), None)
+    return changed and f"{changed} has changed since it was submitted"
+
+
+def _outputs(record: AttemptRecord) -> list[str]:
+    declared = (os.path.realpath(os.path.join(record.submission.directory, path)) for path in record.outputs)
+    return [*declared, *record.writes]

@@ -1,0 +1,108 @@
+"""Keeps a statement away from files that another run's job is writing, or has left half-written. All of this blocks."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gridflow import inputs
+from gridflow.backends.base import Backend, Listing
+from gridflow.errors import BackendError
+from gridflow.model import State, Task
+from gridflow.store.driver import Driver
+from gridflow.store.journal import AttemptRecord
+from gridflow.store.liveness import OtherDrivers
+from gridflow.store.reading import replay
+from gridflow.store.submission import Submission
+from gridflow.store.unfinished import Mark, Marks, seal
+
+
+class Obstacle(NamedTuple):
+    message: str
+    will_pass: bool
+
+
+class Writers:
+    def __init__(self, driver: Driver, others: OtherDrivers, backend_for: Callable[[Submission], Backend]) -> None:
+        self._folder, self._others, self._backend_for = driver.folder, others, backend_for
+        self.marks = Marks(driver.folder, driver.family)
+        self._first_seen: dict[str, float] = {}
+        self._listings: dict[str, tuple[float, Listing]] = {}
+
+    def obstacles(self, tasks: list[Task]) -> list[Obstacle | None]:
+        if not self.marks.by_path:
+            return [None] * len(tasks)
+        uses = [(task, *_reads_and_writes(task)) for task in tasks]
+        touched = [
+            set(self.marks.by_path.find([*reads, *writes], task.request.directory)) for task, reads, writes in uses
+        ]
+        states = {mark: self._writing(mark) for mark in set().union(*touched) if mark.stamp is None}
+        self.marks.look(self._others.dead)
+        found: list[Obstacle | None] = []
+        for (task, reads, _), marks in zip(uses, touched, strict=True):
+            read = list(self.marks.by_path.find(reads, task.request.directory))
+            waits = [one for mark in marks if (one := states.get(mark)) and (one.will_pass or mark in read)]
+            broken = (Obstacle(_half_written(mark), False) for mark in read if mark.is_half_written)
+            found.append(max(waits, key=lambda one: one.will_pass, default=None) or next(broken, None))
+        return found
+
+    def _writing(self, mark: Mark) -> Obstacle | None:
+        """`None` once the writer is over. If it did not complete, its files are sealed by then."""
+        owner, record = (mark.origin, None) if self.marks.is_sealed(mark) else self.marks.writer(mark)
+        if record is None or record.closed is not None or record.state is State.COMPLETED:
+            return None
+        state = replay(record)
+        if not record.state.is_final and not state.has_proof:
+            # A live program has promised only what it declared, and only once its job has started.
+            is_started = state.claim is not None or state.shown is State.RUNNING
+            declared = (os.path.realpath(os.path.join(record.submission.directory, path)) for path in record.outputs)
+            if not (is_started and mark.path in declared):
+                self._others.judge([owner])
+                if owner not in self._others.dead:
+                    return None
+            if obstacle := self._while_listed(mark, record, state.claim.element if state.claim else None):
+                return obstacle
+            state = replay(record)
+        if State.COMPLETED not in (state.shown, record.state) and not state.is_withdrawn:
+            seal(self._folder, record)
+        return None
+
+    def _while_listed(self, mark: Mark, record: AttemptRecord, element: int | None) -> Obstacle | None:
+        submission, now = record.submission, time.monotonic()
+        backend, first_seen = self._backend_for(submission), self._first_seen.setdefault(submission.token, now)
+        wait = Obstacle(f"waiting for job {record.job_id or submission.name}, which is writing {mark.path}", True)
+        try:
+            if (job := submission.job or backend.find(submission)) is None:
+                return None
+            asked, listing = self._listings.get(submission.token, (float("-inf"), Listing({})))
+            if now - asked >= self._folder.settings.poll_interval:
+                asked, listing = self._listings[submission.token] = now, backend.poll({job: submission})
+        except BackendError:
+            return wait
+        elements = (
+            [record.position] if not submission.packed else range(submission.elements) if element is None else [element]
+        )
+        statuses = list(filter(None, (listing.statuses.get(backend.element_id(submission, job, e)) for e in elements)))
+        # A shared listing may be older than the job.
+        if any(not s.state.is_final and not s.stuck for s in statuses) or asked - listing.age < first_seen:
+            return wait
+        if any(status.elsewhere for status in statuses):
+            advice = "run that statement again, or run `gridflow cancel` here and remove the file"
+            return Obstacle(f"{mark.path} may be half-written by job {record.job_id} on another host: {advice}", False)
+        if any(status.is_proof and status.state is State.COMPLETED for status in statuses):
+            record.state = State.COMPLETED
+        return None
+
+
+def _reads_and_writes(task: Task) -> tuple[list[str], set[str]]:
+    writes = {os.path.realpath(path) for path in inputs.written(task)}
+    return [path for path in inputs.named(task) if os.path.realpath(path) not in writes], writes
+
+
+def _half_written(mark: Mark) -> str:
+    return (
+        f"{mark.path} is half-written, since an earlier run's job did not complete it: "
+        "remove it and run again; or, if you know that it is whole, touch it"
+    )

@@ -1,0 +1,85 @@
+"""An attempt and a submission as their driver holds them. Only the engine's thread changes these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gridflow.backends.base import Backend
+from gridflow.engine.loop import Alarm
+from gridflow.job import Job
+from gridflow.model import Attempt, Request, Task
+from gridflow.model.lifecycle import AttemptState, Evidence
+from gridflow.model.resources import Resources
+from gridflow.model.verdict import Terms
+from gridflow.store.journal import AttemptRecord
+from gridflow.store.submission import Submission
+
+_WAITING, _NO_TERMS = AttemptState(), Terms()
+
+
+@dataclass(slots=True, eq=False)
+class LiveAttempt:
+    task: Task
+    job: Job
+    backend: Backend
+    queued: float
+    resources: Resources
+    key: str = ""
+    earlier: tuple[Attempt, ...] = ()
+    retries_used: int = 0
+    barren_packs: int = 0
+    """How many packs in a row have held the task without starting any statement at all."""
+    rank: int | None = None
+    supersedes: str | None = None
+    """The failed attempt whose record stays open until this one is in the journal."""
+    state: AttemptState = _WAITING
+    """Only `Engine.tell` changes it."""
+    terms: Terms = _NO_TERMS
+    backlog: list[Evidence] | None = None
+    """While its files are being read or its submission sent, other evidence waits here."""
+    alarm: Alarm | None = None
+    submission: LiveSubmission = field(init=False)
+    record: AttemptRecord = field(init=False)
+    """Both are set when it stops `WAITING`."""
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.state.cancel is None and not self.job.done()
+
+    @property
+    def element(self) -> int | None:
+        if not self.submission.stored.packed:
+            return self.record.position
+        return self.state.claim.element if self.state.claim else None
+
+    def successor(self) -> LiveAttempt:
+        inherited = (self.key, self.earlier, self.retries_used, self.barren_packs, self.rank)
+        return LiveAttempt(self.task, self.job, self.backend, self.queued, self.resources, *inherited)
+
+
+@dataclass(slots=True, eq=False)
+class LiveSubmission:
+    stored: Submission
+    request: Request
+    backend: Backend
+    live_elements: int
+    """Of a pack: the allocations that were last seen in the queue."""
+    is_adopted: bool = False
+    """Other drivers may then be watching other statements of it."""
+    attempts: dict[int, LiveAttempt] = field(default_factory=dict)
+    accepted: float | None = None
+    """When its id became known. A listing that was asked for before then says nothing of it."""
+    is_in_doubt: bool = False
+    """It may yet reach the scheduler, though it has been given up."""
+    last_start: float | None = None
+    """Of a pack: when one of its statements was last seen to start."""
+    has_cancelled_spares: bool = False
+
+    @property
+    def weight(self) -> int:
+        """What it counts for under `max_submitted`."""
+        return self.live_elements if self.stored.packed else len(self.attempts)
+
+    def element_id(self, element: int) -> str:
+        assert self.stored.job is not None
+        return self.backend.element_id(self.stored, self.stored.job, element)

@@ -1,0 +1,163 @@
+"""Ctrl-C cancels the jobs in flight, whichever thread waits for them and whoever else handles the signal.
+
+Nothing is installed at import or at a prompt, where Ctrl-C means only the current call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Protocol
+from weakref import WeakSet
+
+from gridflow import process
+from gridflow.model.lifecycle import Cancel
+
+CANCEL = Cancel("it was cancelled by Ctrl-C", is_hurried=True)
+
+_LONGEST_CANCELLING = 30.0
+
+
+class Listener(Protocol):
+    @property
+    def has_jobs(self) -> bool: ...
+
+    def on_interrupt(self) -> None: ...
+
+
+listeners: list[Listener] = []
+count = 0
+"""How often Ctrl-C has cancelled everything."""
+
+_pipe: int | None = None
+_is_over = False
+_interrupted: WeakSet[threading.Thread] = WeakSet()
+
+
+class _Chain:
+    """Lets the handler that was there decide: Ctrl-C counts if it raises."""
+
+    def __init__(self, previous: Callable[[int, FrameType | None], Any]) -> None:
+        self.previous = previous
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self.previous(number, frame)
+            if _is_cgat(self.previous):
+                # It ignores the signal in a pool's workers, which would then wait for their jobs.
+                raise KeyboardInterrupt
+        except BaseException:
+            _interrupt(self.previous)
+            raise
+
+
+def watch() -> None:
+    """Before jobs are launched. Keeps a pool's workers from going on to the rest of its items after Ctrl-C."""
+    global _pipe
+    if process.is_at_prompt():
+        return
+    handler, thread = signal.getsignal(signal.SIGINT), threading.current_thread()
+    check()
+    if _is_over or (thread is not threading.main_thread() and _is_main_leaving(thread in _interrupted)):
+        raise KeyboardInterrupt
+    _interrupted.discard(thread)
+    if isinstance(handler, _Chain) or not callable(handler):
+        return
+    if thread is threading.main_thread():
+        signal.signal(signal.SIGINT, _Chain(handler))
+        if process.is_worker() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, _terminate_after_cancelling)
+    elif _pipe is None:
+        # Only the main thread may set a handler, but any may have the signal write to a pipe on its way there.
+        _pipe, entrance = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        faulthandler.register(signal.SIGINT, entrance, all_threads=False, chain=True)
+        signal.siginterrupt(signal.SIGINT, True)
+
+
+def stop_watching() -> None:
+    if threading.current_thread() is threading.main_thread() and not any(one.has_jobs for one in listeners):
+        _restore()
+
+
+def raise_in_thread() -> None:
+    """For a call whose jobs Ctrl-C has cancelled."""
+    _interrupted.add(threading.current_thread())
+    raise KeyboardInterrupt
+
+
+def check() -> None:
+    """For the interrupts that no handler of gridflow's has seen."""
+    if _pipe is not None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(_pipe, 1 << 20)
+            signal.siginterrupt(signal.SIGINT, True)
+            if (handler := signal.getsignal(signal.SIGINT)) is signal.default_int_handler or _is_cgat(handler):
+                _interrupt(handler)
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not (_is_over or process.is_at_prompt()):
+        _interrupt(None)
+
+
+def _interrupt(handler: object) -> None:
+    global count, _is_over
+    count += 1
+    _is_over = _is_over or handler is None or _is_cgat(handler)
+    for listener in listeners:
+        listener.on_interrupt()
+
+
+def _is_cgat(handler: object) -> bool:
+    """Its handler always ends the pipeline."""
+    return str(getattr(handler, "__module__", "")).startswith("cgatcore.")
+
+
+def _is_main_leaving(was_interrupted: bool) -> bool:
+    """Whether the main thread only waits for the others to end, after Ctrl-C."""
+    if not count:
+        return False
+    main = threading.main_thread().ident or 0
+    handled: Any = sys._current_exceptions().get(main)
+    handled = handled[1] if isinstance(handled, tuple) else handled
+    frame, names = sys._current_frames().get(main), set()
+    while frame:
+        if frame.f_globals.get("__name__") == "threading":
+            names.add(frame.f_code.co_name)
+        frame = frame.f_back
+    is_joining = "join" in names and isinstance(handled, KeyboardInterrupt | SystemExit)
+    return is_joining or (was_interrupted and "_shutdown" in names)
+
+
+def _terminate_after_cancelling(number: int, frame: FrameType | None) -> None:
+    """A pool answers Ctrl-C by terminating its workers, which have yet to tell the scheduler."""
+    deadline = time.monotonic() + _LONGEST_CANCELLING
+    while count and any(one.has_jobs for one in listeners) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+def _restore() -> None:
+    if isinstance(handler := signal.getsignal(signal.SIGINT), _Chain):
+        signal.signal(signal.SIGINT, handler.previous)
+    if signal.getsignal(signal.SIGTERM) is _terminate_after_cancelling:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _forget_after_fork() -> None:
+    global _pipe, count
+    listeners.clear()
+    _restore()
+    if _pipe is not None:
+        faulthandler.unregister(signal.SIGINT)
+        # That has put back a handler which the program may since have replaced.
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT) or signal.SIG_DFL)
+    _pipe, count = None, 0
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,0 +1,1 @@
+"""Gathers evidence on attempts that are in flight, and cancels their jobs."""

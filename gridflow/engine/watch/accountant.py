@@ -1,0 +1,79 @@
+"""Asks accounting, in bulk, about jobs that left the queue without proof of how they ended."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gridflow.backends.base import Backend
+from gridflow.engine.attempt import LiveAttempt, LiveSubmission
+from gridflow.engine.loop import Trouble
+from gridflow.model import State, Status
+from gridflow.model.lifecycle import UNEXPLAINED, Listed, Phase
+from gridflow.schedulers.base import Inquiry
+
+if TYPE_CHECKING:
+    from gridflow.engine.core import Engine
+
+# The files of jobs that one poll found gone are read one by one.
+_GATHER = 0.05
+
+
+class Accountant:
+    def __init__(self, engine: Engine, backend: Backend) -> None:
+        self._engine, self._backend = engine, backend
+        self._tries: dict[LiveAttempt, int] = {}
+
+    def look_into(self, attempt: LiveAttempt) -> None:
+        if not self._tries:
+            self._engine.loop.later(_GATHER, self._ask)
+        self._tries.setdefault(attempt, 0)
+
+    def _ask(self) -> None:
+        self._tries = {attempt: tries for attempt, tries in self._tries.items() if _is_unexplained(attempt)}
+        asked = {attempt: attempt.submission.element_id(attempt.element or 0) for attempt in self._tries}
+        elements: dict[LiveSubmission, list[str]] = {}
+        for attempt, element in asked.items():
+            elements.setdefault(attempt.submission, []).append(element)
+        inquiries = [
+            Inquiry(str(stored.job), stored.time, stored.resources, tuple(ids) if stored.elements > 1 else ())
+            for stored, ids in ((submission.stored, ids) for submission, ids in elements.items())
+        ]
+        if asked:
+            self._engine.loop.in_background(partial(self._backend.account, inquiries), partial(self._on_answer, asked))
+
+    def _on_answer(self, asked: dict[LiveAttempt, str], answer: Mapping[str, Status] | Trouble | None) -> None:
+        pause = 0.0
+        for attempt, element in asked.items():
+            self._tries[attempt] += 1
+            if not _is_unexplained(attempt):
+                continue
+            if status := self._status(attempt, element, answer):
+                self._tries[attempt] = 0
+                self._engine.tell(attempt, Listed(status))
+            else:
+                pause = attempt.task.request.settings.accounting_interval
+        self._engine.loop.later(pause or _GATHER, self._ask)
+
+    def _status(
+        self, attempt: LiveAttempt, element: str, answer: Mapping[str, Status] | Trouble | None
+    ) -> Status | None:
+        """`None` if it is worth asking again."""
+        if answer is None:
+            return Status(State.LOST, "it is gone")
+        if isinstance(answer, Exception):
+            reason = str(answer)
+        elif (status := answer.get(element)) and (status.state.is_final or status.elsewhere):
+            return status
+        elif status is None and attempt.state.claim is None:
+            # Grid Engine keeps no record of a job that was deleted while it waited.
+            return Status(State.CANCELLED, "it left the queue before it started")
+        else:
+            reason = f"it did not reach a terminal state after {self._backend.accounting_name} retries"
+        is_last = self._tries[attempt] >= attempt.task.request.settings.accounting_retries
+        return Status(State.LOST, reason) if is_last else None
+
+
+def _is_unexplained(attempt: LiveAttempt) -> bool:
+    return attempt.state.phase is Phase.LEFT and attempt.state.verdict is UNEXPLAINED

@@ -1,0 +1,75 @@
+"""The fast clock: lists the notes that jobs leave when a claim has news, and the requests of `gridflow cancel`."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gridflow.engine.attempt import LiveAttempt
+from gridflow.engine.loop import Alarm, Trouble
+from gridflow.model.lifecycle import CANCELLED_FROM_OUTSIDE, Cancel, Note
+from gridflow.store.files import fresh_listing, remove_file
+from gridflow.store.requests import is_cancel_request, take_cancel_request
+
+if TYPE_CHECKING:
+    from gridflow.engine.core import Engine
+
+_PROMPT, _WITHOUT_JOBS, _LONGEST = 0.1, 0.2, 1.0
+
+News = tuple[list[LiveAttempt], list[list[str] | None]]
+
+
+class Inbox:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._loop = engine, engine.loop
+        self._own = f"{engine.driver.home}/inbox"
+        self._alarm = Alarm(self._loop, self._look)
+        self._last_news = self._loop.now()
+        self._is_looking = False
+
+    def expect_news(self) -> None:
+        self._last_news = self._loop.now()
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        """Prompt for a minute after any news; after ten quiet minutes, once a second."""
+        backends = {submission.backend for submission in self._engine.submissions.values()}
+        shortest = min((backend.note_interval for backend in backends), default=_WITHOUT_JOBS)
+        quiet = self._loop.now() - self._last_news
+        self._alarm.set(max(shortest, min(quiet / 10, _PROMPT), min(quiet / 600, _LONGEST)))
+
+    def _look(self) -> None:
+        if not self._is_looking and (self._engine.attempts or self._engine.supervisors):
+            self._is_looking = True
+            folders = {self._own, *(submission.stored.inbox for submission in self._engine.submissions.values())}
+            self._loop.in_background(partial(self._empty, folders), self._deliver)
+
+    def _empty(self, folders: set[str]) -> News:
+        noted, requests = [], []
+        for folder in folders:
+            # A disk that stumbles is looked at again in a moment.
+            with contextlib.suppress(OSError):
+                for name in fresh_listing(folder):
+                    if attempt := self._engine.attempt_named(name):
+                        noted.append(attempt)
+                    elif folder != self._own or name.endswith(".draft"):
+                        continue
+                    elif is_cancel_request(name):
+                        requests.append(take_cancel_request(f"{folder}/{name}"))
+                    # Removed before the claim is read, so that a note which is left meanwhile is not lost.
+                    remove_file(f"{folder}/{name}")
+        return noted, requests
+
+    def _deliver(self, news: News | Trouble) -> None:
+        engine, self._is_looking = self._engine, False
+        noted, requests = ([], []) if isinstance(news, Exception) else news
+        for attempt in noted:
+            self._last_news = self._loop.now()
+            engine.tell(attempt, Note())
+        for refs in requests:
+            for supervisor in engine.supervisors if refs is None else ():
+                supervisor()
+            named = [attempt.job for attempt in map(engine.attempt_named, refs or ()) if attempt]
+            engine.cancel(engine.attempts if refs is None else named, Cancel(CANCELLED_FROM_OUTSIDE))
+        self._set_alarm()

@@ -1,0 +1,103 @@
+"""How an attempt ended, in the words that its caller is given. `lifecycle` decides when the evidence is enough."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from gridflow.model import NO_USAGE, State, Status, Usage
+from gridflow.model.claim import Claim, Exit
+from gridflow.model.resources import format_memory, format_walltime
+
+
+class Terms(NamedTuple):
+    """What an attempt is judged by. Times are seconds."""
+
+    is_packed: bool = False
+    job_limit: int | None = None
+    time_limit: int | None = None
+    """The statement's own limit, which in a pack is not the job's."""
+    address_space: int | None = None
+    """MiB, where the memory limit is one on address space."""
+    requires_outputs: bool = False
+    has_writes: bool = False
+    latency_wait: float = 0.0
+    memory_wait: float = 0.0
+    """How long a failure waits for the scheduler to say that memory was its cause."""
+    outage_wait: float = 0.0
+
+
+class Ending(NamedTuple):
+    state: State
+    cause: str = ""
+    usage: Usage = NO_USAGE
+    may_retry: bool = True
+
+
+def usage_of(claim: Claim | None, verdict: Status | None, terms: Terms) -> Usage:
+    own = claim.usage if claim else NO_USAGE
+    if verdict is None:
+        return own
+    if verdict.is_proof:
+        return verdict.usage
+    if terms.is_packed:
+        # The scheduler's figures are those of the whole allocation.
+        return own.filled_from(Usage(hostname=verdict.usage.hostname))
+    return own.filled_from(replace(verdict.usage, exit_status=verdict.usage.exit_status or None))
+
+
+def by_exit(record: Exit, verdict: Status | None, usage: Usage, terms: Terms) -> Ending:
+    """For an exit that no requeue can undo."""
+    if record.ended_for:
+        usage = replace(usage, exit_status=record.status or None)
+        if record.ended_for == "time":
+            return _timed_out(usage, terms)
+        return Ending(State.CANCELLED, "it was asked to stop", usage)
+    if record.status == 0:
+        return Ending(State.COMPLETED, usage=usage)
+    if verdict and not terms.is_packed and verdict.state in (State.OUT_OF_MEMORY, State.TIMEOUT):
+        return Ending(verdict.state, verdict.detail, usage)
+    return Ending(State.FAILED, usage=usage)
+
+
+def by_scheduler(verdict: Status, claim: Claim | None, terms: Terms) -> Ending:
+    """For a job that left no such exit. The scheduler's word alone is never enough for success."""
+    usage, record = usage_of(claim, verdict, terms), claim.exit if claim else None
+    if verdict.stuck:
+        return Ending(State.FAILED, verdict.detail, may_retry=False)
+    if record and (explains_nothing(verdict) or (verdict.state is State.FAILED and record.signal)):
+        return _killed(record, usage, terms)
+    if explains_nothing(verdict):
+        reason = verdict.detail if verdict.state is State.LOST else ""
+        if claim is None:
+            return Ending(State.LOST, reason or "the job ended without starting the statement")
+        reason = reason or "the scheduler says that it completed"
+        return Ending(State.LOST, f"{reason}, and it left no record of its exit", usage)
+    notes = [verdict.detail, "the statement never started" * (claim is None and verdict.state is State.FAILED)]
+    return Ending(verdict.state, "; ".join(filter(None, notes)), usage)
+
+
+def explains_nothing(verdict: Status) -> bool:
+    return verdict.state in (State.COMPLETED, State.LOST)
+
+
+def or_out_of_memory(ending: Ending, failed_allocation: bool, terms: Terms) -> Ending:
+    """Under a limit on address space nothing is killed: an allocation fails, and the program says so."""
+    if ending.state is not State.FAILED or not failed_allocation or not terms.address_space:
+        return ending
+    cause = f"an allocation failed under the limit of {format_memory(terms.address_space)} on address space"
+    return Ending(State.OUT_OF_MEMORY, cause, ending.usage)
+
+
+def _killed(record: Exit, usage: Usage, terms: Terms) -> Ending:
+    """A signal was involved, and the scheduler does not say why."""
+    if not record.signal:
+        return Ending(State.FAILED, usage=usage)
+    if terms.job_limit and (usage.wall_t or 0) >= 0.95 * terms.job_limit - 1:
+        return _timed_out(usage, terms)
+    return Ending(State.CANCELLED, f"the job received SIG{record.signal}", usage)
+
+
+def _timed_out(usage: Usage, terms: Terms) -> Ending:
+    limit = format_walltime(terms.time_limit or terms.job_limit or 0)
+    return Ending(State.TIMEOUT, f"it reached its time limit of {limit}", usage)
