@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from gridflow.errors import Replaced
 from gridflow.process import FAMILY, start_thread
-from gridflow.store.files import fresh_listing, read_link, remove_file, replace_file
+from gridflow.store.files import file_status, fresh_listing, read_link, remove_file, replace_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journal
 from gridflow.store.liveness import ALIVE, BEATS_PER_TIMEOUT, DEAD, describe_this_process, give_verdict, verdict_on
@@ -190,4 +190,4 @@ def _was_won(folder: StateFolder, driver: str, record: AttemptRecord) -> bool:
     if heir := read_link(f"{folder.home(record.taken_from)}/taken/{record.ref}"):
         return heir == driver
     # The origin has been pruned, or this is a copy of the folder that was made without links.
-    return not os.path.exists(f"{folder.open}/{record.taken_from}")
+    return not file_status(f"{folder.open}/{record.taken_from}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -48,6 +49,11 @@ def read_link(path: str) -> str | None:
 def file_status(path: str) -> os.stat_result | None:
     """Unlike `os.path.exists`, this does not take a failed read for a missing file."""
     return _if_present(os.stat, path)
+
+
+def is_folder(path: str) -> bool:
+    found = file_status(path)
+    return found is not None and stat.S_ISDIR(found.st_mode)
 
 
 def refresh(folder: str) -> None:

@@ -12,7 +12,7 @@ import stat
 from gridflow.errors import ConfigError
 from gridflow.model.rereading import reread
 from gridflow.model.settings import Settings
-from gridflow.store.files import read_text, replace_file
+from gridflow.store.files import is_folder, read_text, replace_file
 
 FORMAT = 1
 DEFAULT_NAME = ".gridflow"
@@ -61,9 +61,9 @@ class StateFolder:
         try:
             is_marked = self.check_format()
             if self.path != self._root:
-                os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
-            os.makedirs(self.path, mode=0o700, exist_ok=True)
-            if not _is_mine(self.path if is_ours_alone or not os.path.isdir(self.drivers) else self.drivers):
+                _make_folder(os.path.dirname(self.path))
+            _make_folder(self.path)
+            if not _is_mine(self.path if is_ours_alone or not is_folder(self.drivers) else self.drivers):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
             if is_ours_alone:
                 make_private(self.path)
@@ -71,7 +71,7 @@ class StateFolder:
                 replace_file(f"{self.path}/FORMAT", f"{FORMAT}\n")
             hide_from_git(self.path, everything=is_ours_alone)
             for name in _FOLDERS:
-                os.makedirs(f"{self.path}/{name}", mode=0o700, exist_ok=True)
+                _make_folder(f"{self.path}/{name}")
                 make_private(f"{self.path}/{name}")
         except OSError as error:
             raise self.unwritable(error) from None
@@ -99,6 +99,14 @@ class StateFolder:
         error = PermissionError(f"the state folder {shown} belongs to the user {name}, and is private: {advice}")
         error.errno = errno.EACCES
         return error
+
+
+def _make_folder(path: str) -> None:
+    try:
+        os.makedirs(path, mode=0o700)
+    except FileExistsError:
+        if not is_folder(path):
+            raise
 
 
 def make_private(path: str) -> None:

@@ -31,12 +31,12 @@ class Mark(NamedTuple):
     path: str
     origin: str
     ref: str
-    stamp: list[int] | None
+    stamp: tuple[int, ...] | None
     """`None` unless it is sealed."""
 
     @property
     def is_half_written(self) -> bool:
-        return self.stamp is not None and stamp_of(self.path) in (self.stamp, [self.stamp[0], 0])
+        return self.stamp is not None and tuple(stamp_of(self.path)) in (self.stamp, (self.stamp[0], 0))
 
 
 class ByPath(Generic[T]):
@@ -104,7 +104,7 @@ class Marks:
             files = json.loads(read_text(path) or "")["files"]
         except (ValueError, KeyError):
             return []
-        marks = [Mark(file, origin, f"{token}.{position}", stamp) for file, position, stamp in files]
+        marks = [Mark(file, origin, f"{token}.{position}", stamp and tuple(stamp)) for file, position, stamp in files]
         # While its submission is listed, even a void seal keeps the files from being sealed again.
         if f"{origin}.{token}" not in names and not any(mark.is_half_written for mark in marks):
             remove_file(path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -151,7 +152,7 @@ def _why_not(record: AttemptRecord, attempt: LiveAttempt, files: inputs.Files) -
         if gone := missing(submission.directory, [*expected_outputs(attempt.task), *record.writes]):
             return f"its output {gone[0]} is missing"
         for path in record.writes if ended else ():
-            if os.path.isfile(path) and os.path.getmtime(path) > (ended or 0):
+            if (found := file_status(path)) and stat.S_ISREG(found.st_mode) and found.st_mtime > (ended or 0):
                 return f"its output {path} has been changed since it ended"
     if submission.script is not None:
         change = files.why_changed(submission.directory, record.inputs, ended)
