@@ -1,4 +1,4 @@
-"""The files that a scheduler's job needs: the wrapper, and the statements and environment that it reads."""
+"""The files that a scheduler's job needs: the wrapper, and the statements and variables that it reads."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from shlex import join, quote
 
+from gridflow.config.notices import warn_once
 from gridflow.model import Request, Task
 from gridflow.node.shell import as_argument, make_tmp, on_one_line, prelude, thread_variables, write_private
 from gridflow.schedulers.base import Scheduler
@@ -20,6 +21,7 @@ _NOT_INHERITED = re.compile(
 )
 _ASSIGNED_BY_NODE = re.compile(r"TMPDIR|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
 _FUNCTION = re.compile(r"BASH_FUNC_([\w:.+-]+)(%%|\(\))")
+_STATEMENTS_FILE_SIZE = 16_000
 
 
 def write_job(submission: Submission, request: Request, tasks: Sequence[Task], scheduler: Scheduler) -> str:
@@ -27,12 +29,11 @@ def write_job(submission: Submission, request: Request, tasks: Sequence[Task], s
     script = f"{submission.work}/job.sh"
     if os.path.exists(script):
         return script
-    lines = [
-        *_about_batch(submission, request, scheduler),
-        *_statements(submission, tasks),
-        *_environment(request, scheduler),
-    ]
-    write_private(f"{submission.work}/batch.sh", "\n".join(lines) + "\n")
+    per_file = _write_statements(submission, tasks)
+    write_private(
+        f"{submission.work}/batch.sh", "\n".join(_about_batch(submission, request, scheduler, per_file)) + "\n"
+    )
+    _write_variables(submission, "\n".join(_environment(request, scheduler)) + "\n")
     missing = "gridflow: the job was withdrawn, or this node does not see the state folder"
     head = f'gf_work={on_one_line(submission.work)}\nsource "$gf_work/batch.sh" || {{ echo "{missing}" >&2; exit 1; }}'
     write_private(script, f"#!/bin/bash\n{head}\n\n{_wrapper()}")
@@ -46,13 +47,15 @@ def _wrapper() -> str:
         return file.read()
 
 
-def _about_batch(submission: Submission, request: Request, scheduler: Scheduler) -> Iterator[str]:
+def _about_batch(submission: Submission, request: Request, scheduler: Scheduler, per_file: int) -> Iterator[str]:
     values = {
         "token": submission.token,
         "inbox": submission.inbox,
         "logs": submission.logs,
         "directory": request.directory,
         "prelude": prelude(request),
+        "size": submission.size,
+        "per_file": per_file,
         "elements": submission.elements,
         "packed": "1" if submission.packed else "",
         "most": request.pack if isinstance(request.pack, int) else submission.size,
@@ -68,15 +71,35 @@ def _about_batch(submission: Submission, request: Request, scheduler: Scheduler)
     yield f"umask {~os.stat(submission.work).st_mode & 0o777:03o}"
 
 
-def _statements(submission: Submission, tasks: Sequence[Task]) -> Iterator[str]:
-    yield "gf_commands=("
+def _write_statements(submission: Submission, tasks: Sequence[Task]) -> int:
+    """In files of a bounded size, so that an element reads no more in a large array. Returns how many each holds."""
+    entries = []
     for position, task in enumerate(tasks):
-        yield quote(as_argument(task.command, f"{submission.work}/statement.{position}"))
-    yield ")"
-    yield "gf_outputs=()"
-    for position, task in enumerate(tasks):
-        if task.outputs:
-            yield f"gf_outputs[{position}]={quote(join(task.outputs))}"
+        command = as_argument(task.command, f"{submission.work}/statement.{position}")
+        outputs = f"gf_outputs[{position}]={quote(join(task.outputs))}\n" if task.outputs else ""
+        entries.append(f"{outputs}gf_commands[{position}]={quote(command)}\n")
+    per_file = max(1, _STATEMENTS_FILE_SIZE // max(map(len, entries)))
+    for number, first in enumerate(range(0, len(entries), per_file)):
+        write_private(f"{submission.work}/statements.{number}", "".join(entries[first : first + per_file]))
+    return per_file
+
+
+def _write_variables(submission: Submission, text: str) -> None:
+    """Each element has a hard link, which it removes as it ends, so the last to end takes the text off the disk."""
+    first, *others = (f"{submission.work}/variables.{element}" for element in range(submission.elements))
+    write_private(first, text)
+    if os.stat(first).st_mode & 0o077:
+        warn_once(
+            __name__,
+            f"the disk of {submission.home} ignores file modes, so others may read the variables of running jobs: "
+            "name a folder on another disk in cluster_state_dir",
+        )
+    for path in others:
+        try:
+            os.link(first, path)
+        except OSError:
+            # A file can have only so many links, and on some disks just one.
+            write_private(first := path, text)
 
 
 def _environment(request: Request, scheduler: Scheduler) -> Iterator[str]:

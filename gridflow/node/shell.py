@@ -7,6 +7,7 @@ import re
 import shlex
 
 from gridflow.model import Request, Task
+from gridflow.store.files import remove_file
 
 ATTEMPT_VARIABLE = "GRIDFLOW_ATTEMPT"
 """Marks the processes of one attempt, so that they can be found even after their parent has died."""
@@ -35,7 +36,9 @@ def as_argument(command: str, spill_path: str) -> str:
 
 
 def write_private(path: str, text: str) -> None:
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    # A file that was already there would keep its mode and its owner.
+    remove_file(path)
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(os.fsencode(text))
 
 

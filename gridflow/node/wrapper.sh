@@ -1,12 +1,45 @@
 # Runs one statement, or as many of a pack as it can claim. The gf_ variables come from the batch's own files.
 
 set +eu -C
+gf_variables=$gf_work/variables.$gf_element
+gf_commands=() gf_outputs=() gf_is_second=''
+
+# A requeue sends the same signal as a cancellation or the time limit. Only Slurm says which it is, in the job's log.
+gf_may_be_requeued() {
+    local log='' final='^[^ ]+( DUE TO TIME LIMIT)? \*'
+    [[ $gf_signal ]] && [[ $gf_packed || ! -e $gf_work/$gf_element.stop ]] || return 1
+    [[ -f /proc/$$/fd/2 ]] && log=$(command -p tail -c 4000 "/proc/$$/fd/2")
+    if [[ $log == *'CANCELLED AT '* ]]; then
+        [[ ! ${log##*CANCELLED AT } =~ $final ]]
+    else
+        ((gf_allocation == 0 || SECONDS + 1 < gf_allocation))
+    fi
+}
+
+gf_clean_up() {
+    local paths=(${gf_tmp:+"$gf_tmp"})
+    [[ $gf_is_second ]] || gf_may_be_requeued || paths+=("$gf_variables")
+    ((${#paths[@]} == 0)) || command -p rm -rf -- "${paths[@]}"
+}
+
 gf_signal='' gf_resumed='' gf_traps=0 gf_tmp='' gf_clock='' gf_longest=0 gf_count=0
 for gf_name in HUP INT TERM USR1 USR2 XCPU; do
     trap "gf_signal=$gf_name; ((++gf_traps))" "$gf_name"
 done
 trap 'gf_resumed=1; ((++gf_traps))' CONT
-trap '[[ -z $gf_tmp ]] || command -p rm -rf -- "$gf_tmp"' EXIT
+trap gf_clean_up EXIT
+
+unset gf_outer_tmp
+# Under an inherited xtrace, stderr would show the values.
+{ source "$gf_variables"; } 2>/dev/null
+if [[ -z ${gf_outer_tmp+set} ]]; then
+    # An element that comes too late, or comes again after its end, has nothing to run.
+    [[ $gf_packed && -e $gf_work/drained && ! -e $gf_work/element.$gf_element ]] && exit 0
+    [[ -z $gf_packed ]] && command -p grep -qsE '^withdrawn|conclusive=1' "$gf_work/$gf_element" && exit 0
+    builtin echo "gridflow: cannot read the caller's variables in $gf_variables," \
+        "which is removed when the job first ends: submit it again" >&2
+    exit 1
+fi
 
 { read -r gf_host </proc/sys/kernel/hostname; } 2>/dev/null || gf_host=$(command -p uname -n)
 export HOSTNAME=$gf_host
@@ -23,7 +56,8 @@ gf_notify() { : >|"$gf_inbox/$gf_token.$1"; }
 gf_find_processes() {
     local pid generation=$gf_child
     gf_pids=()
-    for pid in $(command -p grep -lszxF "GRIDFLOW_ATTEMPT=$GRIDFLOW_ATTEMPT" /proc/[0-9]*/environ); do
+    # With the variable, grep would find itself.
+    for pid in $(GRIDFLOW_ATTEMPT='' command -p grep -lszxF "GRIDFLOW_ATTEMPT=$GRIDFLOW_ATTEMPT" /proc/[0-9]*/environ); do
         pid=${pid//[^0-9]/}
         gf_pids[pid]=$pid
     done
@@ -112,6 +146,9 @@ gf_watch() {
             [[ -e $gf_work/$1.stop ]] && gf_for=stop
             ((gf_limit && SECONDS - began > gf_limit)) && gf_for='time'
         fi
+        # At the time limit, Grid Engine kills this shell without a warning.
+        [[ $SGE_JOB_SPOOL_DIR ]] && ((gf_allocation && SECONDS + 5 >= gf_allocation)) && [[ -e $gf_variables ]] &&
+            command -p rm -f -- "$gf_variables"
         [[ -z $gf_signal$gf_for ]] || gf_end_processes
         kill -0 "$gf_child" 2>/dev/null && continue
         IFS='' read -r -d '|' -t 0.05 -u 9 part
@@ -160,7 +197,20 @@ gf_run() {
     [[ $gf_packed || -z $gf_tmp ]] || { command -p rm -rf -- "$gf_tmp"; gf_tmp=''; }
     gf_record "$1"
     # Ending the job here makes the scheduler's account of it an account of this statement.
-    ((gf_conclusive)) || exit "$((gf_status ? gf_status : 143))"
+    ((gf_conclusive)) && return
+    # If the statement's killer was the scheduler, which may requeue the job, this shell's turn comes at once.
+    [[ $gf_signal ]] || command -p sleep 1
+    exit "$((gf_status ? gf_status : 143))"
+}
+
+# Comes before the claim, so that a statement which cannot be read is left for another job.
+gf_load() {
+    local file=$gf_work/statements.$(($1 / gf_per_file))
+    [[ ${gf_commands[$1]+set} ]] && return
+    gf_commands=() gf_outputs=()
+    builtin source "$file" && [[ ${gf_commands[$1]+set} ]] && return
+    builtin echo "gridflow: cannot read $file on $gf_host" >&2
+    exit 1
 }
 
 # Under noclobber the redirection is an exclusive create, which is atomic on NFS.
@@ -171,12 +221,12 @@ gf_claim() {
 
 # A requeued job takes up its own claim again, unless the statement had ended or the driver has given up on it.
 gf_reclaim() {
-    local lines
-    mapfile -t lines <"$gf_work/$1" || return
-    [[ ${lines[0]} == "$gf_job $gf_element" && ${lines[*]} != *conclusive=1* && ! -e $gf_work/$1.stop ]] || return
+    { mapfile -t gf_lines <"$gf_work/$1"; } 2>/dev/null || return
+    [[ ${gf_lines[0]} == "$gf_job $gf_element" && ${gf_lines[*]} != *conclusive=1* && ! -e $gf_work/$1.stop ]] || return
+    gf_load "$1"
     gf_read_clock
-    builtin echo "run host=$gf_host start=$gf_clock" >>"$gf_work/$1"
-} 2>/dev/null
+    { builtin echo "run host=$gf_host start=$gf_clock" >>"$gf_work/$1"; } 2>/dev/null
+}
 
 gf_has_room() {
     local need=$((gf_limit ? gf_limit + 10 : 2 * gf_longest))
@@ -185,23 +235,32 @@ gf_has_room() {
 }
 
 gf_run_pack() {
-    local size=${#gf_commands[@]} step position misses=0
+    local step position misses=0
     if ! { : >"$gf_work/element.$gf_element"; } 2>/dev/null; then
-        for ((position = 0; position < size; position++)); do
+        for ((position = 0; position < gf_size; position++)); do
             gf_reclaim "$position" && gf_run "$position"
         done
     fi
     # Each allocation starts at its own place, so that they seldom reach for the same statement.
-    for ((step = 0; step < size; step++)); do
-        position=$(((gf_element * size / gf_elements + step) % size))
+    for ((step = 0; step < gf_size; step++)); do
+        position=$(((gf_element * gf_size / gf_elements + step) % gf_size))
         if [[ -e $gf_work/$position ]]; then
             ((misses++ % 64)) || [[ ! -e $gf_work/drained ]] || return
             continue
         fi
         gf_has_room && [[ -d $gf_work ]] || return
+        gf_load "$position"
         gf_claim "$position" && gf_run "$position"
     done
-    { : >|"$gf_work/drained"; } 2>/dev/null
+    { : >"$gf_work/drained"; } 2>/dev/null && gf_remove_spare_variables
+}
+
+# The allocations that have not started have nothing left to claim, and may be cancelled before they can clean up.
+gf_remove_spare_variables() {
+    local element
+    for ((element = 0; element < gf_elements; element++)); do
+        [[ -e $gf_work/element.$element ]] || builtin printf '%s\0' "$gf_work/variables.$element"
+    done | command -p xargs -0 rm -f --
 }
 
 SECONDS=0
@@ -209,7 +268,10 @@ if [[ $gf_packed ]]; then
     gf_run_pack
     exit 0
 fi
+gf_load "$gf_element"
 if ! gf_claim "$gf_element" && ! gf_reclaim "$gf_element"; then
+    # After a lost reply two jobs can have one statement, and the one with the claim still needs the variables.
+    [[ ${gf_lines[0]} == *' '* && ${gf_lines[0]} != "$gf_job $gf_element" ]] && gf_is_second=1
     [[ -s $gf_work/$gf_element ]] && exit 0
     builtin echo "gridflow: cannot write to $gf_work on $gf_host" >&2
     exit 1

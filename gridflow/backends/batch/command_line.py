@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from dataclasses import replace
 from gridflow.backends.base import Backend, Listing, Receipt, Report
 from gridflow.backends.batch import commands, preflight
 from gridflow.errors import Unanswered
-from gridflow.model import TAIL_BYTES, Request, Status, Task, read_log
+from gridflow.model import TAIL_BYTES, Request, State, Status, Task, read_log
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.node import write_job
@@ -105,7 +106,12 @@ class CliBackend(Backend):
             log = read_log(path, TAIL_BYTES)
         except OSError:
             return status
-        return self.scheduler.explain(status, log)
+        status = self.scheduler.explain(status, log)
+        # A wrapper that cannot start its statement has only this log to say why.
+        complaints = re.findall(r"^gridflow: (.+)", log, re.MULTILINE)
+        if complaints and status.state in (State.FAILED, State.LOST):
+            return replace(status, detail="; ".join(filter(None, (status.detail, complaints[-1]))))
+        return status
 
     def queues(self) -> Sequence[Queue]:
         return self._queues
