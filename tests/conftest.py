@@ -14,7 +14,7 @@ from hypothesis import settings
 from gridflow import config
 from gridflow.backends import selection
 from gridflow.config import sources
-from tests import testbed
+from tests import plugin, testbed
 from tests.backends.helpers import Commands
 from tests.programs import Program, go
 
@@ -52,6 +52,7 @@ SITES = {
     "pbspro": ("pbspro", "never", "PBSProExecutor"),
     "lsf": ("lsf", "never", "LSFExecutor"),
     "kubernetes": ("kubernetes", "never", "KubernetesExecutor"),
+    "plugin": ("tiny", "auto", "TinyExecutor"),
 }
 
 
@@ -105,6 +106,11 @@ def use_testbed(monkeypatch):
     return use
 
 
+@pytest.fixture(scope="session")
+def installed_plugin(tmp_path_factory):
+    return plugin.install(plugin.TINY, tmp_path_factory.mktemp("plugin"))
+
+
 @pytest.fixture
 def site(request, monkeypatch, use_testbed):
     """Jobs go where `@pytest.mark.parametrize("site", [...], indirect=True)` says, from subprocesses too."""
@@ -116,6 +122,11 @@ def site(request, monkeypatch, use_testbed):
     monkeypatch.setenv("GRIDFLOW_CLUSTER_POLL_INTERVAL", "1s")
     if site == "slurm-drmaa":
         monkeypatch.setenv("DRMAA_LIBRARY_PATH", _SLURM_DRMAA or pytest.skip("no library"))
+    if site == "plugin":
+        plugin.activate(request.getfixturevalue("installed_plugin"), monkeypatch)
+        monkeypatch.setenv("TINY_QUEUE", str(request.getfixturevalue("tmp_path_factory").mktemp("queue")))
+        yield site
+        return
     if site.scheduler in ("slurm", "sge", "local"):
         if site != "local":
             use_testbed(site.scheduler)

@@ -11,7 +11,20 @@ from gridflow.config.variables import interned
 from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.model.resources import Resources, parse_memory, parse_walltime
-from gridflow.model.settings import Settings, arguments, count, flag, is_unset, positive, queue_name, text, whole, word
+from gridflow.model.settings import (
+    OTHER_BACKENDS,
+    Settings,
+    arguments,
+    count,
+    flag,
+    is_unset,
+    positive,
+    queue_name,
+    text,
+    whole,
+    word,
+)
+from gridflow.schedulers import registry
 
 
 class Default(Enum):
@@ -40,8 +53,7 @@ def resources_for(
     if isinstance(memory, Default):
         # The default stands in for job_memory, which counts per thread.
         memory = settings.memory_default and settings.memory_default * threads
-    has_parallel_queue = threads > 1 and settings.pe_queue and settings.queue_manager != "slurm"
-    site_queue = settings.pe_queue if has_parallel_queue else settings.queue
+    site_queue = settings.pe_queue if threads > 1 and _has_pe_queue(settings) else settings.queue
     return Resources(
         threads=threads,
         memory=memory,
@@ -53,6 +65,13 @@ def resources_for(
         account=account or settings.account,
         extra=settings.options if extra is None else tuple(extra),
     )
+
+
+def _has_pe_queue(settings: Settings) -> bool:
+    name = settings.queue_manager
+    if not settings.pe_queue or name is None or name in OTHER_BACKENDS:
+        return bool(settings.pe_queue)
+    return registry.named(name)[0].uses_pe_queue
 
 
 def make_request(context: Context, directory: str, caller: str, image: str | None) -> Request:

@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 
-from gridflow import schedulers
 from gridflow.backends.batch.commands import asker
 from gridflow.cli.rule_files import (
     checked_plan,
@@ -25,25 +24,24 @@ from gridflow.cli.rule_files import (
 from gridflow.config import load_settings
 from gridflow.errors import ConfigError
 from gridflow.model import Status
-from gridflow.model.settings import SCHEDULERS, Settings, arguments
-from gridflow.schedulers.base import Ask, Inquiry, Reply, Scheduler
+from gridflow.model.settings import OTHER_BACKENDS, Settings, arguments
+from gridflow.schedulers import Ask, Inquiry, Reply, Scheduler, registry
 from gridflow.workflow.read.backend_names import parse_backend
 
 _VARIABLES = ("GRIDFLOW_CLUSTER_BACKEND", "OXO_FLOW_CLUSTER_BACKEND")
 _UNKNOWN = "unknown"
+# As in oxo-flow.
+_DEFAULT = "slurm"
 
 _backend_option = click.option(
     "-b",
     "--backend",
     metavar="NAME",
-    help="slurm, pbs, sge or lsf; by default $GRIDFLOW_CLUSTER_BACKEND, then the site config, then slurm.",
+    help=f"The scheduler; by default $GRIDFLOW_CLUSTER_BACKEND, then the site config, then {_DEFAULT}.",
 )
 
 
-def _job_ids(ids: Sequence[str]) -> list[str]:
-    for job in ids:
-        if not re.fullmatch(r"[0-9][\w.;@\[\]-]*", job):
-            raise ConfigError(f"{job!r} is not a job id: give ids such as 12345 or 12345_7, with blanks between")
+def _distinct(ids: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
@@ -114,7 +112,7 @@ def submit(
 
 
 @cluster.command()
-@click.argument("ids", nargs=-1, callback=parsed_with(_job_ids))
+@click.argument("ids", nargs=-1, callback=parsed_with(_distinct))
 @_backend_option
 @json_option
 @verbose_option
@@ -127,7 +125,7 @@ def status(ids: Sequence[str], backend: str | None, as_json: bool) -> None:
     Example:
       gridflow cluster status 12345 12346
     """
-    scheduler, ask = _connect(backend)
+    scheduler, ask = _connect(backend, ids)
     ask = ask if as_json else _announcing(ask)
     found: Mapping[str, Status | None] = _look_up(scheduler, ask, ids) if ids else _queued(scheduler, ask)
     if as_json:
@@ -139,7 +137,7 @@ def status(ids: Sequence[str], backend: str | None, as_json: bool) -> None:
 
 
 @cluster.command()
-@click.argument("ids", nargs=-1, required=True, callback=parsed_with(_job_ids))
+@click.argument("ids", nargs=-1, required=True, callback=parsed_with(_distinct))
 @_backend_option
 @json_option
 @verbose_option
@@ -150,13 +148,13 @@ def cancel(ids: Sequence[str], backend: str | None, as_json: bool) -> None:
     Example:
       gridflow cluster cancel 12345
     """
-    scheduler, ask = _connect(backend)
+    scheduler, ask = _connect(backend, ids)
     scheduler.cancel(ask, ids)
     click.echo(json.dumps({"cancelled": ids}) if as_json else f"Cluster: asked to cancel {' '.join(ids)}")
 
 
 @cluster.command()
-@click.argument("ids", nargs=-1, required=True, callback=parsed_with(_job_ids))
+@click.argument("ids", nargs=-1, required=True, callback=parsed_with(_distinct))
 @_backend_option
 @json_option
 @verbose_option
@@ -167,7 +165,7 @@ def logs(ids: Sequence[str], backend: str | None, as_json: bool) -> None:
     Example:
       gridflow cluster logs 12345
     """
-    scheduler, ask = _connect(backend)
+    scheduler, ask = _connect(backend, ids)
     found = _look_up(scheduler, ask, ids)
     records = [_as_json(*pair) for pair in found.items()]
     if as_json:
@@ -184,30 +182,33 @@ def _named_backend(flag: str | None) -> str | None:
 
 
 def _with_scripts(name: str) -> str:
-    if name not in (*SCHEDULERS, "pbs"):
-        raise ConfigError(f"unknown cluster backend '{name}' — expected slurm, pbs, sge, or lsf")
+    if name in OTHER_BACKENDS:
+        raise ConfigError(f"unknown cluster backend '{name}' — expected a batch scheduler, such as {_DEFAULT}")
     return name
 
 
 def _scheduler(name: str | None, settings: Settings, only_writes: bool = False) -> Scheduler:
-    if name == "pbs":
-        from gridflow.backends.selection import detect
+    first, *others = registry.named(_DEFAULT if name in (None, "local") else _with_scripts(str(name)))
+    if not others:
+        return first
+    from gridflow.backends.selection import detect
 
-        try:
-            found, _ = detect(dataclasses.replace(settings, queue_manager=name))
-        except ConfigError:
-            # The qsub here is another scheduler's, which is no reason not to write scripts for elsewhere.
-            if not only_writes:
-                raise
-            found = None
-        # Away from the cluster nothing tells the two apart, and both accept Torque's way of asking.
-        name = found if found in SCHEDULERS else "torque"
-    return schedulers.load("slurm" if name in (None, "local") else _with_scripts(str(name)))
+    try:
+        found, _ = detect(dataclasses.replace(settings, queue_manager=name))
+    except ConfigError:
+        # The submit command here is another scheduler's, which is no reason not to write scripts for elsewhere.
+        if not only_writes:
+            raise
+        found = None
+    return registry.load(found) if found else first
 
 
-def _connect(flag: str | None) -> tuple[Scheduler, Ask]:
+def _connect(flag: str | None, ids: Sequence[str]) -> tuple[Scheduler, Ask]:
     name, settings = _named_backend(flag), load_settings()
     scheduler = _scheduler(name or settings.queue_manager, settings)
+    for job in ids:
+        if not scheduler.job_id_pattern.fullmatch(job):
+            raise ConfigError(f"{job!r} is not a job id: give ids as {scheduler.title} shows them, with blanks between")
     return scheduler, asker(scheduler, settings)
 
 
@@ -230,32 +231,25 @@ def _look_up(scheduler: Scheduler, ask: Ask, ids: Sequence[str]) -> dict[str, St
     if ended := [job for job in ids if job not in known or known[job].state.is_final]:
         elements: dict[str, list[str]] = {}
         for job in ended:
-            elements.setdefault(_whole_job(job), []).append(job)
+            elements.setdefault(scheduler.whole_job(job), []).append(job)
         inquiries = [
             Inquiry(job, elements=tuple(one for one in asked if one != job)) for job, asked in elements.items()
         ]
         # Accounting lags: it may still show as live what the queue knows has ended, and an array as one job.
-        arrays = set(map(_whole_job, known)) - known.keys()
+        arrays = set(map(scheduler.whole_job, known)) - known.keys()
         for job, one in scheduler.account(ask, inquiries).items():
             if job not in arrays and (job not in known or (one.state.is_final and known[job].state.is_final)):
                 known[job] = one
-    by_number: dict[str, dict[str, Status | None]] = {}
+    by_job: dict[str, dict[str, Status | None]] = {}
     for element, one in known.items():
-        by_number.setdefault(_number(element), {})[element] = one
+        whole = scheduler.whole_job(element)
+        # People leave out the server, or whatever else follows a job's number.
+        for spelling in (whole, *re.findall(r"^\d+\b", whole)):
+            by_job.setdefault(spelling, {})[element] = one
     found: dict[str, Status | None] = {}
     for job in ids:
-        is_whole = job not in known and job.partition("[]")[0].isdecimal()
-        found |= (is_whole and by_number.get(_number(job))) or {job: known.get(job)}
+        found |= (job not in known and by_job.get(job)) or {job: known.get(job)}
     return found
-
-
-def _whole_job(element: str) -> str:
-    """From 12_3 (Slurm), 12.3 (Grid Engine), 12[3] (LSF) or 12[3].server (PBS)."""
-    return re.sub(r"^(\d+)(?:[_.]\d+|\[\d+\])(?=;|$)", r"\1", re.sub(r"\[\d+\]\.", "[].", element))
-
-
-def _number(job: str) -> str:
-    return re.split(r"\D", job)[0]
 
 
 def _spelled(status: Status | None) -> str:

@@ -18,7 +18,8 @@ import click
 from gridflow.errors import ConfigError, JobError
 from gridflow.model import Result, State, Task, read_log
 from gridflow.model.resources import parse_memory, parse_walltime
-from gridflow.model.settings import PARSERS, QUEUE_MANAGERS, arguments, positive, text, word
+from gridflow.model.settings import OTHER_BACKENDS, arguments, positive, text, word
+from gridflow.schedulers import registry
 
 _MAX_STATEMENTS = 1_000_000
 _MAX_BYTES = 256 * 1024 * 1024
@@ -113,9 +114,9 @@ def _environment(ctx: click.Context, param: click.Parameter, values: Sequence[st
     "-b",
     "--backend",
     "cluster_queue_manager",
-    type=_checked(PARSERS["cluster_queue_manager"]),
+    type=_checked(registry.parse_name),
     metavar="NAME",
-    help=f"One of {', '.join(QUEUE_MANAGERS)}; by default the site config's, else detected.",
+    help=f"{', '.join((*registry.BUILT_IN, *OTHER_BACKENDS))} or a plug-in; by default the site's, else detected.",
 )
 @click.option(
     "--max-submitted", "cluster_max_submitted", type=click.IntRange(1), metavar="N", help="Jobs in the queue at once."

@@ -12,7 +12,8 @@ from typing import Any
 from gridflow.config.formats import INI_SUFFIXES, read_file
 from gridflow.config.notices import warn_once
 from gridflow.errors import ConfigError, did_you_mean
-from gridflow.model.settings import PARSERS, is_unset, parse_option
+from gridflow.model.settings import OTHER_BACKENDS, PARSERS, is_unset, parse_option
+from gridflow.schedulers import registry
 
 PREFIX = "cluster_"
 VARIABLE_PREFIX = "GRIDFLOW_CLUSTER_"
@@ -74,11 +75,14 @@ def _setting_key(name: object) -> str:
 
 def parse_settings(values: Mapping[Any, Any], source: str | None) -> dict[str, Any]:
     """The settings among flat `values`, by their names in `Settings`."""
-    return {
+    parsed = {
         key.removeprefix(PREFIX): parse_option(key, value, PARSERS[key], source)
         for key, value in values.items()
         if key in PARSERS and not is_unset(value)
     }
+    if parsed.get("queue_manager") not in (None, *OTHER_BACKENDS):
+        parse_option("cluster_queue_manager", values["cluster_queue_manager"], registry.parse_name, source)
+    return parsed
 
 
 def nearest_setting(key: str) -> str:

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import fields, replace
 
-from gridflow import __version__, schedulers
+from gridflow import __version__
 from gridflow.backends import selection
 from gridflow.backends.batch.commands import asker
 from gridflow.call import current_variables, resources_for
@@ -20,8 +20,8 @@ from gridflow.doctor.trials import trials
 from gridflow.errors import Unanswered
 from gridflow.model import Request
 from gridflow.model.resources import format_memory, format_walltime
-from gridflow.model.settings import SCHEDULERS, Settings
-from gridflow.schedulers.base import Ask, Inquiry, Queue, Scheduler
+from gridflow.model.settings import OTHER_BACKENDS, Settings
+from gridflow.schedulers import Ask, Inquiry, Queue, Scheduler, registry
 from gridflow.store.folder import StateFolder
 
 __all__ = ["Finding", "examine"]
@@ -119,18 +119,28 @@ def _file_system(path: str) -> str:
 
 
 def _site(settings: Settings) -> Iterator[Finding]:
+    yield from guarded("plug-in", _plugins())
     name, why = selection.detect(settings)
     yield ok("detected", f"{name}, since {why}") if name else note("detected", f"none, since {why}")
-    if name in SCHEDULERS:
-        scheduler = schedulers.load(str(name))
+    if name and name not in OTHER_BACKENDS:
+        scheduler = registry.load(name)
         ask = asker(scheduler, settings)
-        yield from guarded("version", _version(scheduler, ask))
+        if scheduler.version_command:
+            yield from guarded("version", _version(scheduler, ask))
         yield from guarded("controller", _controller(scheduler, ask))
         yield from guarded("accounting", _accounting(scheduler, ask))
         yield from guarded("drmaa", _drmaa(scheduler, settings))
     elif name == "kubernetes":
         yield from guarded("controller", _kubernetes(settings))
     yield from guarded("executor", _executor(settings))
+
+
+def _plugins() -> Iterator[Finding]:
+    for entry in registry.entries():
+        if entry.problem:
+            yield note("plug-in", entry.complaint)
+        elif entry.name not in registry.BUILT_IN:
+            yield ok("plug-in", f"{entry.name}, from {entry.origin}")
 
 
 def _version(scheduler: Scheduler, ask: Ask) -> Iterator[Finding]:
@@ -163,11 +173,15 @@ def _describe_queue(queue: Queue) -> str:
 
 
 def _accounting(scheduler: Scheduler, ask: Ask) -> Iterator[Finding]:
+    consequence = "Jobs need none, but one that is killed may be reported as lost."
+    if not scheduler.accounting_command:
+        yield note("accounting", f"{scheduler.title} has none.\n{consequence}")
+        return
     try:
         # Any id will do: that there is no such job is an answer too.
         scheduler.account(ask, [Inquiry("1")])
     except Unanswered as error:
-        yield note("accounting", f"{error}\nJobs need none, but one that is killed may be reported as lost.")
+        yield note("accounting", f"{error}\n{consequence}")
     else:
         yield ok("accounting", f"{scheduler.accounting_command} answers")
 

@@ -20,7 +20,7 @@ from gridflow.errors import Unanswered
 from gridflow.job import describe_failure
 from gridflow.model import Request, Result, State, Task
 from gridflow.model.resources import Resources, format_walltime
-from gridflow.model.settings import SCHEDULERS, Settings
+from gridflow.model.settings import OTHER_BACKENDS, Settings
 from gridflow.schedulers.base import Inquiry
 
 _NAME = "gridflow-doctor"
@@ -36,7 +36,7 @@ def trials(settings: Settings, wait: float) -> Iterator[Finding]:
     name, _ = selection.detect(settings)
     if name == "kubernetes":
         yield from guarded(name, _trial(name, settings, wait))
-    elif name and name in SCHEDULERS:
+    elif name and name not in OTHER_BACKENDS:
         command = schedulers.load(name).submit_command
         if shutil.which(command):
             yield from guarded(command, _trial(command, replace(settings, queue_manager=name, drmaa="never"), wait))
@@ -52,7 +52,7 @@ def _trial(path: str, settings: Settings, wait: float) -> Iterator[Finding]:
             path, f"the job did not end within {limit}, and was cancelled: if the queue is busy, raise --wait"
         )
         return
-    is_on_shared_disk = settings.queue_manager in SCHEDULERS
+    is_on_shared_disk = settings.queue_manager not in OTHER_BACKENDS
     if result.state is not State.COMPLETED:
         was_accepted = result.job_id is not None
         yield problem(path, describe_failure(result) + f"\n{_NEEDS_SHARED_DISK}" * (is_on_shared_disk and was_accepted))
@@ -66,7 +66,7 @@ def _trial(path: str, settings: Settings, wait: float) -> Iterator[Finding]:
         yield note(path, f"{ran}, and did not see the working directory: cluster_kubernetes_volumes can mount it")
     if result.max_rss is None:
         yield note(f"{path} usage", "the job did not report its peak memory, so history and reports may lack it")
-    if is_on_shared_disk:
+    if is_on_shared_disk and schedulers.load(str(settings.queue_manager)).accounting_command:
         yield _accounted(f"{path} accounting", result, settings)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
@@ -14,13 +13,8 @@ from gridflow.model.resources import parse_memory, parse_seconds, parse_walltime
 
 T = TypeVar("T")
 
-# Read from the folder, so that a new scheduler is one new file.
-SCHEDULERS = tuple(
-    name.removesuffix(".py")
-    for name in sorted(os.listdir(os.path.join(os.path.dirname(__file__), "../schedulers")))
-    if re.fullmatch(r"[a-z]+\.py", name) and name != "base.py"
-)
-QUEUE_MANAGERS = (*SCHEDULERS, "pbs", "kubernetes", "local")
+OTHER_BACKENDS = ("kubernetes", "local")
+"""The values of `cluster_queue_manager` that name no batch scheduler."""
 _DAY = 86400.0
 
 
@@ -128,7 +122,8 @@ def _setting(default: T, parse: Callable[[Any], T]) -> T:
 class Settings:
     """The site's settings as they apply to one call. docs/configuration.md describes each."""
 
-    queue_manager: str | None = _setting(None, one_of(*QUEUE_MANAGERS))
+    queue_manager: str | None = _setting(None, lambda value: str(value).strip().lower())
+    """Which names exist depends on what is installed, so `config` checks that."""
     drmaa: str = _setting("auto", one_of("auto", "require", "never"))
     fallback: str = _setting("local", one_of("local", "error"))
 

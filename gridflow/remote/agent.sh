@@ -114,7 +114,7 @@ verb_probe() {
     answer_with "${gridflow[@]}" --version
     answer_with tar --version
     mkdir -p -- "$folder" && [[ -w $folder ]] && answer "$folder" || answer ""
-    for program in sbatch bsub qsub qconf pbsnodes; do
+    for program; do
         command -v "$program" >/dev/null && found+=" $program"
     done
     answer "$found"

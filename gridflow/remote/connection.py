@@ -6,14 +6,20 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticCustomError, core_schema
 
 from gridflow.errors import did_you_mean
+from gridflow.schedulers import registry
 
-Scheduler = Literal["auto", "slurm", "sge", "pbs", "torque", "pbspro", "lsf", "local"]
+SAVED = "saved"
+"""The validation context of a connection that was accepted once."""
+
+
+def scheduler_choices() -> list[str]:
+    return ["auto", *(name for name in registry.names() if name != "kubernetes")]
 
 
 @dataclass(frozen=True)
@@ -84,10 +90,22 @@ class Connection(Strict):
     ssh_user: UserName | None = None
     ssh_key: _SshPath | None = Field(None, description="A private key on the server.")
     known_hosts: _SshPath | None = Field(None, description="A file on the server that holds the host's key.")
-    scheduler: Annotated[Scheduler, AnyCase] = Field("auto", description="`local` runs the jobs on the host itself.")
+    scheduler: Annotated[str, AnyCase] = Field(
+        "auto",
+        description="`local` runs the jobs on the host itself.",
+        json_schema_extra=lambda schema: schema.update(enum=[*scheduler_choices()]),
+    )
     remote_dir: Line = Field("~/gridflow", description="A folder that the compute nodes see too.")
     gridflow_path: Line = Field("gridflow", description="The gridflow command on the host.")
     enabled: bool = True
+
+    @field_validator("scheduler")
+    @classmethod
+    def _is_a_choice(cls, name: str, info: ValidationInfo) -> str:
+        # A saved connection must still open after its plug-in has been removed from this machine.
+        if info.context != SAVED and name not in (choices := scheduler_choices()):
+            raise ValueError(f"use one of {', '.join(choices)}{did_you_mean(name, choices)}")
+        return name
 
     @property
     def title(self) -> str:

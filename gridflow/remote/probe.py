@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from pydantic import BaseModel
 
 from gridflow.remote.connection import Connection
 from gridflow.remote.shell import Shell
-
-_PROGRAMS = {"slurm": {"sbatch"}, "lsf": {"bsub"}, "sge": {"qsub", "qconf"}, "pbs": {"qsub", "pbsnodes"}}
-_FAMILY = {"torque": "pbs", "pbspro": "pbs"}
+from gridflow.schedulers import Scheduler, registry
 
 
 class Check(BaseModel):
@@ -24,12 +24,14 @@ class Probe(BaseModel):
 
 
 def probe(connection: Connection) -> Probe:
+    known = (*registry.built_ins(), *registry.plugins())
+    wanted = sorted({program for one in known for program in _programs(one)})
     try:
-        fields, _ = Shell.through(connection).call("probe", connection.remote_dir)
+        fields, _ = Shell.through(connection).call("probe", connection.remote_dir, *wanted)
         account, version, tar, folder, programs = (field.decode(errors="replace").strip() for field in fields)
     except (OSError, ValueError) as error:
         return Probe(ok=False, checks=[Check(name="Connection", ok=False, detail=str(error))])
-    scheduler, found = _scheduler(connection.scheduler, set(programs.split()))
+    scheduler, found = _scheduler(connection.scheduler, known, set(programs.split()))
     checks = [
         Check(name="Connection", ok=True, detail=account),
         _check("gridflow", version, f"{connection.gridflow_path} does not run there: give its full path."),
@@ -44,14 +46,26 @@ def _check(name: str, found: str, otherwise: str) -> Check:
     return Check(name=name, ok=bool(found), detail=found or otherwise)
 
 
-def _scheduler(hint: str, programs: set[str]) -> tuple[str | None, str]:
+def _programs(scheduler: Scheduler) -> set[str]:
+    return {scheduler.submit_command, *scheduler.telltale_commands}
+
+
+def _scheduler(hint: str, known: Sequence[Scheduler], programs: set[str]) -> tuple[str | None, str]:
     if hint == "local":
         return hint, "none: jobs run on the host itself"
-    found = [name for name, needed in _PROGRAMS.items() if needed <= programs]
-    if not found:
-        return None, "No sbatch, qsub or bsub is on the PATH of a login shell."
+    present = [one for one in known if _programs(one) <= programs]
+    if not present:
+        commands = " or ".join(dict.fromkeys(one.submit_command for one in known))
+        return None, f"No {commands} is on the PATH of a login shell."
+    found = list(dict.fromkeys(_surest_name(one, present) for one in present))
     if hint == "auto":
         return found[0], found[0] + (f" (also found: {', '.join(found[1:])})" if found[1:] else "")
-    if _FAMILY.get(hint, hint) in found:
+    if any(hint in (one.name, *one.aliases) for one in present):
         return hint, hint
     return None, f"The connection says {hint}, but the host has {', '.join(found)}."
+
+
+def _surest_name(scheduler: Scheduler, present: Sequence[Scheduler]) -> str:
+    """Schedulers that have the same commands cannot be told apart from here, and go by the alias that they share."""
+    shared = (alias for alias in scheduler.aliases if sum(alias in one.aliases for one in present) > 1)
+    return next(shared, scheduler.name)

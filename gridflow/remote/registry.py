@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gridflow.errors import ConfigError, did_you_mean
-from gridflow.remote.connection import Connection
+from gridflow.remote.connection import SAVED, Connection
 from gridflow.remote.database import Database
 from gridflow.remote.server_config import ServerConfig
 
@@ -17,7 +17,7 @@ class Registry:
 
     def all(self) -> dict[str, Connection]:
         rows = self._database.rows("SELECT id, connection FROM clusters")
-        saved = {row["id"]: Connection.model_validate_json(row["connection"]) for row in rows}
+        saved = {row["id"]: Connection.model_validate_json(row["connection"], context=SAVED) for row in rows}
         return dict(sorted((saved | self.configured).items()))
 
     def named(self, name: str) -> Connection:

@@ -1,14 +1,52 @@
-"""One module for each scheduler, named as in `cluster_queue_manager`, with its class in `SCHEDULER`."""
+"""The interface for schedulers: a plug-in imports all that it needs from here. See docs/schedulers.md.
 
-from __future__ import annotations
+Every module in this folder whose name is only letters, but for `base` and `registry`, is a built-in scheduler.
+"""
 
-import functools
-import importlib
+from gridflow.errors import Busy, ConfigError, Refused, TooLarge, Unanswered
+from gridflow.model import State, Status, Usage
+from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
+from gridflow.schedulers.base import (
+    DRMAA_INDEX,
+    Ask,
+    Inquiry,
+    JobSpec,
+    Option,
+    Queue,
+    Reply,
+    Scheduler,
+    Template,
+    flatten,
+    group_arguments,
+    has_option,
+    in_chunks,
+)
+from gridflow.schedulers.registry import load
 
-from gridflow.schedulers.base import Scheduler
-
-
-@functools.cache
-def load(name: str) -> Scheduler:
-    scheduler: Scheduler = importlib.import_module(f"{__name__}.{name}").SCHEDULER()
-    return scheduler
+__all__ = [
+    "DRMAA_INDEX",
+    "Ask",
+    "Busy",
+    "ConfigError",
+    "Inquiry",
+    "JobSpec",
+    "Option",
+    "Queue",
+    "Refused",
+    "Reply",
+    "Resources",
+    "Scheduler",
+    "Settings",
+    "State",
+    "Status",
+    "Template",
+    "TooLarge",
+    "Unanswered",
+    "Usage",
+    "flatten",
+    "group_arguments",
+    "has_option",
+    "in_chunks",
+    "load",
+]

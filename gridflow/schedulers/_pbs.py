@@ -48,7 +48,9 @@ _DRMAA_OPTION = re.compile(rf"-h|-[mAckpqrSuvM] \S+|-l (,?({_DRMAA_RESOURCES})=[
 
 
 class PBS(Scheduler):
+    aliases = ("pbs",)
     submit_command = "qsub"
+    telltale_commands = ("pbsnodes",)
     accounting_command = "qstat"
     version_command = ("qstat", "--version")
     directive = "#PBS"
@@ -59,6 +61,8 @@ class PBS(Scheduler):
         r"PBS_(O_|JOB|ARRAY|NODE|NUM_)\w*|PBS_(ACCOUNT|ENVIRONMENT|GPUFILE|MICFILE|MOMPORT|NNODES|NP|QUEUE|TASKNUM"
         r"|VERSION|VNODENUM|WALLTIME)|NCPUS|GRIDFLOW_TOKEN"
     )
+    job_variable_prefixes = ("PBS_",)
+    address_variables = re.compile(r"PBS_(DEFAULT|SERVER|CONF_FILE)")
     client_variables = re.compile(r"PBS_(DPREFIX|QSTAT_\w+)")
     reserved_options = re.compile(r"-[tJ].*|-[Iz]|-- .*|-W ?(.*,)?block=.*")
     placing_options = re.compile(r"-q|-l ?(.*,)?(select|nodes|procs|ncpus|ngpus|mem|walltime)=")
@@ -71,6 +75,8 @@ class PBS(Scheduler):
     )
     busy = re.compile(r"Maximum number of jobs|would exceed")
     too_large = re.compile(r"array size too large|Array job exceeds|does not allow job arrays")
+
+    drmaa_variables = re.compile(r"PBS_\w+")
 
     version_reply: ClassVar[re.Pattern[str]]
     array_flag: ClassVar[str]
@@ -105,6 +111,10 @@ class PBS(Scheduler):
         # A relative path would count from wherever qsub is run.
         return [("-S", "/bin/bash"), ("-o", os.path.join(directory, stdout)), ("-e", os.path.join(directory, stderr))]
 
+    def chain_command(self, script: str, after: Sequence[str]) -> str:
+        wait = f'-W "depend=afterok:{":".join(after)}" ' if after else ""
+        return f"qsub {wait}{script}"
+
     def native_options(self, spec: JobSpec) -> list[Option] | None:
         _name, *request = self.options(spec.name, spec.resources, spec.settings)
         options = [("-S", "/bin/bash"), _token_option(spec.token), *request]
@@ -115,6 +125,9 @@ class PBS(Scheduler):
 
     def element_id(self, job: str, position: int) -> str:
         return job.replace("[]", f"[{position}]")
+
+    def whole_job(self, element: str) -> str:
+        return text.parent(element)
 
     def submit(self, ask: Ask, spec: JobSpec) -> str:
         log = self.array_log(spec.log_prefix) if spec.count > 1 else spec.log_prefix

@@ -23,6 +23,7 @@ DRMAA_INDEX = "$drmaa_incr_ph$"
 _IDS_PER_COMMAND = 500
 # Ids are reused, so accounting can hold an older job of the same id. The margin allows for clocks that disagree.
 _CLOCK_MARGIN = 3600
+_NOTHING = re.compile(r"(?!)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,24 +102,43 @@ class Queue:
 
 
 class Scheduler(ABC):
-    """Statuses are keyed by element id, and a query without a sound answer raises `Unanswered`."""
+    """Statuses are keyed by element id, and a query without a sound answer raises `Unanswered`.
+
+    A scheduler must have the attributes without a value here, and the abstract methods. All else is optional.
+    One instance serves every thread and every cluster, so it keeps no state.
+    """
 
     name: ClassVar[str]
+    """The value of `cluster_queue_manager`. It is also the name of the entry point, or of the built-in module."""
     title: ClassVar[str]
     executor: ClassVar[str]
+    """What `Result.executor` says, and the name of the class that `get_executor` gives."""
     submit_command: ClassVar[str]
-    accounting_command: ClassVar[str]
-    version_command: ClassVar[tuple[str, ...]]
-    directive: ClassVar[str]
-    detection_rank: ClassVar[int] = 1
-    """Lower is tried first: a scheduler that ships imitations of another's commands goes before it."""
-
-    index_variable: ClassVar[str]
-    first_index: ClassVar[int]
+    """Detection looks for it on PATH."""
     job_id_expression: ClassVar[str]
     """Bash that gives, inside a job, the id that `submit` returned."""
     job_variables: ClassVar[re.Pattern[str]]
     """The names of the variables that describe a running job, which a job submitted from it must not inherit."""
+
+    job_variable_prefixes: ClassVar[tuple[str, ...]] = ()
+    """Adoption ignores the variables that start so. A prefix that a user's own variable could have does not belong."""
+    aliases: ClassVar[tuple[str, ...]] = ()
+    """Further names. Of the schedulers that share one, it means the one that is installed, else the first."""
+    detection_rank: ClassVar[int] = 1
+    """Lower is tried first: a scheduler that ships imitations of another's commands goes before it.
+
+    Every built-in scheduler is tried before any plug-in.
+    """
+    telltale_commands: ClassVar[tuple[str, ...]] = ()
+    """Commands that show, on a remote host, that a submit command of a common name is this scheduler's."""
+    version_command: ClassVar[tuple[str, ...]] = ()
+    job_id_pattern: ClassVar[re.Pattern[str]] = re.compile(r"[0-9][\w.;@\[\]-]*")
+    """Matches the whole of an id that a user types. It must not match an option, or a word such as `all`."""
+    uses_pe_queue: ClassVar[bool] = True
+    """Whether `cluster_pe_queue` is the queue of jobs with several threads."""
+
+    address_variables: ClassVar[re.Pattern[str] | None] = None
+    """The names of the variables that decide which cluster is reached. Processes that agree in them share answers."""
     client_variables: ClassVar[re.Pattern[str] | None] = None
     """The names of the variables that would change what the client commands do or print."""
     client_settings: ClassVar[Mapping[str, str]] = {}
@@ -128,28 +148,37 @@ class Scheduler(ABC):
     placing_options: ClassVar[re.Pattern[str] | None] = None
     """Matches the start of an extra option that may move the job or replace a part of its request. `None`: any may."""
 
-    unanswered: ClassVar[re.Pattern[str]]
-    busy: ClassVar[re.Pattern[str]]
-    too_large: ClassVar[re.Pattern[str]]
+    unanswered: ClassVar[re.Pattern[str]] = _NOTHING
+    """Found in the reply to a submission that may or may not have arrived."""
+    busy: ClassVar[re.Pattern[str]] = _NOTHING
+    """Found in a refusal that passes once some of the user's jobs have ended."""
+    too_large: ClassVar[re.Pattern[str]] = _NOTHING
+    """Found in the refusal of an array that has too many elements."""
 
-    drmaa_signature: ClassVar[re.Pattern[str]]
-    """Matches what a DRMAA library for this scheduler calls its system."""
+    index_variable: ClassVar[str] = ""
+    """Holds an array element's index. With `element_id`, it turns arrays on."""
+    first_index: ClassVar[int] = 0
+
+    accounting_command: ClassVar[str] = ""
+    """With `account`, it turns accounting on."""
+
+    directive: ClassVar[str] = ""
+    """Starts a line of a script's header. With `placement`, it turns on `gridflow cluster submit`."""
+    job_id_filter: ClassVar[str] = r"sed -nE 's/^([0-9]+[A-Za-z0-9._-]*)(;.*)?$/\1/p'"
+    """A shell command that reads what `chain_command` prints, and prints the job's id."""
+
+    drmaa_signature: ClassVar[re.Pattern[str] | None] = None
+    """Matches what a DRMAA library for this scheduler calls its system. With `native_options`, it turns DRMAA on."""
     drmaa_reports_endings: ClassVar[bool] = False
     """Whether that library is told of endings, rather than asking about each job and guessing."""
+    drmaa_variables: ClassVar[re.Pattern[str] | None] = None
+    """The names of the variables that the library needs, beside `address_variables`."""
     drmaa_ignored_variables: ClassVar[re.Pattern[str] | None] = None
     """The names of the variables that the submit command would heed, and the library would not."""
 
     @abstractmethod
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
         """The one rendering of a request, with `resources.extra` last."""
-
-    @abstractmethod
-    def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
-        """The options that give a script that stands alone its shell, working directory and logs."""
-
-    @abstractmethod
-    def element_id(self, job: str, position: int) -> str:
-        """The id of an array's element, counting positions from 0."""
 
     @abstractmethod
     def submit(self, ask: Ask, spec: JobSpec) -> str:
@@ -163,10 +192,6 @@ class Scheduler(ABC):
         """
 
     @abstractmethod
-    def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
-        """How the elements of these jobs ended, for those that have a record."""
-
-    @abstractmethod
     def cancel(self, ask: Ask, ids: Sequence[str]) -> None:
         """Cancel whole jobs or single elements. One that has already ended is no error."""
 
@@ -174,12 +199,51 @@ class Scheduler(ABC):
     def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
         """The id of the queued job that was submitted with this token."""
 
-    @abstractmethod
+    def element_id(self, job: str, position: int) -> str:
+        """The id of an array's element, counting positions from 0."""
+        raise NotImplementedError(f"{self.title} has no arrays")
+
+    def whole_job(self, element: str) -> str:
+        """The id of the job that this may be an element of. By default, 12 for each of `12_3`, `12.3` and `12[3]`."""
+        return re.sub(r"^(\d+)(?:[_.]\d+|\[\d+\])(?=;|$)", r"\1", element) if self.index_variable else element
+
+    def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
+        """How the elements of these jobs ended, for those that have a record."""
+        return {}
+
+    def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
+        """The options that give a script that stands alone its shell, working directory and logs."""
+        return []
+
+    def chain_command(self, script: str, after: Sequence[str]) -> str | None:
+        """Bash that submits a script, to start once these jobs have succeeded; `None` if there are no dependencies.
+
+        `script` is quoted already. Each of `after` is a variable such as `$job1`, to go inside double quotes.
+        """
+        return None
+
+    def chained_body(self, body: str) -> str:
+        """The commands of a script that other jobs wait for, such that its failure keeps them from starting."""
+        return body
+
+    def guess_settings(self, settings: Settings) -> tuple[Settings, str] | None:
+        """For a script that is written where `complete_settings` fails: the usual values, and a phrase for them."""
+        return None
+
     def native_options(self, spec: JobSpec) -> list[Option] | None:
         """The request and the token in the DRMAA library's dialect; `None` if that cannot express them.
 
         The name, the directory, the logs and the array are given to the library by other means.
         """
+        return None
+
+    def drmaa_folders(self, variables: Mapping[str, str]) -> list[str]:
+        """Glob patterns for where the library may be, beside the system's folders."""
+        return []
+
+    def drmaa_defaults(self, variables: Mapping[str, str]) -> Mapping[str, str]:
+        """Variables that the library needs, for a user who has not set them."""
+        return {}
 
     def recognises(self, ask: Ask) -> bool:
         """Whether the submit command that was found is this scheduler's. Must not need the server to answer."""

@@ -47,6 +47,7 @@ class LSF(Scheduler):
     accounting_command = "bhist"
     version_command = ("bsub", "-V")
     directive = "#BSUB"
+    job_id_filter = r"sed -nE 's/^(Job <)?([0-9]+)(>.*)?$/\2/p'"
 
     index_variable = "LSB_JOBINDEX"
     first_index = 1
@@ -57,6 +58,8 @@ class LSF(Scheduler):
         r"|ERRORFILE|OUTPUTFILE|OUTDIR|TRAPSIGS|SUB_(HOST|USER|RES_REQ)|EFFECTIVE_RSRCREQ|CG_MEMLIMIT)"
         r"|LS_(JOBPID|SUBCWD|EXECCWD|EXEC_T)|LSF_JOB_TIMESTAMP_VALUE"
     )
+    job_variable_prefixes = ("LSB_", "LSF_JOB_", "LS_JOBPID", "LS_SUBCWD", "LS_EXEC")
+    address_variables = re.compile(r"LSF_ENVDIR")
     client_variables = re.compile(r"LSB_(BJOBS|BQUEUES)_\w+|BSUB_(QUIET2?|STDERR|CHK_RESREQ)")
     # Otherwise commands try for ever while LSF is down, or while the user has too many pending jobs.
     client_settings: ClassVar[Mapping[str, str]] = {"LSB_NTRIES": "1"}
@@ -72,6 +75,7 @@ class LSF(Scheduler):
     too_large = re.compile(r"Job array index too large")
 
     drmaa_signature = re.compile(r"\bLSF\b")
+    drmaa_variables = re.compile(r"LS[FB]_\w+")
 
     def job_name(self, name: str) -> str:
         # An array's name cannot hold a plus sign.
@@ -99,6 +103,11 @@ class LSF(Scheduler):
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         logs: list[Option] = [("-o", os.path.join(directory, stdout)), ("-e", os.path.join(directory, stderr))]
         return _start_in(directory) + logs
+
+    def chain_command(self, script: str, after: Sequence[str]) -> str:
+        wait = f'-w "{"&&".join(f"done({job})" for job in after)}" ' if after else ""
+        # bsub reads directives only from its standard input.
+        return f"bsub {wait}< {script}"
 
     def native_options(self, spec: JobSpec) -> list[Option] | None:
         # The token is in the job's command, which is the path of the script.

@@ -21,6 +21,8 @@ class PBSPro(PBS):
     name = "pbspro"
     title = "PBS Pro"
     executor = "PBSProExecutor"
+    # After Torque, which so stands for "pbs" away from the cluster: both accept its way of asking.
+    detection_rank = 2
     index_variable = "PBS_ARRAY_INDEX"
     # The library calls itself "DRMAA for PBS Pro" even when it is built for Torque.
     drmaa_signature = re.compile(r"PBS Professional")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import math
 import os
 import pwd
@@ -41,6 +43,9 @@ _USUAL_ENVIRONMENTS = ("smp", "threaded", "threads", "openmp", "omp", "shared", 
 # qacct reads the whole accounting file each time, whether it is asked for one job or for all of the user's.
 _JOBS_ASKED_SINGLY = 3
 _DAY = 86400
+_SIGNATURE = re.compile(r"\b(S|U|A|O|So)?GE\b|\bO[GC]S\b|Grid Engine")
+_DEBIAN_DEFAULTS = "/etc/default/gridengine"
+_DEBIAN_ROOT = "/var/lib/gridengine"
 
 
 class GridEngine(Scheduler):
@@ -48,6 +53,7 @@ class GridEngine(Scheduler):
     title = "Grid Engine"
     executor = "SGEExecutor"
     submit_command = "qsub"
+    telltale_commands = ("qconf",)
     accounting_command = "qacct"
     version_command = ("qstat", "-help")
     directive = "#$"
@@ -59,6 +65,8 @@ class GridEngine(Scheduler):
         r"(JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|PE|PE_HOSTFILE|QUEUE|REQNAME|RESTARTED"
         r"|SGE_(O_\w+|TASK_\w+|STD\w+_PATH|HGR_\w+|JOB_SPOOL_DIR|CWD_PATH|ACCOUNT|BINDING))$"
     )
+    job_variable_prefixes = ("SGE_",)
+    address_variables = re.compile(r"SGE_(ROOT|CELL|QMASTER_PORT)")
     client_variables = re.compile(r"SGE_(DEBUG_LEVEL|ND)$")
     reserved_options = re.compile(r"-t .*|-(sync|b) y(es)?|-verify|-w [vp]")
     placing_options = re.compile(r"-(q|masterq|pe|ar|jc|clear|@)( |$)|-l .*\b(h_rt|q|qname)=")
@@ -71,14 +79,15 @@ class GridEngine(Scheduler):
     busy = re.compile(r"jobs are allowed per (user|cluster)|Only \d+ jobs are allowed", re.I)
     too_large = re.compile(r"more than \d+ tasks")
 
-    drmaa_signature = re.compile(r"\b(S|U|A|O|So)?GE\b|\bO[GC]S\b|Grid Engine")
+    drmaa_signature = _SIGNATURE
+    drmaa_variables = re.compile(r"SGE_\w+")
     drmaa_reports_endings = True
 
     def recognises(self, ask: Ask) -> bool:
         reply = ask(self.version_command)
         # Without its cell, qstat names the missing variable instead of its version.
         said = f"{reply.stdout}\n{reply.stderr}"
-        return bool(self.drmaa_signature.search(said) or re.search(r"SGE_(ROOT|CELL)|qmaster|cell directory", said))
+        return bool(_SIGNATURE.search(said) or re.search(r"SGE_(ROOT|CELL)|qmaster|cell directory", said))
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
         options: list[Option] = [("-N", self.job_name(name))]
@@ -104,6 +113,17 @@ class GridEngine(Scheduler):
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         return [*_shell_and_directory(directory), ("-o", _log_path(stdout)), ("-e", _log_path(stderr))]
+
+    def chain_command(self, script: str, after: Sequence[str]) -> str:
+        wait = f'-hold_jid "{",".join(after)}" ' if after else ""
+        return f"qsub -terse {wait}{script}"
+
+    def chained_body(self, body: str) -> str:
+        # Grid Engine releases held jobs after a failure too, unless the failed job exits with 100.
+        return f"(\n{body})\n[ $? = 0 ] || exit 100\n"
+
+    def guess_settings(self, settings: Settings) -> tuple[Settings, str]:
+        return replace(settings, parallel_environment="smp"), "the parallel environment smp"
 
     def element_id(self, job: str, position: int) -> str:
         return f"{job}.{position + 1}"
@@ -179,6 +199,20 @@ class GridEngine(Scheduler):
         plain = super().job_name(name)
         # Grid Engine refuses its own keywords as names, in any case.
         return f"{plain}_" if plain.upper() in ("ALL", "NONE", "TEMPLATE") else plain
+
+    def drmaa_folders(self, variables: Mapping[str, str]) -> list[str]:
+        root, architecture = (glob.escape(variables.get(name, "")) for name in ("SGE_ROOT", "SGE_ARCH"))
+        return [f"{root}/lib/{architecture or '*'}"] if root else []
+
+    def drmaa_defaults(self, variables: Mapping[str, str]) -> Mapping[str, str]:
+        """What Debian's wrappers give to qsub and qstat, and nothing gives to the library."""
+        if variables.get("SGE_ROOT"):
+            return {}
+        defaults = {"SGE_ROOT": _DEBIAN_ROOT} if os.path.isdir(_DEBIAN_ROOT) else {}
+        with contextlib.suppress(OSError), open(_DEBIAN_DEFAULTS, errors="replace") as file:
+            plain_value = r"""^(?:export +)?(SGE_(?:ROOT|CELL|QMASTER_PORT))=["']?([\w./-]+)["']?\s*$"""
+            defaults.update(re.findall(plain_value, file.read(), re.M))
+        return defaults
 
     def drmaa_template(self, spec: JobSpec) -> Template:
         log = _log_path(spec.log_prefix, DRMAA_INDEX if spec.count > 1 else "")

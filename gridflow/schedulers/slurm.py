@@ -53,6 +53,7 @@ class Slurm(Scheduler):
     version_command = ("sbatch", "--version")
     directive = "#SBATCH"
     detection_rank = 0
+    uses_pe_queue = False
 
     index_variable = "SLURM_ARRAY_TASK_ID"
     first_index = 0
@@ -61,6 +62,8 @@ class Slurm(Scheduler):
         r"SLURM_(?!(CONF|CONF_SERVER|CLUSTERS|JWT|ACCOUNT|PARTITION|QOS|MPI_TYPE|TIME_FORMAT|HOME|ROOT|DRMAA_\w+)$)\w+"
         r"|SLURMD_\w+|SRUN_DEBUG|GRIDFLOW_ARRAY_START"
     )
+    job_variable_prefixes = ("SLURM_", "SLURMD_")
+    address_variables = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)")
     client_variables = re.compile(
         r"S(QUEUE|ACCT|CANCEL|INFO)_\w+|SLURM_TIME_FORMAT"
         r"|SBATCH_(ARRAY_INX|WAIT|EXPORT|GET_USER_ENV|INPUT|OUTPUT|ERROR|OPEN_MODE|DEBUG|MEM_PER_\w+|CPUS_PER_GPU"
@@ -82,6 +85,7 @@ class Slurm(Scheduler):
     too_large = re.compile(r"Invalid job array specification")
 
     drmaa_signature = re.compile(r"slurm", re.I)
+    drmaa_variables = re.compile(r"SLURM_\w+")
     drmaa_ignored_variables = re.compile(r"SBATCH_\w+|SLURM_CLUSTERS")
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
@@ -111,6 +115,10 @@ class Slurm(Scheduler):
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         return [(f"--chdir={directory}",), (f"--output={_log_path(stdout)}",), (f"--error={_log_path(stderr)}",)]
+
+    def chain_command(self, script: str, after: Sequence[str]) -> str:
+        wait = f'--kill-on-invalid-dep=yes "--dependency=afterok:{":".join(after)}" ' if after else ""
+        return f"sbatch --parsable {wait}{script}"
 
     def element_id(self, job: str, position: int) -> str:
         number, cluster, start = _split(job)

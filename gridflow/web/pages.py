@@ -1,7 +1,7 @@
 """The pages. They show what the API's own functions return, and change things only through the API."""
 
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request
@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from gridflow import __version__
-from gridflow.remote.connection import Scheduler
+from gridflow.remote.connection import scheduler_choices
 from gridflow.remote.paths import plain
 from gridflow.remote.shell import RemoteError
 from gridflow.web import api_clusters, api_runs, api_views, display, graph
@@ -115,7 +115,7 @@ def _files(run: Run, server: Server, path: str, offset: int) -> dict[str, Any]:
 @router.get("/clusters")
 def clusters_page(request: Request, server: TheServer, user: TheUser) -> Response:
     clusters = api_clusters.list_clusters(server, user)
-    return render(request, "clusters.html", clusters=clusters, schedulers=get_args(Scheduler))
+    return render(request, "clusters.html", clusters=clusters, schedulers=scheduler_choices())
 
 
 @router.get("/account")

@@ -13,6 +13,7 @@ from gridflow.backends import selection
 from gridflow.backends.batch.drmaa import library
 from gridflow.errors import ConfigError
 from gridflow.model.settings import Settings
+from gridflow.schedulers import load, sge
 from tests.backends.helpers import drmaa_children, request
 
 QSTAT = {
@@ -161,12 +162,12 @@ def test_debians_library_is_found_and_names_the_scheduler(site, commands, monkey
 
 def test_debians_defaults_stand_in_for_sge_root(monkeypatch):
     Path("defaults").write_text('# SGE_ROOT=/a\nSGE_ROOT="/opt/sge"\nSGE_CELL=lab\nSGE_ARCH=`arch`\n')
-    monkeypatch.setattr(library, "_DEBIAN_DEFAULTS", "defaults")
-    variables = library.environment("lib.so", {"SECRET": "x"})
+    monkeypatch.setattr(sge, "_DEBIAN_DEFAULTS", "defaults")
+    variables = library.environment("lib.so", [load("sge")], {"SECRET": "x"})
     assert {name: variables.get(name) for name in ("SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SECRET")} == {
         "SGE_ROOT": "/opt/sge",
         "SGE_CELL": "lab",
         "SGE_ARCH": None,
         "SECRET": None,
     }
-    assert "SGE_CELL" not in library.environment("lib.so", {"SGE_ROOT": "/mine"})
+    assert "SGE_CELL" not in library.environment("lib.so", [load("sge")], {"SGE_ROOT": "/mine"})

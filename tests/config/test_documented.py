@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from gridflow.config import get_parameters, load_settings
-from gridflow.model.settings import PARSERS, QUEUE_MANAGERS, Settings
+from gridflow.model.settings import OTHER_BACKENDS, PARSERS, Settings
+from gridflow.schedulers.registry import BUILT_IN
 from tests.manual import ROOT, blocks
 
 pytestmark = pytest.mark.usefixtures("fresh_config")
@@ -37,7 +38,7 @@ def test_the_pages_examples(write):
     subprocess.run([sys.executable, "-c", EXAMPLES["python"]], check=True)
 
 
-@pytest.mark.parametrize("manager", [name for name in QUEUE_MANAGERS if name != "pbs"])
+@pytest.mark.parametrize("manager", [*BUILT_IN, *OTHER_BACKENDS])
 def test_each_scheduler_has_equal_examples_in_both_formats(manager, write, caplog):
     paths = [ROOT / "conf" / f"{manager}.{suffix}" for suffix in ("yml", "ini")]
     (shipped,) = {settings_in(path) for path in paths}

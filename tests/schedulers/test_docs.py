@@ -1,7 +1,6 @@
 """docs/schedulers.md: its table of resources is true, and its example of a new scheduler works."""
 
 import dataclasses
-import os
 import re
 import shutil
 import subprocess
@@ -9,13 +8,16 @@ import sys
 
 import pytest
 
+from gridflow import schedulers
 from gridflow.backends.kubernetes import manifest
 from gridflow.model import Request
 from gridflow.model.resources import Resources
-from gridflow.model.settings import SCHEDULERS, Settings
+from gridflow.model.settings import Settings
 from gridflow.schedulers import load
 from gridflow.schedulers.base import flatten
+from gridflow.schedulers.registry import BUILT_IN
 from gridflow.store.submission import Submission
+from tests import plugin
 from tests.manual import examples
 from tests.schedulers.replies import CHECKOUT, TOKEN
 
@@ -31,7 +33,7 @@ REQUESTS = {
     "queue long": {"queue": "long"},
     "account lab": {"account": "lab"},
 }
-COLUMNS = {load(name).title: name for name in SCHEDULERS} | {"Kubernetes": "kubernetes"}
+COLUMNS = {load(name).title: name for name in BUILT_IN} | {"Kubernetes": "kubernetes"}
 
 
 def table():
@@ -74,6 +76,7 @@ def test_each_cell_is_what_its_row_adds_to_the_job(title, name):
 
 SPOOL_COMMANDS = {
     "spool-add": """
+        a=1
         while getopts t:a:n:c: flag; do declare "$flag=$OPTARG"; done
         for ((index = 1; index <= a; index++)); do
             entry=$SPOOL/$$; ((a == 1)) || entry+=.$index
@@ -96,23 +99,58 @@ except gridflow.JobError as error:
 """
 
 
-def test_a_new_scheduler_is_one_file(tmp_path, monkeypatch):
-    package = tmp_path / "copy/gridflow"
-    shutil.copytree(CHECKOUT / "gridflow", package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "schedulers/spool.py").write_text(examples("docs/schedulers.md", "python")[0])
-    for folder in ("bin", "spool"):
-        (tmp_path / folder).mkdir()
+@pytest.fixture
+def spool(tmp_path, monkeypatch, commands):
+    (tmp_path / "spool").mkdir()
     for command, script in SPOOL_COMMANDS.items():
-        (tmp_path / "bin" / command).write_text(f"#!/bin/bash\nSPOOL={tmp_path}/spool\n{script}")
-        (tmp_path / "bin" / command).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+        commands.add(command, f"SPOOL={tmp_path}/spool\n{script}")
     monkeypatch.setenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER", "spool")
     monkeypatch.setenv("GRIDFLOW_CLUSTER_FALLBACK", "error")
-    pipeline = subprocess.run([sys.executable, "-c", PIPELINE], capture_output=True, text=True)
-    assert pipeline.stdout.splitlines() == [
+
+
+def pipeline():
+    done = subprocess.run([sys.executable, "-c", PIPELINE], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_the_example_plugin_installs_and_runs(spool, tmp_path, monkeypatch, write, cli):
+    [project], [module] = (examples("docs/schedulers.md", language) for language in ("toml", "python"))
+    # The default build backend would have to be downloaded.
+    offline = "".join((plugin.TINY / "pyproject.toml").read_text().partition("[build-system]")[1:])
+    write("project/pyproject.toml", f"{project}\n{offline}")
+    write("project/gridflow_spool.py", module)
+    shutil.copytree(plugin.TINY / "build_backend", "project/build_backend")
+    plugin.activate(plugin.install(tmp_path / "project", tmp_path / "installed"), monkeypatch)
+
+    first, *results = pipeline()
+    assert (first.split()[1], results) == (
+        "SpoolExecutor",
+        ["SpoolExecutor  one 1", "SpoolExecutor  two 1", "failed 3"],
+    )
+    assert "through SpoolExecutor" in " ".join(cli("doctor", "--submit").stdout.split())
+    write("a.oxoflow", '[workflow]\nname = "a"\n[[rules]]\nname = "r"\nshell = "true"\n')
+    assert "Spool has no job scripts" in cli("cluster", "submit", "a.oxoflow", status=2).stderr
+
+
+def test_the_first_releases_example_still_works_as_a_file_in_the_package(spool, tmp_path, monkeypatch):
+    package = tmp_path / "copy/gridflow"
+    shutil.copytree(CHECKOUT / "gridflow", package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(CHECKOUT / "tests/schedulers/released_spool.txt", package / "schedulers/spool.py")
+    (package / "schedulers/broken.py").write_text("raise RuntimeError")
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    assert pipeline() == [
         f"{package}/__init__.py SpoolExecutor",
         "SpoolExecutor 1 one 1",
         "SpoolExecutor 2 two 2",
         "failed 3",
-    ], pipeline.stderr
+    ]
+
+
+def test_the_page_names_the_interface():
+    def quoted(heading, column):
+        rows = PAGE.partition(heading)[2].partition("\n\n")[0].splitlines()[2:]
+        return {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[column])}
+
+    assert quoted("| Names in", 1) == set(schedulers.__all__)
+    assert {"element_id", "aliases"} < quoted("| For | Define", 2) <= set(vars(schedulers.Scheduler))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import re
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gridflow.backends.base import Backend, Listing, Receipt, Report
 from gridflow.backends.batch import commands, preflight
-from gridflow.errors import Unanswered
+from gridflow.errors import BackendError, ConfigError, Garbled, TooLarge, Unanswered
 from gridflow.model import TAIL_BYTES, Request, State, Status, Task, read_log
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
@@ -34,10 +35,12 @@ class CliBackend(Backend):
         self.scheduler = scheduler
         self.name = scheduler.name
         self.executor = scheduler.executor
-        self.accounting_name = scheduler.accounting_command
+        self.accounting_name = scheduler.accounting_command or Backend.accounting_name
+        self.max_elements = None if scheduler.index_variable else 1
+        self.job_variables = scheduler.job_variable_prefixes
         self._settings = settings
         self._ask = commands.asker(scheduler, settings, variables)
-        self._address = commands.address(variables)
+        self._address = commands.address(variables, [scheduler])
         self._answers = SharedAnswers(cache, patience=settings.command_timeout + 10)
         self._preparing = threading.Lock()
         self._completed: dict[tuple[Resources, Settings], Settings] = {}
@@ -46,8 +49,8 @@ class CliBackend(Backend):
 
     def prepare(self, request: Request) -> Request:
         resources = request.resources
-        preflight.check_options(self.scheduler, resources)
-        with self._preparing:
+        with self._preparing, self._faults_as(ConfigError, "check the request"):
+            preflight.check_options(self.scheduler, resources)
             settings = self._complete(resources, request.settings)
             if settings.preflight and preflight.is_knowable(self.scheduler, resources):
                 self._look_at_queues()
@@ -59,6 +62,8 @@ class CliBackend(Backend):
         return self.submit_job(self.write(submission, request, tasks), request)
 
     def write(self, submission: Submission, request: Request, tasks: Sequence[Task]) -> JobSpec:
+        if submission.elements > (self.max_elements or submission.elements):
+            raise TooLarge(f"{self.scheduler.title} has no arrays")
         return JobSpec(
             name=submission.name,
             token=submission.token,
@@ -74,7 +79,12 @@ class CliBackend(Backend):
         # Relative paths in extra options, and files such as .sge_request, are looked for from the directory.
         directory = request.directory if os.path.isdir(request.directory) else "/"
         ask = commands.asker(self.scheduler, request.settings, dict(request.variables), directory)
-        return Receipt(self.scheduler.submit(ask, spec), self.executor)
+        # The fault may come after the job has been queued, so it is no refusal.
+        with self._faults_as(Garbled, "submit"):
+            job = self.scheduler.submit(ask, spec)
+            if not (job and isinstance(job, str)):
+                raise TypeError(f"submit returned {job!r}, which is no job id")
+        return Receipt(job, self.executor)
 
     def element_id(self, submission: Submission, job: str, position: int) -> str:
         return job if submission.elements == 1 else self.scheduler.element_id(job, position)
@@ -82,18 +92,22 @@ class CliBackend(Backend):
     def poll(self, jobs: Mapping[str, Submission]) -> Listing:
         called = time.monotonic()
         ask = self._shared(self._settings.poll_interval * _SHARED_PART_OF_INTERVAL)
-        statuses = self.scheduler.statuses(ask, list(jobs))
+        with self._faults_as(Unanswered, "list jobs"):
+            statuses = dict(self.scheduler.statuses(ask, list(jobs)))
         return Listing(statuses, age=max(0.0, called - ask.earliest))
 
     def cancel(self, ids: Sequence[str]) -> None:
-        self.scheduler.cancel(self._ask, ids)
+        with self._faults_as(Unanswered, "cancel"):
+            self.scheduler.cancel(self._ask, ids)
 
     def find(self, submission: Submission) -> str | None:
-        return self.scheduler.find(self._ask, submission.token, submission.resources)
+        with self._faults_as(Unanswered, "find a job"):
+            return self.scheduler.find(self._ask, submission.token, submission.resources)
 
     def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status]:
         try:
-            return self.scheduler.account(self._ask, inquiries)
+            with self._faults_as(Unanswered, "read accounting"):
+                return dict(self.scheduler.account(self._ask, inquiries))
         except Unanswered as error:
             opening = f"{self.accounting_name} query failed"
             raise Unanswered(str(error) if str(error).startswith(opening) else f"{opening}: {error}") from None
@@ -119,6 +133,18 @@ class CliBackend(Backend):
     def limits_address_space(self, request: Request) -> bool:
         return request.settings.memory_ulimit or self.scheduler.limits_address_space(request.settings)
 
+    @contextlib.contextmanager
+    def _faults_as(self, kind: type[Exception], action: str) -> Iterator[None]:
+        """A bug in a plug-in must spoil only the one question, and say whose it is."""
+        try:
+            yield
+        except (BackendError, ConfigError, OSError):
+            raise
+        except Exception as error:
+            logger.debug("the scheduler %r failed to %s", self.name, action, exc_info=True)
+            code = type(self.scheduler).__module__
+            raise kind(f"the scheduler {self.name!r} failed to {action}: {code} raised {error!r}") from error
+
     def _shared(self, max_age: float) -> commands.SharedAsk:
         return commands.SharedAsk(self._ask, self._answers, self._address, max_age)
 
@@ -128,7 +154,13 @@ class CliBackend(Backend):
                 self._completed.clear()
             # What the site says is kept only briefly: a failure is shared too, and here it stops the call.
             ask = self._shared(self._settings.poll_interval)
-            self._completed[resources, settings] = self.scheduler.complete_settings(ask, resources, settings)
+            completed = self.scheduler.complete_settings(ask, resources, settings)
+            if self.max_elements:
+                completed = replace(completed, max_array_size=self.max_elements)
+            if not self.scheduler.accounting_command:
+                # No record will come, however long it is waited for.
+                completed = replace(completed, accounting_retries=1)
+            self._completed[resources, settings] = completed
         return self._completed[resources, settings]
 
     def _look_at_queues(self) -> None:

@@ -21,10 +21,7 @@ from gridflow.store.cache import SharedAnswers
 
 logger = logging.getLogger(__name__)
 
-_ADDRESS_VARIABLES = re.compile(
-    r"PATH|LD_LIBRARY_PATH|DRMAA_LIBRARY_PATH|KUBECONFIG|SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)"
-    r"|SGE_(ROOT|CELL|QMASTER_PORT)|PBS_(DEFAULT|SERVER|CONF_FILE)|LSF_ENVDIR"
-)
+_SEARCH_PATHS = re.compile(r"PATH|LD_LIBRARY_PATH|DRMAA_LIBRARY_PATH")
 
 starting = threading.RLock()
 """Held while a child is started. A fork by another thread just then would keep the child's pipes open for good."""
@@ -40,9 +37,11 @@ os.register_at_fork(
 )
 
 
-def address(variables: Mapping[str, str]) -> tuple[str, ...]:
-    """The variables that decide which clients run, and which cluster they reach."""
-    return tuple(sorted(f"{name}={value}" for name, value in variables.items() if _ADDRESS_VARIABLES.fullmatch(name)))
+def address(variables: Mapping[str, str], schedulers: Sequence[Scheduler]) -> tuple[str, ...]:
+    """The variables that decide which of these schedulers' clients run, and which cluster they reach."""
+    patterns = [_SEARCH_PATHS, *filter(None, (scheduler.address_variables for scheduler in schedulers))]
+    wanted = (name for name in variables if any(pattern.fullmatch(name) for pattern in patterns))
+    return tuple(sorted(f"{name}={variables[name]}" for name in wanted))
 
 
 def client_environment(scheduler: Scheduler, variables: Mapping[str, str]) -> dict[str, str]:

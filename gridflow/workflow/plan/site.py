@@ -134,7 +134,7 @@ def _read_block(block: Mapping[str, Any], location: Location) -> dict[str, Any]:
             location.warn(f"cluster.{key}", f"unknown key, which is ignored{hint}")
             continue
         try:
-            (parse_backend if key == "backend" else PARSERS[setting])(value)
+            (parse_backend if setting == "cluster_queue_manager" else PARSERS[setting])(value)
             found[setting] = value
         except ConfigError as error:
             location.error(f"cluster.{key}", error)

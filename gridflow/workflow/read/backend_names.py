@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from gridflow.errors import ConfigError
-from gridflow.model.settings import QUEUE_MANAGERS
+import re
 
-_USUAL = ("slurm", "pbs", "sge", "lsf")
+from gridflow.errors import ConfigError
+from gridflow.schedulers import registry
+
+# oxo-flow's words, which its users search for.
+_EXPECTED = "expected slurm, pbs, sge, or lsf"
 
 
 def parse_backend(name: object) -> str:
-    if (spelling := str(name).strip().lower()) not in QUEUE_MANAGERS:
-        others = ", ".join(other for other in QUEUE_MANAGERS if other not in _USUAL)
-        raise ConfigError(f"unknown cluster backend '{name}' — expected slurm, pbs, sge, or lsf (also known: {others})")
+    if not registry.is_known(spelling := str(name).strip().lower()):
+        others = ", ".join(other for other in registry.names() if other not in re.split(r",? ", _EXPECTED))
+        raise ConfigError(f"unknown cluster backend '{name}' — {_EXPECTED} (also known: {others})")
     return spelling

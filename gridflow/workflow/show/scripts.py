@@ -6,7 +6,7 @@ import logging
 import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gridflow.backends.batch.commands import asker
 from gridflow.errors import ConfigError
@@ -22,15 +22,6 @@ logger = logging.getLogger(__name__)
 LOGS = "logs"
 SUBMIT_SCRIPT = "submit.sh"
 
-# How to submit a script so that its id is printed, and how to name the jobs that it waits for.
-_SUBMISSIONS = {
-    "slurm": ("sbatch --parsable", "--kill-on-invalid-dep=yes --dependency=afterok:{}", ":"),
-    "sge": ("qsub -terse", "-hold_jid {}", ","),
-    "torque": ("qsub", "-W depend=afterok:{}", ":"),
-    "pbspro": ("qsub", "-W depend=afterok:{}", ":"),
-    "lsf": ("bsub", "-w done({})", ")&&done("),
-}
-
 
 @dataclass(frozen=True, slots=True)
 class Script:
@@ -41,6 +32,8 @@ class Script:
 
 class Scripts:
     def __init__(self, plan: Plan, scheduler: Scheduler, chained: bool) -> None:
+        if not scheduler.directive:
+            raise ConfigError(f"{scheduler.title} has no job scripts that stand alone: use gridflow run")
         self._plan, self._scheduler, self._chained = plan, scheduler, chained
         self._settings: dict[Resources, Settings] = {}
         self._stems = _stems([instance for instance in plan.instances if instance.step.command])
@@ -50,24 +43,19 @@ class Scripts:
 
     def submit_script(self) -> str:
         """Submits every script, each held until those that it needs have succeeded."""
-        if self._scheduler.name not in _SUBMISSIONS:
-            raise ConfigError(f"--with-dependencies does not know how {self._scheduler.title} chains jobs")
-        command, flag, joint = _SUBMISSIONS[self._scheduler.name]
         lines = ["#!/bin/bash", "set -eu -o pipefail", 'cd "$(dirname "$0")"']
+        lines.append(f"job_id() {{ {self._scheduler.job_id_filter} | tail -n 1 | grep .; }}")
         ids: dict[Node, list[str]] = {}
         for number, node in enumerate(self._plan.nodes):
             ids[node] = list(dict.fromkeys(variable for need in node.needs for variable in ids[need]))
             if isinstance(node, Barrier) or node not in self._stems:
                 continue
-            *flags, value = flag.format(joint.join(ids[node])).split()
-            after = " ".join([*flags, f'"{value}"', ""]) if ids[node] else ""
-            script = f"{'< ' if self._scheduler.name == 'lsf' else ''}./{self._stems[node]}.sh"
-            lines.append(f"job{number}=$({command} {after}{script} | job_id)")
+            command = self._scheduler.chain_command(shlex.quote(f"./{self._stems[node]}.sh"), ids[node])
+            if command is None:
+                raise ConfigError(f"--with-dependencies does not know how {self._scheduler.title} chains jobs")
+            lines.append(f"job{number}=$({command} | job_id)")
             lines.append(f"""printf '%s: %s\\n' {self._stems[node]} "$job{number}\"""")
             ids[node] = [f"$job{number}"]
-        lines.insert(
-            3, r"job_id() { sed -nE 's/^(Job <)?([0-9]+[A-Za-z0-9._-]*)([;>].*)?$/\2/p' | tail -n 1 | grep .; }"
-        )
         return "\n".join(lines) + "\n"
 
     def _text(self, instance: Instance, stem: str) -> str:
@@ -78,9 +66,8 @@ class Scripts:
         options += scheduler.options(scheduler.job_name(instance.name), resources, self._complete(instance.step))
         folder = os.path.dirname(instance.log or "")
         body = standalone(instance.task(f"mkdir -p -- {shlex.quote(folder)}; " if folder else ""))
-        if self._chained and scheduler.name == "sge":
-            # Grid Engine releases held jobs after a failure too, unless the failed job exits with 100.
-            body = f"(\n{body})\n[ $? = 0 ] || exit 100\n"
+        if self._chained:
+            body = scheduler.chained_body(body)
         return "\n".join(["#!/bin/bash", *scheduler.directives(options), "", body])
 
     def _complete(self, step: Step) -> Settings:
@@ -91,11 +78,11 @@ class Scripts:
                     asker(self._scheduler, settings), resources, settings
                 )
             except ConfigError as error:
-                if self._scheduler.name != "sge":
+                if (guess := self._scheduler.guess_settings(settings)) is None:
                     raise ConfigError(f'{step.location.file}: rule "{step.rule.name}": {error}') from None
                 # Scripts are often written away from the cluster, and can be corrected before they are submitted.
-                logger.warning('the scripts of rule "%s" name the parallel environment smp. %s', step.rule.name, error)
-                self._settings[resources] = replace(settings, parallel_environment="smp")
+                self._settings[resources], guessed = guess
+                logger.warning('the scripts of rule "%s" name %s. %s', step.rule.name, guessed, error)
         return self._settings[resources]
 
 

@@ -35,6 +35,8 @@ class DrmaaBackend(Backend):
     def __init__(self, watch: EndingCollector, cli: CliBackend, settings: Settings, has_commands: bool) -> None:
         self.name = cli.name
         self.accounting_name = cli.accounting_name
+        self.max_elements = cli.max_elements
+        self.job_variables = cli.job_variables
         self._watch = watch
         self._session = watch.session
         self._scheduler = cli.scheduler

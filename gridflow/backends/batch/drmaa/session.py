@@ -16,7 +16,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from gridflow.backends.batch import commands
-from gridflow.backends.batch.drmaa import library
 from gridflow.errors import Unanswered
 
 logger = logging.getLogger(__name__)
@@ -118,11 +117,11 @@ os.register_at_fork(after_in_child=_leave_to_parent)
 class Session:
     """One library's session, opened when it is needed. Threads take turns."""
 
-    def __init__(self, path: str, variables: Mapping[str, str]) -> None:
+    def __init__(self, path: str, environment: Mapping[str, str]) -> None:
         self.path = path
         self.failure: str | None = None
         """What became of the last child, if it was lost."""
-        self._environment = library.environment(path, variables)
+        self._environment = environment
         self._turn = threading.RLock()
         self._child: _Child | None = None
         self._identity: str | None = None
