@@ -61,7 +61,6 @@ class PBS(Scheduler):
         r"PBS_(O_|JOB|ARRAY|NODE|NUM_)\w*|PBS_(ACCOUNT|ENVIRONMENT|GPUFILE|MICFILE|MOMPORT|NNODES|NP|QUEUE|TASKNUM"
         r"|VERSION|VNODENUM|WALLTIME)|NCPUS|GRIDFLOW_TOKEN"
     )
-    job_variable_prefixes = ("PBS_",)
     address_variables = re.compile(r"PBS_(DEFAULT|SERVER|CONF_FILE)")
     client_variables = re.compile(r"PBS_(DPREFIX|QSTAT_\w+)")
     reserved_options = re.compile(r"-[tJ].*|-[Iz]|-- .*|-W ?(.*,)?block=.*")

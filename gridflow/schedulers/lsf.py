@@ -58,7 +58,7 @@ class LSF(Scheduler):
         r"|ERRORFILE|OUTPUTFILE|OUTDIR|TRAPSIGS|SUB_(HOST|USER|RES_REQ)|EFFECTIVE_RSRCREQ|CG_MEMLIMIT)"
         r"|LS_(JOBPID|SUBCWD|EXECCWD|EXEC_T)|LSF_JOB_TIMESTAMP_VALUE"
     )
-    job_variable_prefixes = ("LSB_", "LSF_JOB_", "LS_JOBPID", "LS_SUBCWD", "LS_EXEC")
+    job_variable_prefixes = ("LSF_JOB_", "LS_EXEC")
     address_variables = re.compile(r"LSF_ENVDIR")
     client_variables = re.compile(r"LSB_(BJOBS|BQUEUES)_\w+|BSUB_(QUIET2?|STDERR|CHK_RESREQ)")
     # Otherwise commands try for ever while LSF is down, or while the user has too many pending jobs.

@@ -65,7 +65,6 @@ class GridEngine(Scheduler):
         r"(JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|PE|PE_HOSTFILE|QUEUE|REQNAME|RESTARTED"
         r"|SGE_(O_\w+|TASK_\w+|STD\w+_PATH|HGR_\w+|JOB_SPOOL_DIR|CWD_PATH|ACCOUNT|BINDING))$"
     )
-    job_variable_prefixes = ("SGE_",)
     address_variables = re.compile(r"SGE_(ROOT|CELL|QMASTER_PORT)")
     client_variables = re.compile(r"SGE_(DEBUG_LEVEL|ND)$")
     reserved_options = re.compile(r"-t .*|-(sync|b) y(es)?|-verify|-w [vp]")

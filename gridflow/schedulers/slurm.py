@@ -62,7 +62,6 @@ class Slurm(Scheduler):
         r"SLURM_(?!(CONF|CONF_SERVER|CLUSTERS|JWT|ACCOUNT|PARTITION|QOS|MPI_TYPE|TIME_FORMAT|HOME|ROOT|DRMAA_\w+)$)\w+"
         r"|SLURMD_\w+|SRUN_DEBUG|GRIDFLOW_ARRAY_START"
     )
-    job_variable_prefixes = ("SLURM_", "SLURMD_")
     address_variables = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)")
     client_variables = re.compile(
         r"S(QUEUE|ACCT|CANCEL|INFO)_\w+|SLURM_TIME_FORMAT"

@@ -183,3 +183,12 @@ def test_detection_without_plugins_does_not_import_metadata(bare):
     if registry.plugins():
         pytest.skip("a plug-in is installed")
     assert "importlib.metadata" not in loaded_by("gridflow.get_executor()", "")
+
+
+@pytest.mark.parametrize("name", registry.BUILT_IN)
+def test_adoption_sees_a_users_variable_that_looks_like_a_schedulers(name):
+    """On a login node, PBS_MOLARITY is about a buffer."""
+    prefixes = load(name).job_variable_prefixes
+    assert not [
+        word for word in ("PBS_MOLARITY", "SGE_LIBRARY", "LSB_WIDTH", "SLURM_TASKS") if word.startswith(prefixes)
+    ]

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from gridflow.backends.base import Backend, Listing, Receipt, Report
 from gridflow.backends.batch import commands, preflight
-from gridflow.errors import BackendError, ConfigError, Garbled, TooLarge, Unanswered
+from gridflow.errors import BackendError, ConfigError, Garbled, Unanswered
 from gridflow.model import TAIL_BYTES, Request, State, Status, Task, read_log
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
@@ -62,8 +62,6 @@ class CliBackend(Backend):
         return self.submit_job(self.write(submission, request, tasks), request)
 
     def write(self, submission: Submission, request: Request, tasks: Sequence[Task]) -> JobSpec:
-        if submission.elements > (self.max_elements or submission.elements):
-            raise TooLarge(f"{self.scheduler.title} has no arrays")
         return JobSpec(
             name=submission.name,
             token=submission.token,
@@ -104,7 +102,9 @@ class CliBackend(Backend):
         with self._faults_as(Unanswered, "find a job"):
             return self.scheduler.find(self._ask, submission.token, submission.resources)
 
-    def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status]:
+    def account(self, inquiries: Sequence[Inquiry]) -> Mapping[str, Status] | None:
+        if not self.scheduler.accounting_command:
+            return None
         try:
             with self._faults_as(Unanswered, "read accounting"):
                 return dict(self.scheduler.account(self._ask, inquiries))
@@ -154,13 +154,7 @@ class CliBackend(Backend):
                 self._completed.clear()
             # What the site says is kept only briefly: a failure is shared too, and here it stops the call.
             ask = self._shared(self._settings.poll_interval)
-            completed = self.scheduler.complete_settings(ask, resources, settings)
-            if self.max_elements:
-                completed = replace(completed, max_array_size=self.max_elements)
-            if not self.scheduler.accounting_command:
-                # No record will come, however long it is waited for.
-                completed = replace(completed, accounting_retries=1)
-            self._completed[resources, settings] = completed
+            self._completed[resources, settings] = self.scheduler.complete_settings(ask, resources, settings)
         return self._completed[resources, settings]
 
     def _look_at_queues(self) -> None:

@@ -122,7 +122,7 @@ class DrmaaBackend(Backend):
         ]
         if unexplained and self._has_commands:
             try:
-                found.update(self._cli.account(unexplained))
+                found.update(self._cli.account(unexplained) or {})
             except Unanswered:
                 if not found:
                     raise
