@@ -17,7 +17,7 @@ from gridflow.store.folder import StateFolder
 from gridflow.store.liveness import is_alive
 from gridflow.store.records import AttemptSummary, progress, read_owned, read_records
 from gridflow.store.requests import send_cancel_request
-from gridflow.workflow.run.control import request_cancel
+from gridflow.workflow.run.lock import request_cancel
 
 _RUN_PATIENCE = 120.0
 _DRIVER_PATIENCE = 3.0

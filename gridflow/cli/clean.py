@@ -45,19 +45,17 @@ def clean(force: bool, dry_run: bool, orphans: bool, as_json: bool, **flags: Any
 def _remove(plan: Plan, paths: Sequence[str]) -> None:
     from gridflow.store.folder import StateFolder
     from gridflow.workflow.run.checkpoint import read_checkpoint
-    from gridflow.workflow.run.control import hold
+    from gridflow.workflow.run.lock import hold
     from gridflow.workflow.run.outputs import remove
 
     if not paths:
         return
     folder = StateFolder(plan.directory, plan.site.settings)
     folder.create()
-    with hold(folder.path, folder.settings.driver_timeout, lambda: None, lambda: None):
-        if any("attempt" in record for record in read_checkpoint(folder.path).records.values()) and os.listdir(
-            folder.open
-        ):
+    with hold(folder, lambda: None) as lock:
+        if read_checkpoint(folder.path).open_attempts() and set(os.listdir(folder.open)) - {lock.driver.name}:
             raise click.ClickException(
                 "jobs of an interrupted run may be writing here: stop them with `gridflow cancel`"
             )
         for path in paths:
-            remove(os.path.join(plan.directory, path))
+            remove(os.path.join(plan.directory, path), lock.confirm)

@@ -16,7 +16,7 @@ from gridflow.remote.paths import STATE
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import load_server_config
 from gridflow.remote.shell import Unreachable
-from gridflow.workflow.run.control import is_running
+from gridflow.workflow.run.lock import is_running
 
 _BAD_INPUT = 2
 _EXIT_STATUS = {"completed": 0, "cancelled": 130}

@@ -97,7 +97,7 @@ def test_cancel_works_from_another_login_node(serve, cluster, gate, queued):
     # There is one host, so the driver's records are made to name another, where no process id helps.
     (folder,) = Path(cluster["remote_dir"], "runs").iterdir()
     (driver,) = folder.glob(".gridflow/drivers/*/driver.json")
-    for record in (folder / ".gridflow-launch/1/process", folder / ".gridflow/run.owner", driver):
+    for record in (folder / ".gridflow-launch/1/process", driver):
         text = record.read_text()
         elsewhere = text.replace(f" {os.uname().nodename}", " login2")
         assert elsewhere != text

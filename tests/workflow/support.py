@@ -8,6 +8,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from gridflow.cli import main
+from gridflow.store.files import replace_file
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "gridflow"]
@@ -98,3 +99,10 @@ def states():
 def profile(site, extra=""):
     write("profiles/here.toml", f'[cluster]\nbackend = "{site.scheduler}"\n{extra}')
     return ("--profile", "here")
+
+
+def as_if_on_another_host():
+    """Makes the records of the runs so far name a host where no process id helps."""
+    for path in (*Path(".gridflow").glob("drivers/*/driver.json"), *Path(".gridflow").glob("run.owner")):
+        claim, line_end, identity = path.read_text().rpartition("\n")
+        replace_file(path, claim + line_end + json.dumps({**json.loads(identity), "boot": "x", "host": "login2"}))

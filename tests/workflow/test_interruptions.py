@@ -1,6 +1,5 @@
 """Signals, a second run in the folder, and the jobs that a dead run leaves."""
 
-import json
 import os
 import signal
 from pathlib import Path
@@ -9,9 +8,19 @@ import pytest
 
 from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
-from gridflow.workflow.run.control import request_cancel
+from gridflow.workflow.run.lock import request_cancel
 from tests.testbed import until
-from tests.workflow.support import SAMPLES, counted, gridflow, profile, ran, states, status, workflow
+from tests.workflow.support import (
+    SAMPLES,
+    as_if_on_another_host,
+    counted,
+    gridflow,
+    profile,
+    ran,
+    states,
+    status,
+    workflow,
+)
 
 WAIT = "for _ in $(seq 1500); do [ -e go ] && break; sleep 0.1; done"
 
@@ -99,13 +108,6 @@ def test_a_killed_local_run_gives_whole_outputs_the_next_time(start):
     Path("go").touch()
     assert second.wait() == 0, second.stdout.read()
     assert Path("all").read_text() == "first\nend\n" * 2
-
-
-def as_if_on_another_host():
-    claim, _, owner = Path(".gridflow/run.owner").read_text().rpartition("\n")
-    Path(".gridflow/run.owner").write_text(
-        f"{claim}\n{json.dumps({**json.loads(owner), 'boot': 'x', 'host': 'login2'})}"
-    )
 
 
 @pytest.mark.parametrize("is_remote", [False, True])

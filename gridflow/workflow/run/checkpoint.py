@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -87,7 +88,8 @@ def _change(line: bytes, path: str, number: int) -> InstanceRecord:
 class CheckpointWriter:
     """Rewrites the checkpoint once, with one line for each instance, and from then on only appends."""
 
-    def __init__(self, folder: str, checkpoint: Checkpoint) -> None:
+    def __init__(self, folder: str, checkpoint: Checkpoint, confirm: Callable[[], None]) -> None:
+        self._confirm = confirm
         self._checkpoint = checkpoint
         self._lines: list[str] = []
         self._is_synced = True
@@ -99,6 +101,7 @@ class CheckpointWriter:
         try:
             self._lines = [f"{_encode(one)}\n" for one in (checkpoint.header, *checkpoint.records.values())]
             self.sync()
+            confirm()
             os.replace(draft, path)
         except OSError:
             remove_file(draft)
@@ -111,6 +114,7 @@ class CheckpointWriter:
     def flush(self) -> None:
         """Make the changes survive this process."""
         if self._lines:
+            self._confirm()
             lines, self._lines = self._lines, []
             self._is_synced = False
             self._file.write("".join(lines))

@@ -8,8 +8,9 @@ import logging
 import os
 import shlex
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from gridflow.errors import Replaced
 from gridflow.workflow.plan.model import Instance, Plan, plain_paths
 from gridflow.workflow.read.text import parents, path_key
 from gridflow.workflow.run.checkpoint import InstanceRecord
@@ -20,7 +21,8 @@ FAILED_SUFFIX = ".oxo-failed"
 
 
 class Outputs:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, confirm: Callable[[], None]) -> None:
+        self._confirm = confirm
         self._plan = plan
         self._directory = plan.directory
 
@@ -45,11 +47,14 @@ class Outputs:
     def discard(self, own: Iterable[str], foreign: Mapping[str, list[int]]) -> None:
         try:
             for path in own:
-                remove(os.path.join(self._directory, path))
+                remove(os.path.join(self._directory, path), self._confirm)
             for path, before in foreign.items():
                 full_path = os.path.join(self._directory, path)
                 if os.path.isfile(full_path) and _size_and_time(full_path) != before:
+                    self._confirm()
                     os.replace(full_path, full_path + FAILED_SUFFIX)
+        except Replaced:
+            raise
         except OSError as error:
             logger.warning("an unfinished output stays, though it will not be trusted: %s", error)
 
@@ -59,6 +64,7 @@ class Outputs:
             self.discard([path], {})
             folders.update(dict.fromkeys(parents(path) if path.startswith(".oxo-flow/") else ()))
         for folder in sorted(folders, reverse=True):
+            self._confirm()
             with contextlib.suppress(OSError):
                 os.rmdir(os.path.join(self._directory, folder))
 
@@ -88,7 +94,8 @@ def setting_aside_command(foreign: Mapping[str, list[int]]) -> str:
     )
 
 
-def remove(path: str) -> None:
+def remove(path: str, confirm: Callable[[], None]) -> None:
+    confirm()
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     else:

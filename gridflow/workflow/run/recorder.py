@@ -23,10 +23,12 @@ Listener = Callable[[InstanceRecord, str], None]
 
 
 class Recorder:
-    def __init__(self, plan: Plan, checkpoint: Checkpoint) -> None:
+    def __init__(self, plan: Plan, checkpoint: Checkpoint, confirm: Callable[[], None]) -> None:
+        """`confirm` comes before each change of a file, and raises once another run has taken over."""
+        self.confirm = confirm
         self.checkpoint = checkpoint
         self.stamper = Stamper(plan)
-        self.outputs = Outputs(plan)
+        self.outputs = Outputs(plan, confirm)
         self.freshness = FreshnessCheck(plan, checkpoint, self.stamper).freshness()
         self.listener: Listener = lambda record, before: None
         self.writer: CheckpointWriter
@@ -91,7 +93,7 @@ class Recorder:
             "options": dataclasses.asdict(kept),
             "barriers": [[instance.name for instance in barrier.needs] for barrier in barriers],
         }
-        self.writer = CheckpointWriter(folder, self.checkpoint)
+        self.writer = CheckpointWriter(folder, self.checkpoint, self.confirm)
 
     def record(self, instance: Instance) -> InstanceRecord:
         return self._records[instance.name]

@@ -35,7 +35,6 @@ _FAILURES_IN_FULL = 20
 
 class Signal(Enum):
     CANCEL = "cancel"
-    LOST = "lost"
 
 
 Event = Job | Signal
@@ -78,6 +77,9 @@ class Runner:
         return self._ending
 
     def _work(self) -> None:
+        # A request to cancel may have come while environments were built.
+        if not self._events.empty():
+            self._take_events()
         while not self._is_stopping:
             self._launch_ready()
             if not self._in_flight:
@@ -105,6 +107,7 @@ class Runner:
                 self._release(node)
             elif not self._settles_without_job(node):
                 if node.log:
+                    self._recorder.confirm()
                     os.makedirs(os.path.dirname(os.path.join(self._directory, node.log)), exist_ok=True)
                 started.append(node)
                 tasks.append(self._recorder.start(node))
@@ -160,9 +163,8 @@ class Runner:
         with contextlib.suppress(queue.Empty):
             events.append(self._events.get(timeout=max(0.0, self._next_tick - time.monotonic())))
         events += [self._events.get() for _ in range(self._events.qsize())]
+        self._recorder.confirm()
         for event in events:
-            if event is Signal.LOST:
-                raise BlockingIOError("another run has taken over this folder, or its lock was removed: this one ends")
             if event is Signal.CANCEL:
                 self._is_stopping, self._ending = True, "cancelled"
             elif isinstance(event, Job) and event in self._in_flight:
@@ -187,12 +189,15 @@ class Runner:
         self._next_tick = time.monotonic() + _TICK + _TICK_PER_JOB * len(self._in_flight)
 
     def _settle(self, job: Job) -> None:
+        self._recorder.confirm()
         instance, result = self._in_flight[job], launch.outcome(job, collect=False)
+        # On `gridflow cancel`, the engine may have ended the job before this run came to stop it.
+        was_stopped = job.cancelled() or (self._ending == "cancelled" and result.state is State.CANCELLED)
         if "attempt" in self._recorder.record(instance):
-            self._recorder.finish(instance, result, was_stopped=job.cancelled())
+            self._recorder.finish(instance, result, was_stopped)
         del self._in_flight[job]
         self._recorded.append(job)
-        if job.cancelled():
+        if was_stopped:
             return
         self._copy_log(instance, result)
         if result.state is State.COMPLETED:
@@ -240,6 +245,7 @@ class Runner:
     def _copy_log(self, instance: Instance, result: Result) -> None:
         """A log that the command does not write itself gets the job's output."""
         if instance.log and not instance.step.writes_log and instance.log not in result.statement:
+            self._recorder.confirm()
             try:
                 with open(os.path.join(self._directory, instance.log), "wb") as log:
                     for path in filter(None, (result.stdout_path, result.stderr_path)):
@@ -261,7 +267,7 @@ class Runner:
 
     def _settle_hook(self, job: Job) -> None:
         label, result = self._hooks.pop(job), launch.outcome(job)
-        if result.state is not State.COMPLETED:
+        if result.state is not State.COMPLETED and self._ending != "cancelled":
             self._view.say(f"{label} failed, which does not change its rule's result: {describe_failure(result)}")
 
     def _wait_for_hooks(self) -> None:

@@ -17,7 +17,7 @@ from gridflow.store.records import progress
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.run.attempts import find_jobs
 from gridflow.workflow.run.checkpoint import InstanceRecord, read_checkpoint
-from gridflow.workflow.run.control import hold
+from gridflow.workflow.run.lock import hold
 from gridflow.workflow.run.recorder import Recorder
 from gridflow.workflow.run.runner import Event, Runner, Signal
 from gridflow.workflow.show.progress import PlainProgress
@@ -28,13 +28,12 @@ logger = logging.getLogger(__name__)
 
 def run_plan(plan: Plan, view: PlainProgress, with_links: bool) -> dict[str, Any]:
     """Run what is outdated, and return the status that the run ends with."""
-    settings = plan.site.settings
     os.makedirs(plan.directory, exist_ok=True)
-    folder = StateFolder(plan.directory, settings)
+    folder = StateFolder(plan.directory, plan.site.settings)
     folder.create()
     events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-    with hold(folder.path, settings.driver_timeout, lambda: events.put(Signal.CANCEL), lambda: events.put(Signal.LOST)):
-        recorder = Recorder(plan, read_checkpoint(folder.path))
+    with hold(folder, lambda: events.put(Signal.CANCEL)) as lock:
+        recorder = Recorder(plan, read_checkpoint(folder.path), lock.confirm)
         to_run = [node for node in recorder.freshness.to_run if isinstance(node, Instance)]
         _prepare(plan, to_run)
         _close_stale_attempts(plan, folder, recorder)

@@ -20,7 +20,7 @@ from gridflow.workflow.run.checkpoint import (
     read_checkpoint,
     read_header,
 )
-from gridflow.workflow.run.control import is_running
+from gridflow.workflow.run.lock import is_running
 
 
 def find_state(path: str) -> StateFolder:
