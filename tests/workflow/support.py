@@ -9,9 +9,12 @@ from click.testing import CliRunner
 
 from gridflow.cli import main
 from gridflow.store.files import replace_file
+from tests.programs import AWAIT_GATE
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "gridflow"]
+# A command that named the file `go` would not be adopted once that had appeared.
+WAIT = f"{AWAIT_GATE} until-go"
 SAMPLES = '[[sample_groups]]\nname = "batch"\nsamples = ["S1", "S2"]\n'
 
 

@@ -8,9 +8,8 @@ import pytest
 
 from tests.store.earlier_release import start_earlier
 from tests.testbed import until
-from tests.workflow.support import counted, gridflow, profile, ran, rule, states, status, workflow, write
+from tests.workflow.support import WAIT, counted, gridflow, profile, ran, rule, states, status, workflow, write
 
-WAIT = "for _ in $(seq 1500); do [ -e go ] && break; sleep 0.1; done"
 HALVES = f"echo half >> {{output}}; {WAIT}; echo whole >> {{output}}"
 on_slurm = pytest.mark.parametrize("site", ["slurm"], indirect=True)
 

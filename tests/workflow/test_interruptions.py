@@ -12,6 +12,7 @@ from gridflow.workflow.run.lock import request_cancel
 from tests.testbed import until
 from tests.workflow.support import (
     SAMPLES,
+    WAIT,
     as_if_on_another_host,
     counted,
     gridflow,
@@ -21,8 +22,6 @@ from tests.workflow.support import (
     status,
     workflow,
 )
-
-WAIT = "for _ in $(seq 1500); do [ -e go ] && break; sleep 0.1; done"
 
 
 def waiting_workflow(word="first"):
@@ -123,12 +122,12 @@ def test_two_runs_exclude_each_other(start, is_remote):
 
 
 def test_the_lock_of_a_dead_run_on_another_host_gives_way(start, monkeypatch):
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_DRIVER_TIMEOUT", "4s")
     process = running(start)
     process.kill()
     process.wait()
     as_if_on_another_host()
     Path("go").touch()
-    monkeypatch.setenv("GRIDFLOW_CLUSTER_DRIVER_TIMEOUT", "1s")
     gridflow("run")
     assert status()["state"] == "completed"
 

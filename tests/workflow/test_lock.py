@@ -17,6 +17,7 @@ from tests.store.earlier_release import run_earlier, start_earlier
 from tests.store.test_folder import as_second_user
 from tests.testbed import until
 from tests.workflow.support import (
+    WAIT,
     as_if_on_another_host,
     counted,
     gridflow,
@@ -29,7 +30,6 @@ from tests.workflow.support import (
     workflow,
 )
 
-WAIT = "for _ in $(seq 1500); do [ -e go ] && break; sleep 0.1; done"
 LOCK = ".gridflow/run.lock"
 
 
