@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.engine.adopt.helpers import ONE, await_orphans_end, orphan, pretend_another_host
 from tests.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running
 from tests.testbed import until
 
@@ -15,24 +16,6 @@ pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
 
 real_sites = on("local", "slurm", "sge", "sge-drmaa")
-ONE = f"show(gridflow.run({gated('a')!r}))"
-
-
-def orphan(program, code=ONE, starts=1, ids=1, number=signal.SIGKILL):
-    first = program(code)
-    await_starts(starts)
-    await_ids(ids)
-    first.kill(number)
-
-
-def await_orphans_end():
-    go()
-    until(lambda: all(record.state.is_final for record in records()))
-
-
-def pretend_another_host():
-    for path in Path(".gridflow/drivers").glob("*/driver.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"host": "login2", "boot": "another boot"}))
 
 
 @real_sites
