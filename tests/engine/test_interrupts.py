@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.programs import await_ids, await_starts, gated, on, records, started, still_running
+from tests.programs import await_ids, await_starts, gated, go, on, records, started, still_running
 from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
@@ -55,3 +55,52 @@ def test_futures_are_cancelled_too(program):
     interrupt(driver)
 
     assert started() == ["a"]
+
+
+def test_importing_sets_no_handler_and_a_call_leaves_none(program):
+    code = """
+        import signal
+        handlers = lambda: [signal.getsignal(number) for number in signal.valid_signals()]
+        before = handlers()
+        from gridflow import run
+        assert handlers() == before
+        run("echo hi")
+        assert handlers() == before
+    """
+    assert program(code).finish() == []
+
+
+@pytest.mark.parametrize("call", ["work()", "pool.submit(work).result()"])
+@pytest.mark.parametrize("is_in_flight", [False, True])
+def test_a_handled_ctrl_c_spoils_no_later_call(program, call, is_in_flight):
+    driver = program(f"""
+        import sys, time
+        from concurrent.futures import ThreadPoolExecutor
+        pool, work = ThreadPoolExecutor(1), lambda: gridflow.run("echo later")
+        {call}
+        try:
+            print("ready", file=sys.stderr)
+            gridflow.run({gated("a")!r}) if {is_in_flight} else time.sleep(300)
+        except KeyboardInterrupt:
+            pass
+        show({call} + {call})
+    """)
+    await_starts(1) if is_in_flight else driver.await_words("ready")
+    driver.process.send_signal(signal.SIGINT)
+
+    assert driver.outputs() == ["later", "later"]
+    until(lambda: not still_running())
+
+
+def test_a_handler_that_does_not_raise_cancels_nothing(program):
+    driver = program(f"""
+        import signal, sys
+        signal.signal(signal.SIGINT, lambda *_: print("noted", file=sys.stderr))
+        show(gridflow.run({gated("a")!r}))
+    """)
+    await_starts(1)
+    driver.process.send_signal(signal.SIGINT)
+    driver.await_words("noted")
+    go()
+
+    assert driver.outputs() == ["a"]

@@ -46,9 +46,10 @@ def can_arrive(state, evidence):
         return True
     if state.phase is Phase.WAITING:
         return isinstance(evidence, Attached) or (evidence == TakeBack(REFUSED, is_certain=True))
-    if isinstance(evidence, Reading):
-        is_undone = state.claim and (not evidence.claim or (state.has_proof and evidence.claim != state.claim))
-        return not is_undone and state.phase is not Phase.CANCELLING
+    if isinstance(evidence, Reading | Unreadable) and state.phase is Phase.CANCELLING:
+        return False
+    if isinstance(evidence, Reading) and state.claim:
+        return evidence.claim == state.claim if state.has_proof else evidence.claim is not None
     if isinstance(evidence, TakeBack) and evidence.is_certain:
         return state.claim is None
     return not isinstance(evidence, Attached)
