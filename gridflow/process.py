@@ -13,6 +13,9 @@ FAMILY = os.urandom(4).hex()
 spawning = threading.RLock()
 """Held around `Popen`. A fork in the middle of it would copy its pipes, which would then never reach their end."""
 
+is_short_of_threads = False
+"""Set while local statements need every process and thread that the user's limit leaves."""
+
 _FIRST_PID = os.getpid()
 
 

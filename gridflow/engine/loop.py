@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from gridflow import process
 from gridflow.errors import BackendError, ConfigError, Replaced
-from gridflow.process import start_thread
 
 T = TypeVar("T")
 Callback = Callable[[], object]
@@ -62,7 +62,9 @@ class Loop:
         self.offload(run)
 
     def offload(self, work: Callback) -> None:
-        if self._threads < min(self.slow_calls, _USUAL_THREADS):
+        if process.is_short_of_threads:
+            self.end_threads()
+        elif self._threads < min(self.slow_calls, _USUAL_THREADS):
             self._add_thread()
         if not self._threads:
             work()
@@ -108,7 +110,7 @@ class Loop:
             for call in iter(work.get, None):
                 call()
 
-        self._threads += start_thread(serve)
+        self._threads += process.start_thread(serve)
 
     def _relieve_stall(self) -> None:
         """Calls that hang, on a disk or a scheduler, must not hold up the others."""

@@ -86,7 +86,7 @@ def _write_statements(submission: Submission, tasks: Sequence[Task]) -> int:
 
 def _write_variables(submission: Submission, text: str) -> None:
     """Each element has a hard link, which it removes as it ends, so the last to end takes the text off the disk."""
-    first, *others = (f"{submission.work}/variables.{element}" for element in range(submission.elements))
+    first, *others = map(submission.variables_path, range(submission.elements))
     write_private(first, text)
     if os.stat(first).st_mode & 0o077:
         warn_once(

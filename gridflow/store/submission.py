@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from gridflow.model.claim import WITHDRAWN, Claim, parse_claim
 from gridflow.model.resources import Resources
-from gridflow.store.files import file_status, fresh_listing, read_text, refresh
+from gridflow.store.files import file_status, fresh_listing, read_text, refresh, remove_file
 
 
 @dataclass(slots=True, eq=False)
@@ -85,6 +85,7 @@ class Submission:
             return self.claim_text(position) == WITHDRAWN
         except FileNotFoundError:
             pass
+        self._remove_variables(position)
         return True
 
     def claim(self, position: int) -> Claim | None:
@@ -111,10 +112,18 @@ class Submission:
     def ask_to_stop(self, position: int) -> None:
         """A pack's allocation ends this statement and goes on with others; a requeued job does not run it again."""
         with contextlib.suppress(OSError), open(f"{self.claim_path(position)}.stop", "w"):
-            pass
+            self._remove_variables(position)
 
     def is_asked_to_stop(self, position: int) -> bool:
         return file_status(f"{self.claim_path(position)}.stop") is not None
+
+    def variables_path(self, element: int) -> str:
+        return f"{self.work}/variables.{element}"
+
+    def _remove_variables(self, position: int) -> None:
+        """A job that is cancelled may get no chance to do so itself."""
+        if not self.packed:
+            remove_file(self.variables_path(position))
 
     def remove_work(self) -> None:
         # The rename comes first: were a claim removed from the live folder, a late job could take it again.

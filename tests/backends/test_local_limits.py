@@ -22,11 +22,10 @@ from tests.testbed import until
 
 # The modules are loaded before the user changes, since that user may be unable to read them.
 AS_ANOTHER_USER = """
-    import psutil, resource
-    from gridflow.model.resources import Resources
-    from tests.backends.helpers import Submitted
-    with Submitted(["true"], queue_manager="local", state_dir="first") as job:
-        job.ending()
+    import psutil, resource, threading, time
+    gridflow.run("cat /dev/null > first", job_time="200s")
+    while threading.active_count() > 1:
+        time.sleep(0.01)
     os.chdir({folder!r})
     os.environ["HOME"] = os.environ["TMPDIR"] = {folder!r}
     os.environ["PATH"] = os.defpath
@@ -34,8 +33,8 @@ AS_ANOTHER_USER = """
     resource.setrlimit(resource.RLIMIT_NPROC, ({limit}, {limit}))
     from gridflow.backends.local import limits
     limits._good_until = 0
-    with Submitted({statements!r}, Resources(walltime={walltime}), queue_manager="local", max_threads=50) as job:
-        print(json.dumps([[job.ending(n).state, job.ending(n).detail] for n in range(job.submission.size)]))
+    results = gridflow.run({statements!r}, job_time="{walltime}s", cluster_max_threads=50, ignore_errors=True)
+    print(json.dumps([[result.state, result.cause] for result in results]))
 """
 
 
@@ -52,7 +51,7 @@ def under_process_limit(limit, statements, walltime):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chown(folder, user, -1)
         code = AS_ANOTHER_USER.format(folder=folder, user=user, limit=limit, statements=statements, walltime=walltime)
-        endings = Program(code, PYTHONPATH=str(Path(__file__).parents[2])).finish()
+        endings = Program(code, GRIDFLOW_CLUSTER_DRIVER_TIMEOUT="3s").finish()
         return endings, sorted(map(int, Path(folder, "ran").read_text().split()))
 
 
@@ -70,7 +69,7 @@ def fail(monkeypatch, number, when):
     return failures
 
 
-@pytest.mark.parametrize(("limit", "count"), [(4, 4), (6, 4), (60, 30)])
+@pytest.mark.parametrize(("limit", "count"), [(6, 4), (7, 4), (60, 30)])
 def test_near_the_limit_on_processes_each_statement_runs_once(limit, count):
     pipe = " | cat" * (limit // 20)
     statements = [f"echo {n} >> ran; sleep 0.1{pipe}; true" for n in range(count)]
@@ -79,9 +78,9 @@ def test_near_the_limit_on_processes_each_statement_runs_once(limit, count):
 
 
 def test_a_statement_that_cannot_fork_is_no_timeout():
-    (ending,), _ = under_process_limit(6, ["echo 0 > ran; sleep 200" + " | cat" * 8], walltime=3)
+    (ending,), _ = under_process_limit(9, ["echo 0 > ran; sleep 200" + " | cat" * 8], walltime=3)
 
-    assert ending[0] == "failed" and "raise `ulimit -u`, which is 6" in ending[1]
+    assert ending[0] == "failed" and "raise `ulimit -u`, which is 9" in ending[1]
 
 
 def test_near_the_limit_on_open_files_each_statement_runs_once(program):

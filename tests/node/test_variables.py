@@ -83,6 +83,14 @@ def test_they_go_with_the_last_element_of_an_array(has_links, monkeypatch):
     assert [job.stdout(position) for position in (0, 2, 3)] == [SHOWN] * 3 and not holding_the_secret()
 
 
+def test_they_go_when_every_element_is_cancelled_before_it_starts():
+    job = Written([SHOW] * 2)
+    job.submission.withdraw(0)
+    job.submission.ask_to_stop(1)
+
+    assert not holding_the_secret()
+
+
 def test_they_go_when_a_pack_is_done_though_a_spare_allocation_never_starts():
     job = Written([SHOW] * 5, allocations=2)
 

@@ -13,11 +13,11 @@ import time
 from dataclasses import dataclass
 from typing import Protocol
 
+from gridflow import process
 from gridflow.backends.local import limits
 from gridflow.config.notices import warn_once
 from gridflow.model import Request
 from gridflow.model.resources import MIB, format_memory
-from gridflow.process import start_thread
 
 logger = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ class Pool:
 
     def start_what_fits(self) -> None:
         while work := self._take():
-            if not start_thread(functools.partial(self._work_through, work)):
+            if not process.start_thread(functools.partial(self._work_through, work)):
                 if not self._put_back(work):
                     self._work_through(work)
                 return
@@ -139,6 +139,7 @@ class Pool:
     def _try(self, work: Work) -> bool:
         """False if it has to wait for processes or descriptors."""
         free = limits.free_processes()
+        process.is_short_of_threads = free < _SPARE_PROCESSES
         if free < _LEAST_PROCESSES and not work.is_withdrawn and self._may_wait():
             return False
         try:
