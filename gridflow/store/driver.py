@@ -8,8 +8,8 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Sequence
 
+from gridflow import process
 from gridflow.errors import Replaced
-from gridflow.process import FAMILY, start_thread
 from gridflow.store.files import file_status, fresh_listing, read_link, remove_file, replace_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journal
@@ -22,7 +22,7 @@ _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 class Driver:
     """A driver is open, and others look at its journal, while it has records that are not closed, or is held."""
 
-    def __init__(self, folder: StateFolder, family: str = FAMILY) -> None:
+    def __init__(self, folder: StateFolder, family: str = process.FAMILY) -> None:
         self.folder = folder
         self.family = family
         self.name = f"{family}-{os.getpid()}-{os.urandom(3).hex()}"
@@ -127,8 +127,8 @@ class Driver:
     def _show_life(self) -> None:
         if self._last_beat is None:
             self._beat()
-        if not self._is_beating:
-            self._is_beating = start_thread(self._keep_beating)
+        if not self._is_beating and not process.is_short_of_threads:
+            self._is_beating = process.start_thread(self._keep_beating)
 
     def _has_been_silent(self) -> bool:
         last = self._last_beat
@@ -161,7 +161,9 @@ class Driver:
         while True:
             time.sleep(self.folder.settings.driver_timeout / BEATS_PER_TIMEOUT)
             with self._lock:
-                if self._last_beat is None or self.is_replaced or not os.access(self.home, os.F_OK):
+                is_over = self._last_beat is None or self.is_replaced or not os.access(self.home, os.F_OK)
+                # Without this thread `confirm` still beats, though less often.
+                if is_over or process.is_short_of_threads:
                     self._is_beating = False
                     return
                 self._try_to_beat()

@@ -69,7 +69,7 @@ def fail(monkeypatch, number, when):
     return failures
 
 
-@pytest.mark.parametrize(("limit", "count"), [(6, 4), (7, 4), (60, 30)])
+@pytest.mark.parametrize(("limit", "count"), [(5, 4), (6, 4), (7, 4), (60, 30)])
 def test_near_the_limit_on_processes_each_statement_runs_once(limit, count):
     pipe = " | cat" * (limit // 20)
     statements = [f"echo {n} >> ran; sleep 0.1{pipe}; true" for n in range(count)]

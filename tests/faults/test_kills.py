@@ -115,6 +115,21 @@ def test_after_a_requeue_only_the_new_attempt_counts(site, start, first_ending):
     assert finish(job).stdout == f"{starts()[1]}\n"
 
 
+@on("slurm")
+@pytest.mark.parametrize("has_been_seen", [False, True])
+def test_cancel_takes_a_requeued_job_out_of_the_queue(site, shim, start, has_been_seen):
+    status = shim(STATUS[site])
+    job = start()
+    say("scontrol", "requeue", job.id)
+    until(lambda: "JobState=PENDING" in say("scontrol", "show", "job", job.id))
+    if has_been_seen:
+        status.await_calls(3)
+
+    assert job.cancel()
+    until(lambda: "JobState=CANCELLED" in say("scontrol", "show", "job", job.id))
+    assert len(starts()) == 1
+
+
 @on("slurm", "sge", "sge-drmaa")
 def test_a_suspended_job_is_alive(site, shim, start):
     status = shim(STATUS[site.scheduler])

@@ -169,6 +169,7 @@ class Pool:
             line = self._in_turn()
             may_go = line if self._overtakings < _MOST_OVERTAKINGS else line[:1]
             if not (need := next(filter(self._fits, may_go), None)):
+                process.is_short_of_threads &= bool(self._running)
                 return None
             # A statement that has just begun has yet to start its processes, so they are reserved, not counted.
             wanted = (self._running + 1) * _PROCESSES_EACH + self._threads + need.threads + _SPARE_PROCESSES
