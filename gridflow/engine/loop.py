@@ -62,9 +62,7 @@ class Loop:
         self.offload(run)
 
     def offload(self, work: Callback) -> None:
-        if process.is_short_of_threads:
-            self.end_threads()
-        elif self._threads < min(self.slow_calls, _USUAL_THREADS):
+        if self._threads < min(self.slow_calls, _USUAL_THREADS) and not process.is_short_of_threads:
             self._add_thread()
         if not self._threads:
             work()
@@ -92,6 +90,8 @@ class Loop:
 
     def turn(self, longest_wait: float) -> None:
         """Wait for something to do, and do all that is due."""
+        if process.is_short_of_threads and self._threads:
+            self.end_threads()
         until_timer = longest_wait if self.next_timer is None else self.next_timer - self.now()
         try:
             first = self._messages.get(timeout=max(0.0, min(longest_wait, until_timer)))
