@@ -1,5 +1,6 @@
 """The README's examples. With `INSTALLED_IN`, they run on the gridflow of that virtual environment."""
 
+import json
 import os
 import re
 import shutil
@@ -28,7 +29,7 @@ def say(*argv):
 
 
 # The stand-in for LSF needs no root, and makes the job go through the packaged wrapper.
-@pytest.mark.parametrize("site", ["local", "lsf"], indirect=True)
+@pytest.mark.parametrize("site", ["local", "lsf", "slurm", "sge-drmaa"], indirect=True)
 def test_python(site):
     (code,) = examples("README.md", "python")
 
@@ -41,6 +42,18 @@ def test_rule_file():
     say("gridflow", "report", "--html", "report.html")
 
     assert Path("all.txt").read_text() == "1000\n1000\n" and "simulate" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("site", ["slurm", "sge-drmaa"], indirect=True)
+def test_rule_file_on_a_cluster(site):
+    Path("count.oxoflow").write_text(*examples("README.md", "toml"))
+    shutil.copytree(ROOT / "examples/alignment/profiles", "profiles")
+    (commands,) = examples("README.md", "sh")
+    say("bash", "-e", "-c", commands.replace("count.oxoflow", f"count.oxoflow --profile {site.scheduler}"))
+
+    jobs = json.loads(say("gridflow", "jobs", "--all", "--json"))["jobs"]
+    assert Path("all.txt").read_text() == "1000\n1000\n"
+    assert [job["executor"] for job in jobs] == [site.executor] * 5
 
 
 def test_the_demo():
