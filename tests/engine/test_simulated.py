@@ -22,7 +22,7 @@ AN_HOUR = 3600
 @pytest.fixture(autouse=True)
 def no_real_time(monkeypatch):
     monkeypatch.setattr(liveness, "process_is_alive", lambda identity: False)
-    monkeypatch.setattr(driver, "start_thread", lambda work: True)
+    monkeypatch.setattr(driver.Driver, "_keep_beating", lambda self: None)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
