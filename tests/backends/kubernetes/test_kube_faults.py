@@ -13,6 +13,7 @@ import pytest
 import gridflow
 from gridflow.call import launch
 from tests.backends.kubernetes.test_kube_jobs import HOLD, failure, is_clean
+from tests.programs import AWAIT_GATE
 from tests.testbed import until
 
 TRAPPING = f"trap 'exit 0' TERM; touch started; {HOLD}"
@@ -247,7 +248,8 @@ def test_a_log_that_never_comes_does_not_hide_the_result(node, monkeypatch, capl
 
 @pytest.mark.parametrize("pods_are_collected", [False, True])
 def test_the_jobs_of_a_killed_driver_are_adopted(node, pods_are_collected):
-    code = f"print([r.stdout for r in gridflow.run([f'echo ran >> {{n}}; {HOLD}; echo {{n}}' for n in 'ab'])])"
+    statements = [f"echo ran >> {name}; {AWAIT_GATE} until-go; echo {name}" for name in "ab"]
+    code = f"print([r.stdout for r in gridflow.run({statements!r})])"
     with driver(code) as first:
         until(lambda: Path("a").exists() and Path("b").exists())
         first.kill()
