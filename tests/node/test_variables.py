@@ -144,10 +144,22 @@ def test_slurms_last_notice_says_whether_they_stay(reasons, stay, write):
 
 def test_they_go_when_gridflow_has_asked_the_job_to_stop():
     job = Written([gated("a")])
+    process = job.start()
+    await_starts(1)
     job.submission.ask_to_stop(0)
-    signalled(job)
+    assert not holding_the_secret()
+    os.killpg(process.pid, signal.SIGTERM)
+    process.communicate()
 
     assert not holding_the_secret()
+
+
+def test_a_job_that_is_asked_to_stop_before_it_starts_runs_nothing():
+    job = Written([quick("a")])
+    job.submission.ask_to_stop(0)
+    job.run()
+
+    assert (started(), holding_the_secret()) == ([], [])
 
 
 @pytest.mark.parametrize(("allocations", "status"), [(None, 0), (1, 1)])
