@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import signal
 import time
@@ -10,13 +11,15 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import IO
 
+import click
+
 from scripts.oracle import judge
 from scripts.oracle.events import Log, Run
 from scripts.oracle.history import Edit, History, Life
 from scripts.oracle.judge import Ending, Fault, Lived
 from scripts.oracle.processes import DRIVER_TIMEOUT, Driver, Site, command_of, is_alive, kill_at_once, sessions_in
 from scripts.oracle.project import Project
-from scripts.rig.queues import SlurmQueue
+from scripts.rig.queues import Element, SlurmQueue
 from scripts.rig.testbed import wait_for
 
 _TICK = 0.025
@@ -178,7 +181,15 @@ class Harness:
 
     def _is_queued(self) -> bool:
         """Others share the testbed, so a job can be long without a slot."""
-        return self._queue is not None and any(not element.is_running for element in self._queue.elements())
+        elements = self._elements()
+        return elements is None or any(not element.is_running for element in elements)
+
+    def _elements(self) -> list[Element] | None:
+        """`None` if the controller is too busy to answer, which holds jobs up as a full queue does."""
+        try:
+            return self._queue.elements() if self._queue else []
+        except click.ClickException:
+            return None
 
     def _strike(self, driver: Driver, number: signal.Signals, hits_group: bool) -> None:
         driver.signal(number, hits_group)
@@ -329,8 +340,8 @@ class Harness:
     def _check_all_is_gone(self) -> None:
         if not wait_for(lambda: not sessions_in(self.project.folder), self._site.patience, 2 * _TICK):
             self.faults.append(Fault("job left behind", ", ".join(map(command_of, sessions_in(self.project.folder)))))
-        if (queue := self._queue) and not wait_for(lambda: not queue.elements(), self._site.patience, 1):
-            self.faults.append(Fault("job left behind", f"in the queue: {queue.elements()}"))
+        if self._queue and not wait_for(lambda: self._elements() == [], self._site.patience, 1):
+            self.faults.append(Fault("job left behind", f"in the queue: {self._queue.elements()}"))
 
     def _running(self) -> list[Run]:
         self._log.refresh()
@@ -357,7 +368,8 @@ class Harness:
             driver.signal(signal.SIGKILL)
         self._open(self._gates)
         if self._queue and self.faults:
-            self._queue.clear()
+            with contextlib.suppress(click.ClickException):
+                self._queue.clear()
         kill_at_once(sessions_in(self.project.folder))
         for driver in self._drivers:
             wait_for(lambda driver=driver: driver.status is not None, self._site.patience, _TICK)

@@ -7,6 +7,10 @@ import sys
 
 import pytest
 
+from scripts.oracle.harness import Harness
+from scripts.oracle.history import History, Program, Stage, Step
+from scripts.oracle.processes import Site
+from scripts.rig import testbed as rig
 from scripts.rig.testbed import CHECKOUT
 
 
@@ -42,3 +46,12 @@ def test_bad_arguments_are_refused(argument, complaint, tmp_path):
 
     assert reply.returncode and complaint in reply.stderr and "Traceback" not in reply.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_controller_that_does_not_answer_counts_as_a_full_queue(tmp_path, write):
+    write("env", "")
+    testbed = rig.Testbed(tmp_path)
+    testbed.command = lambda *argv: subprocess.CompletedProcess(argv, 1, "", "Socket timed out")
+    history = History(program=Program(stages=[Stage(steps=[Step(name="s0")])]))
+
+    assert Harness(Site(CHECKOUT, tmp_path, testbed), tmp_path, history)._is_queued()
