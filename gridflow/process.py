@@ -16,7 +16,8 @@ spawning = threading.RLock()
 is_short_of_threads = False
 """Set while local statements need every process and thread that the user's limit leaves."""
 
-_FIRST_PID = os.getpid()
+FIRST_PID = os.getpid()
+"""The pipeline's own, in the workers that it forks too."""
 
 
 def start_thread(work: Callable[[], object], *, daemon: bool = True) -> bool:
@@ -41,7 +42,7 @@ def is_at_prompt() -> bool:
 def is_worker() -> bool:
     """Whether another process made this one from itself, and may end it without its exit handlers."""
     multiprocessing = sys.modules.get("multiprocessing")
-    return os.getpid() != _FIRST_PID or bool(multiprocessing and multiprocessing.parent_process())
+    return os.getpid() != FIRST_PID or bool(multiprocessing and multiprocessing.parent_process())
 
 
 def _find_main_file() -> str:

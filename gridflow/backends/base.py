@@ -48,6 +48,8 @@ class Backend(ABC):
     """Whether jobs survive a crash of the driver's host, so that their record must."""
     opens_logs: ClassVar[bool] = True
     """Whether the scheduler opens a log in `submission.logs` before it starts a job."""
+    shares_disk: ClassVar[bool] = True
+    """Whether the driver is sure to see the files that jobs make."""
     note_interval: ClassVar[float] = 0.01
     """How soon after any news it is worth looking for the notes that its jobs leave in the inbox."""
     gather_time: ClassVar[float] = 0.03

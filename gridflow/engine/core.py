@@ -11,6 +11,7 @@ from functools import cache, partial
 from gridflow.backends.base import Backend
 from gridflow.engine import cleanup, retry
 from gridflow.engine.adopt.adopter import Adopter
+from gridflow.engine.adopt.identity import must_be_left
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
 from gridflow.engine.submit.submitter import Submitter
@@ -87,6 +88,7 @@ class Engine:
         attempt.submission, attempt.record, submission.attempts[record.position] = submission, record, attempt
         may_retry = attempt.retries_used < request.retries or request.auto_memory
         attempt.terms = terms_of(submission.stored)._replace(
+            requires_outputs=submission.stored.requires_outputs or _is_checked(attempt),
             has_writes=bool(record.writes),
             latency_wait=attempt.backend.latency_wait(request.settings),
             memory_wait=2 * request.settings.poll_interval * may_retry,
@@ -273,7 +275,12 @@ def _read(attempt: LiveAttempt) -> Reading:
         verdict = attempt.backend.explain(stored, attempt.element or 0, verdict)
     if is_withdrawn:
         return Reading(None, True, not state.cancel and stored.is_asked_to_stop(position), verdict=verdict)
-    return read_attempt(attempt.record, attempt.task.outputs, verdict)
+    required = partial(must_be_left, attempt.task) if _is_checked(attempt) else tuple
+    return read_attempt(attempt.record, attempt.task.outputs, verdict, required)
+
+
+def _is_checked(attempt: LiveAttempt) -> bool:
+    return attempt.record.taken_from is not None and attempt.backend.shares_disk
 
 
 def _ending_in(record: AttemptRecord) -> Ending | None:

@@ -65,6 +65,8 @@ def _why_not_the_answer(attempt: LiveAttempt, ending: Ending) -> str | None:
     """Of an orphan's failure, for the call that adopted it."""
     if ending.state is not State.CANCELLED and attempt.earlier[0].resources != attempt.task.request.resources:
         return f"it ended as {ending.state}, and the request has changed since"
+    if ending.state is State.FAILED and ending.usage.exit_status == 0:
+        return ending.cause
     # Whatever killed the driver may have killed the job, and what the job left half-written has to be made again.
     is_own_fault = ending.state in (State.TIMEOUT, State.OUT_OF_MEMORY) or 0 < (ending.usage.exit_status or 0) <= 128
     is_answer = is_own_fault and ending.state is not State.CANCELLED and not attempt.record.writes

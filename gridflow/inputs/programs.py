@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
-from gridflow.inputs.uses import ALTERS, NAMES, NUMBER, OUTPUT, PRODUCT, READS, REMOVES, REPLACES
+from gridflow.inputs.uses import ALTERS, APPENDS, NAMES, NUMBER, OUTPUT, PRODUCT, READS, REMOVES, REPLACES
 
 
 def _set(names: str) -> frozenset[str]:
@@ -87,7 +87,7 @@ def uses_of(name: str, arguments: list[str]) -> Iterator[tuple[str, int]]:
 def pieces(word: str) -> list[str]:
     """The paths that a word may hold: after `-I` or `key=`, in a list, or in a program's text."""
     found = [word[2:]] if word.startswith("-") and not word.startswith("--") else []
-    found += _PIECE.findall(word)
+    found += _PIECE.findall(word) + re.findall(r"\w://(\w[^\s'\"]*)", word)
     if len(found) > 1 or found != [word]:
         value = word.partition("=")[2]
         found += [value, *(value or word).split(","), *_PIECE.findall(found[0] if found else "")]
@@ -144,8 +144,8 @@ def _test(arguments: list[str]) -> Iterator[tuple[str, int]]:
 
 def _writer(name: str, arguments: list[str]) -> Iterator[tuple[str, int]]:
     use = REMOVES if name.startswith("rm") else ALTERS
-    if name == "tee" and not _has(arguments, "a", "--append"):
-        use = REPLACES | PRODUCT
+    if name == "tee":
+        use = ALTERS | APPENDS if _has(arguments, "a", "--append") else REPLACES | PRODUCT
     elif name in _MAKERS and _has(arguments, "r", "--reference"):
         yield from ((word, NAMES) for word in arguments)
     yield from ((word, use) for word in _operands(arguments))
@@ -167,7 +167,7 @@ def _copier(name: str, arguments: list[str]) -> Iterator[tuple[str, int]]:
             yield source, REMOVES
         yield f"{target}/{source.rstrip('/').rpartition('/')[2]}", ALTERS
     may_keep = is_link or _has(arguments, "nuirRa", "--no-clobber", "--update", "--recursive", "--archive")
-    yield target, ALTERS if may_keep or len(sources) > 1 else REPLACES
+    yield target, ALTERS if may_keep or len(sources) > 1 else REPLACES | PRODUCT
 
 
 def _compressor(name: str, arguments: list[str]) -> Iterator[tuple[str, int]]:
@@ -176,7 +176,9 @@ def _compressor(name: str, arguments: list[str]) -> Iterator[tuple[str, int]]:
     for word in _operands(arguments):
         yield word, READS
         if not _has(arguments, "ctl", "--stdout", "--to-stdout", "--test", "--list"):
-            yield word.removesuffix(suffix) if expands else word + suffix, OUTPUT
+            # An earlier operand may be an option's value.
+            is_sure = word == arguments[-1] and not _has(arguments, "rSN", "--recursive", "--suffix", "--name")
+            yield word.removesuffix(suffix) if expands else word + suffix, OUTPUT | PRODUCT * is_sure
             if not _has(arguments, "k", "--keep"):
                 yield word, REMOVES
 
@@ -197,7 +199,7 @@ def _program(name: str, arguments: list[str]) -> Iterator[tuple[str, int]]:
         option, equals, value = word.partition("=")
         if not equals:
             option, value = ("", word) if word.startswith("-") else (previous, word)
-        if option and _OUTPUT_OPTION.fullmatch(option) and name not in _OTHER_O and value != "-":
+        if option and name not in _OTHER_O and _is_product(option, equals, value):
             writes.append((value, OUTPUT | PRODUCT))
         elif option and _is_other_output(name, option):
             writes.append((value, OUTPUT))
@@ -222,6 +224,14 @@ def _program(name: str, arguments: list[str]) -> Iterator[tuple[str, int]]:
     yield from writes
     if _lists_directory(name, arguments, operands):
         yield ".", READS
+
+
+def _is_product(option: str, equals: str, value: str) -> bool:
+    if option == "-O":
+        # To samtools and bcftools it is a format, and to GATK a file.
+        return "." in value or "/" in value
+    is_option = _OUTPUT_OPTION.fullmatch(option) or (equals and option in ("O", "OUTPUT"))
+    return bool(is_option) and value != "-"
 
 
 def _is_other_output(name: str, option: str) -> bool:

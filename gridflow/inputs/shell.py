@@ -12,6 +12,7 @@ from gridflow.inputs.disk import Disk, absolute, escaped
 from gridflow.inputs.syntax import Node, Part, Word, first_text, parse
 from gridflow.inputs.uses import (
     ALTERS,
+    APPENDS,
     EARLY,
     LOOKS,
     NAMES,
@@ -226,7 +227,7 @@ class _Shell(Expander):
             arguments = self._nested_shell([name, *arguments], given)
         has_folders = programs.takes_folders(name, arguments)
         for word, use in programs.uses_of(name, arguments):
-            if name in programs.COPIERS and use == REPLACES and any(map(self._may_be_folder, self._resolved(word))):
+            if name in programs.COPIERS and use & REPLACES and any(map(self._may_be_folder, self._resolved(word))):
                 self.note(word, ALTERS)
             elif use == NAMES:
                 self._mention([word], has_folders)
@@ -319,7 +320,8 @@ class _Shell(Expander):
                     self.note(path, READS if operator == "<" else NAMES)
                     continue
                 is_stdout = descriptor in ("", "1")
-                self.note(path, ALTERS if operator.endswith(">>") else REPLACES | (PRODUCT if is_stdout else 0))
+                use, of_stdout = (ALTERS, APPENDS) if operator.endswith(">>") else (REPLACES, PRODUCT)
+                self.note(path, use | of_stdout * is_stdout)
                 targets += self._resolved(path) if is_stdout else []
         return targets
 

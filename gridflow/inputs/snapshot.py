@@ -55,18 +55,16 @@ class Change(NamedTuple):
     """A file that the statement surely reads has changed. Otherwise gridflow cannot tell."""
 
 
-def written(task: Task) -> list[str]:
-    """The absolute paths that the statement surely leaves as its product."""
-    products = (path for path, use in _uses(task).paths.items() if use & PRODUCT)
-    return [real_path(path) if "/../" in path else path for path in products]
-
-
 def named(task: Task) -> list[str]:
-    """The absolute paths that the statement may read, and those that the links among them lead to."""
-    if (uses := _uses(task)) is _NOTHING:
+    """The absolute paths that the statement may read, and those that the links among them lead to.
+
+    Its products count only if it surely reads them first.
+    """
+    if (uses := uses_in(task)) is _NOTHING:
         return []
-    paths = [path for path, use in uses.paths.items() if use & LOOKS]
-    return _with_targets(paths, "/", uses.globs, {path for path, use in uses.paths.items() if use & EARLY})
+    own = {path for path, use in uses.paths.items() if use & (EARLY | PRODUCT) and not use & READS}
+    paths = [path for path, use in uses.paths.items() if use & LOOKS and path not in own]
+    return _with_targets(paths, "/", uses.globs, own)
 
 
 def paths_in(directory: str, snapshot: Snapshot) -> list[str]:
@@ -113,7 +111,7 @@ class Files:
         self._glob_stamps: dict[tuple[object, ...], str] = {}
 
     def snapshot(self, task: Task) -> Snapshot:
-        if (uses := _uses(task, self._disk)) is _NOTHING:
+        if (uses := uses_in(task, self._disk)) is _NOTHING:
             return {}
         snapshot: Snapshot = {"doubt": uses.doubt} if uses.doubt else {}
         try:
@@ -264,7 +262,7 @@ class Files:
         return self._folders[key]
 
 
-def _uses(task: Task, disk: Disk | None = None) -> Uses:
+def uses_in(task: Task, disk: Disk | None = None) -> Uses:
     if not (task.inputs or task.outputs) and _names_nothing(task.statement):
         return _NOTHING
     return _reader()(task, disk)

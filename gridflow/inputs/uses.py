@@ -20,6 +20,8 @@ READS_BACK = 128
 """It may read the path after a program has had it as its output."""
 PRODUCT = 256
 """It leaves the path as its product."""
+APPENDS = 512
+"""It adds its standard output to the path."""
 
 LOOKS = READS | NAMES
 WRITES = OUTPUT | REPLACES | ALTERS | REMOVES

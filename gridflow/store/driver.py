@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -13,10 +14,20 @@ from gridflow.errors import Replaced
 from gridflow.store.files import file_status, fresh_listing, read_link, remove_file, replace_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journal
-from gridflow.store.liveness import ALIVE, BEATS_PER_TIMEOUT, DEAD, describe_this_process, give_verdict, verdict_on
+from gridflow.store.liveness import (
+    ALIVE,
+    BEATS_PER_TIMEOUT,
+    DEAD,
+    describe_this_process,
+    give_verdict,
+    start_of,
+    verdict_on,
+)
 
 # Unlike the monotonic clock, this one goes on while a laptop sleeps.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+# A process's start is rounded down by this much, which is less than Python takes to begin.
+_TICK = 0.012
 
 
 class Driver:
@@ -44,6 +55,15 @@ class Driver:
             replace_file(f"{self.home}/driver.json", describe_this_process(folder.settings.driver_timeout))
         except OSError as error:
             raise folder.unwritable(error) from None
+        self._made = time.clock_gettime(_CLOCK)
+        self._program_start: float | None = None
+
+    def program_start(self) -> float:
+        """When the program began, by the clock that stamps files."""
+        if self._program_start is None:
+            began, made = start_of(process.FIRST_PID) or start_of(os.getpid()), file_status(f"{self.home}/driver.json")
+            self._program_start = made.st_mtime - (self._made - began) + _TICK if made and began else math.inf
+        return self._program_start
 
     def confirm(self) -> None:
         """Raises `Replaced` if another driver has taken this one for dead. Call it before changing a file."""

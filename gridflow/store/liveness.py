@@ -29,6 +29,12 @@ def describe_this_process(timeout: float) -> str:
     return json.dumps({"format": FORMAT, **identity, "timeout": timeout})
 
 
+def start_of(pid: int) -> float | None:
+    """When a process began, in seconds since boot."""
+    ticks = _start(pid)
+    return None if ticks is None else int(ticks) / os.sysconf("SC_CLK_TCK")
+
+
 def identity_of(folder: StateFolder, driver: str) -> dict[str, Any]:
     """As `describe_this_process` gave it; empty if the driver has left no trace."""
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from gridflow.model import TAIL_BYTES, State, Status, read_log
 from gridflow.model.claim import WITHDRAWN, parse_claim
@@ -30,8 +30,13 @@ def terms_of(submission: Submission) -> Terms:
     return Terms(submission.packed, limit, resources.walltime, address_space, submission.requires_outputs)
 
 
-def read_attempt(record: AttemptRecord, outputs: Sequence[str], verdict: Status | None = None) -> Reading:
-    """`outputs` are all that the task declares. Raises `OSError`."""
+def read_attempt(
+    record: AttemptRecord,
+    outputs: Sequence[str],
+    verdict: Status | None = None,
+    required: Callable[[], Iterable[str]] = tuple,
+) -> Reading:
+    """`outputs` are all that the task declares; `required` gives more that a success needs. Raises `OSError`."""
     submission, position = record.submission, record.position
     text = submission.claim_text(position)
     claim = None if text is None else parse_claim(text)
@@ -45,7 +50,9 @@ def read_attempt(record: AttemptRecord, outputs: Sequence[str], verdict: Status 
             outputs = [
                 path for path, mark in zip(outputs, ended.outputs_seen if ended else "", strict=False) if mark == "1"
             ]
-        return Reading(claim, missing=missing(submission.directory, outputs), verdict=verdict)
+        return Reading(
+            claim, missing=missing(submission.directory, dict.fromkeys([*outputs, *required()])), verdict=verdict
+        )
     log = f"{submission.log(position)}.err" if submission.virtual_memory and (ended or verdict) else None
     failed_allocation = bool(_FAILED_ALLOCATION.search(read_log(log, TAIL_BYTES)))
     return Reading(claim, text == WITHDRAWN, submission.is_asked_to_stop(position), (), failed_allocation, verdict)

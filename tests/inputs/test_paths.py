@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gridflow.inputs import Files, named, paths_in, written
+from gridflow.inputs import Files, named, paths_in, promised, written
 from tests.inputs.helpers import fill, task
 
 
@@ -31,8 +31,10 @@ def here(paths):
         ("mkdir -p n && cd n && prog > $IN", "n/a.txt"),
         ("for s in x y; do prog > $s.out; done", "x.out y.out"),
         ("bash -c 'prog > x'", "x"),
-        ("prog > x; mv x y", ""),
-        ("prog > x; gzip x", ""),
+        ("prog > x; mv x y", "y"),
+        ("cp a.txt x; cp a.txt d; ln -s a.txt y", "x"),
+        ("prog > x; gzip x; bgzip -@ 4 -k y; gzip -r d", "x.gz y.gz"),
+        ("picard I=a.txt O=x OUTPUT=y; gatk -O z.vcf; samtools sort -O bam", "x y z.vcf"),
         ("prog > n/x; prog > y; rm -r n", "y"),
         ("prog > x.tmp; prog > y; rm *.tmp", "y"),
         ("prog > x; rm $(cat list)", ""),
@@ -44,6 +46,10 @@ def here(paths):
 )
 def test_written(statement, products):
     assert here(written(task(statement))) == products
+
+
+def test_a_prefix_or_a_number_after_an_option_promises_no_file():
+    assert here(promised(task("prog -o a -o 5 -o x > y", outputs=("z",)))) == "x y"
 
 
 def test_declared_outputs_are_written_whatever_the_statement():

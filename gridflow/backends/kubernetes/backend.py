@@ -43,7 +43,7 @@ _LOG_SECONDS_PER_CANCEL = 2
 class KubernetesBackend(Backend):
     name = "kubernetes"
     executor = "KubernetesExecutor"
-    opens_logs = False
+    opens_logs = shares_disk = False
     note_interval = 0.2
 
     def __init__(self, settings: Settings, cache: str | None = None) -> None:

@@ -52,7 +52,7 @@ class Adopter:
     def __init__(self, engine: Engine, backend_for: Callable[[Submission], Backend]) -> None:
         self._engine, self._loop, self._driver, self._backend_for = engine, engine.loop, engine.driver, backend_for
         self._others = OtherDrivers(self._driver.folder, self._driver.name)
-        self._orphans = Orphans(self._driver.folder, self._others)
+        self._orphans = Orphans(self._driver, self._others)
         self._writers = Writers(self._driver, self._others, backend_for)
         self._keys = Keys()
         self._first_release_keys: dict[str, str] = {}
@@ -261,6 +261,7 @@ class Adopter:
                 if record.ref in plan.heirs:
                     found.adopted.append((plan.heirs[record.ref], record))
                 elif backend:
+                    self._writers.expect_as_prepared(record)
                     found.stale.append((record, backend, plan.stale[record.ref]))
         for ref in (*plan.heirs, *plan.stale):
             del self._orphans.records[ref]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 
 from gridflow import inputs, process
 from gridflow.model import Request, Task
@@ -38,4 +39,13 @@ def script_of(request: Request) -> str:
 
 def expected_outputs(task: Task) -> list[str]:
     """A pipeline often has an `outfile` that some other statement writes."""
-    return [path for path in task.outputs if task.request.require_outputs or path in task.statement]
+    return [path for path in task.outputs if task.request.require_outputs or _is_word_in(task.statement, path)]
+
+
+def must_be_left(task: Task) -> list[str]:
+    """An orphan that completes without these may have had them removed from under it."""
+    return [*expected_outputs(task), *inputs.promised(task)]
+
+
+def _is_word_in(statement: str, path: str) -> bool:
+    return any(not re.match(r"[\w.]", rest) for rest in statement.split(path or "\0")[1:])

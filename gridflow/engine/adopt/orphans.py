@@ -5,17 +5,16 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gridflow import inputs
-from gridflow.engine.adopt.identity import command_in, expected_outputs, script_of
+from gridflow.engine.adopt.identity import command_in, script_of
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.model import State
 from gridflow.store import unfinished
-from gridflow.store.driver import owned
+from gridflow.store.driver import Driver, owned
 from gridflow.store.files import file_status, fresh_listing
-from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journals
 from gridflow.store.liveness import OtherDrivers, close_dead
 from gridflow.store.reading import missing
@@ -32,8 +31,9 @@ class Plan(NamedTuple):
 class Orphans:
     """The records of drivers that are only suspected of being dead are here too: judge those before taking one."""
 
-    def __init__(self, folder: StateFolder, others: OtherDrivers) -> None:
-        self._folder, self._others, self._journals = folder, others, Journals(folder)
+    def __init__(self, driver: Driver, others: OtherDrivers) -> None:
+        self._folder, self._others, self._journals = driver.folder, others, Journals(driver.folder)
+        self._program_start = driver.program_start
         self._loaded: dict[str, int | None] = {}
         self.records: dict[str, AttemptRecord] = {}
         self.owners: dict[str, str] = {}
@@ -58,11 +58,17 @@ class Orphans:
             for record in records:
                 self._add(driver, record)
         self._handed_over = {record.family: {} for record in self.records.values()}
+        made: dict[str, set[str]] = {family: set() for family in self._handed_over}
         for driver in fresh_listing(self._folder.drivers) if self.records else ():
-            if (times := self._handed_over.get(driver.partition("-")[0])) is not None:
+            if (times := self._handed_over.get(family := driver.partition("-")[0])) is not None:
                 for record in self._journals.read(driver).values():
+                    made[family] |= {*record.writes, *_noted(record, "appended")} - {*_noted(record, "prepared")}
                     if record.closed is not None and record.state.is_final:
                         times.update(dict.fromkeys([command_in(record.key), *_outputs(record)], record.closed))
+        for record in self.records.values():
+            # What another statement wrote, such as a shared log, was not prepared by the program.
+            if prepared := _noted(record, "prepared"):
+                record.inputs["prepared"] = [path for path in prepared if path not in made[record.family]]
         self._loaded = drivers
         return True
 
@@ -72,7 +78,10 @@ class Orphans:
             by_key, script = self._by_command.get(command_in(attempt.key), {}), script_of(attempt.task.request)
             refs = (*by_key.get(attempt.key, ()), *by_key.get(first_release_keys.get(attempt.key, ""), ()))
             ref = next((ref for ref in refs if self._is_free(ref, plan) and self.is_of(ref, script)), None)
-            if ref and not (reason := self._spoiled.get(ref) or _why_not(self.records[ref], attempt, files)):
+            reason = ref and (
+                self._spoiled.get(ref) or _why_not(self.records[ref], attempt, files, self._program_start)
+            )
+            if ref and not reason:
                 plan.heirs[ref] = attempt
                 continue
             fresh.append(attempt)
@@ -137,7 +146,9 @@ class Orphans:
                 unfinished.announce(self._folder, its_records)
 
 
-def _why_not(record: AttemptRecord, attempt: LiveAttempt, files: inputs.Files) -> str | None:
+def _why_not(
+    record: AttemptRecord, attempt: LiveAttempt, files: inputs.Files, start: Callable[[], float]
+) -> str | None:
     submission, request = record.submission, attempt.task.request
     if not request.reattach:
         return "job_reattach is off"
@@ -149,18 +160,24 @@ def _why_not(record: AttemptRecord, attempt: LiveAttempt, files: inputs.Files) -
     if state.is_final and time.time() - (usage.end_time or submission.time) > request.settings.reattach_expiry:
         return "its result has expired"
     if state is State.COMPLETED:
-        if gone := missing(submission.directory, [*expected_outputs(attempt.task), *record.writes]):
+        if gone := missing(submission.directory, [*attempt.task.outputs, *inputs.promised(attempt.task)]):
             return f"its output {gone[0]} is missing"
-        for path in record.writes if ended else ():
+        for path in _outputs(record) if ended else ():
             if (found := file_status(path)) and stat.S_ISREG(found.st_mode) and found.st_mtime > (ended or 0):
                 return f"its output {path} has been changed since it ended"
     if submission.script is not None:
         change = files.why_changed(submission.directory, record.inputs, ended)
-        return change.reason if change else None
+        completed = ended if state is State.COMPLETED else None
+        return change.reason if change else inputs.why_spoiled(record.inputs, completed, start)
     # The first release recorded sizes and times. A file that is gone may have been consumed, as by gzip.
     stamps = ((path, unfinished.stamp_of(os.path.join(submission.directory, path))) for path in record.inputs)
     changed = next((path for path, stamp in stamps if stamp not in ([], record.inputs[path])), None)
     return changed and f"{changed} has changed since it was submitted"
+
+
+def _noted(record: AttemptRecord, key: str) -> Iterable[str]:
+    """The first release's snapshot has paths for keys."""
+    return record.inputs.get(key, ()) if record.submission.script is not None else ()
 
 
 def _outputs(record: AttemptRecord) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from gridflow.store.journal import AttemptRecord
 from gridflow.store.liveness import OtherDrivers
 from gridflow.store.reading import replay
 from gridflow.store.submission import Submission
-from gridflow.store.unfinished import Mark, Marks, seal
+from gridflow.store.unfinished import Mark, Marks, exit_time, seal, stamp_of
 
 
 class Obstacle(NamedTuple):
@@ -28,13 +29,32 @@ class Writers:
     def __init__(self, driver: Driver, others: OtherDrivers, backend_for: Callable[[Submission], Backend]) -> None:
         self._folder, self._others, self._backend_for = driver.folder, others, backend_for
         self.marks = Marks(driver.folder, driver.family)
+        self._program_start = driver.program_start
+        self._prepared_sizes: dict[str, int] = {}
         self._first_seen: dict[str, float] = {}
         self._listings: dict[str, tuple[float, Listing]] = {}
 
+    def expect_as_prepared(self, stale: AttemptRecord) -> None:
+        """An orphan that ran while this program prepared its file anew may have added to it before it was stopped."""
+        if stale.submission.script is not None and (prepared := stale.inputs.get("prepared")):
+            sizes = stale.inputs.get("appended", {})
+            if (exit_time(stale) or math.inf) >= self._program_start():
+                self._prepared_sizes.update((path, sizes[path]) for path in prepared if path in sizes)
+
     def obstacles(self, tasks: list[Task]) -> list[Obstacle | None]:
+        return [one or self._added_to(task) for task, one in zip(tasks, self._unfinished(tasks), strict=True)]
+
+    def _added_to(self, task: Task) -> Obstacle | None:
+        for path in self._prepared_sizes.keys() & inputs.appended(task) if self._prepared_sizes else ():
+            if stamp_of(path)[:1] not in ([], [self._prepared_sizes[path]]):
+                return Obstacle(f"{path} may hold lines of an earlier run's job: remove it and run again", False)
+            del self._prepared_sizes[path]
+        return None
+
+    def _unfinished(self, tasks: list[Task]) -> list[Obstacle | None]:
         if not self.marks.by_path:
             return [None] * len(tasks)
-        uses = [(task, *_reads_and_writes(task)) for task in tasks]
+        uses = [(task, inputs.named(task), map(os.path.realpath, inputs.written(task))) for task in tasks]
         touched = [
             set(self.marks.by_path.find([*reads, *writes], task.request.directory)) for task, reads, writes in uses
         ]
@@ -94,11 +114,6 @@ class Writers:
         if any(status.is_proof and status.state is State.COMPLETED for status in statuses):
             record.state = State.COMPLETED
         return None
-
-
-def _reads_and_writes(task: Task) -> tuple[list[str], set[str]]:
-    writes = {os.path.realpath(path) for path in inputs.written(task)}
-    return [path for path in inputs.named(task) if os.path.realpath(path) not in writes], writes
 
 
 def _half_written(mark: Mark) -> str:

@@ -123,6 +123,9 @@ class Submitter:
             # A rule file's checkpoint knows which of its outputs are whole.
             if not request.require_outputs:
                 record.writes = unfinished.stamps_before(inputs.written(task))
+                inputs.note_products(
+                    record.inputs, task, filter(record.writes.get, record.writes), driver.program_start
+                )
         driver.open(records, [attempt.supersedes for attempt in attempts if attempt.supersedes])
         driver.flush(durably=self._backend.outlives_host)
         unfinished.announce(driver.folder, records)

@@ -56,6 +56,16 @@ def test_a_reader_waits_for_the_orphan_that_is_still_writing(site, program):
     assert second.outputs() == ["2"] and started() == ["a"]
 
 
+@pytest.mark.parametrize("reader", ["'sort -o reads reads'", "'sed -i s/a/b/ reads'", "'wc reads', outfile='reads'"])
+def test_a_statement_that_reads_the_file_before_it_writes_it_is_refused_too(program, reader):
+    orphan(program, WRITE)
+    kill_the_writer()
+    second = program(f"gridflow.run({reader})", script="other.py")
+    second.finish(status=1)
+
+    assert "reads is half-written" in second.stderr
+
+
 @on("local", "slurm")
 @pytest.mark.parametrize("fate", ["killed", "cancelled", "interrupted"])
 def test_a_reader_is_refused_what_a_writer_left_unfinished(site, program, cli, fate):
