@@ -37,7 +37,7 @@ class _Template:
         uses.paths = dict(zip(names, self._of_paths, strict=False))
         if self._of_globs:
             uses.globs = dict(zip(names[len(self._of_paths) :], self._of_globs, strict=True))
-        uses.programs, uses.doubt = self._uses.programs, self._uses.doubt
+        uses.programs, uses.doubt, uses.guesses = self._uses.programs, self._uses.doubt, self._uses.guesses
         # Two words may have become one path.
         return uses if len(uses.paths) == len(self._of_paths) and len(uses.globs) == len(self._of_globs) else None
 
@@ -109,6 +109,6 @@ def _learn(shape: _Shape, task: Task, parts: list[str]) -> None:
     if _is_delicate("".join(parts)) or mark in "".join(parts) + task.request.directory:
         return
     uses = follow(replace(task, statement=statement, inputs=inputs, outputs=outputs), disk)
-    if not disk.was_asked and mark not in repr((uses.programs, uses.doubt)):
+    if not disk.was_asked and mark not in repr((uses.programs, uses.doubt, uses.guesses)):
         fixed = {index: number for index, number in enumerate(numbers) if index not in varying}
         shape.varying, shape.template = varying, _Template(uses, fixed)

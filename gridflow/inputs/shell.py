@@ -357,7 +357,7 @@ class _Shell(Expander):
         """Words that a program is handed, of which any part may be a path."""
         for word in words:
             if not is_known(word):
-                self.doubt("names a path that is known only when it runs")
+                self._guess(word.rpartition("=")[2])
                 continue
             if isinstance(word, Glob):
                 self.note(word, NAMES)
@@ -376,6 +376,13 @@ class _Shell(Expander):
                 path = (self.value("HOME") or "") + piece[1:] if piece.startswith("~/") else str(piece)
                 is_pattern = has_folders and programs.is_pattern(piece, word)
                 self.note(Glob(path, path) if is_pattern else path, NAMES)
+
+    def _guess(self, word: str) -> None:
+        self.doubt("names a path that is known only when it runs")
+        if len(word.strip(f"{UNKNOWN}{NUMBER}./")) > 1:
+            pattern = re.sub(f"[{UNKNOWN}{NUMBER}]+", "*", escaped(word))
+            places = filter(is_known, self.state.directories)
+            self.uses.guesses += tuple(os.path.join(escaped(place), pattern) for place in places)
 
     def _expanded(self, words: list[str]) -> list[str]:
         expanded: list[str] = []
@@ -421,7 +428,7 @@ class _Shell(Expander):
             return
         places, paths = 1 if word.startswith("/") else len(self.state.directories), self._resolved(word)
         if use & LOOKS and len(paths) < places and not word.startswith(SCRATCH):
-            self.doubt("names a path that is known only when it runs")
+            self._guess(word)
         if use & REMOVES and len(paths) < places:
             self.uses.paths = {path: other & ~PRODUCT for path, other in self.uses.paths.items()}
         for path in paths if word else ():

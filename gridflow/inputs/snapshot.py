@@ -64,7 +64,7 @@ def named(task: Task) -> list[str]:
         return []
     own = {path for path, use in uses.paths.items() if use & (EARLY | PRODUCT) and not use & READS}
     paths = [path for path, use in uses.paths.items() if use & LOOKS and path not in own]
-    return _with_targets(paths, "/", uses.globs, own)
+    return _with_targets(paths, "/", {*uses.globs, *uses.guesses}, own)
 
 
 def paths_in(directory: str, snapshot: Snapshot) -> list[str]:

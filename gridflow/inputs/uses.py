@@ -50,12 +50,14 @@ def parents(path: str) -> list[str]:
 
 
 class Uses:
-    __slots__ = ("doubt", "globs", "paths", "programs")
+    __slots__ = ("doubt", "globs", "guesses", "paths", "programs")
 
     def __init__(self) -> None:
         self.paths: dict[str, int] = {}
         self.globs: dict[str, int] = {}
         """By absolute pattern."""
+        self.guesses: tuple[str, ...] = ()
+        """Absolute patterns for the paths that it may read, and of which only a part is known before it runs."""
         self.programs: tuple[tuple[str, str, str], ...] = ()
         """Commands that bash looks up: name, search path and directory."""
         self.doubt: str | None = None

@@ -60,6 +60,8 @@ def test_declared_outputs_are_written_whatever_the_statement():
     ("statement", "paths"),
     [
         ("echo hi", ""),
+        ("for s in $(prog); do cat $s.fq; done", "s1.fq s2.fq"),
+        ("prog --in=$(prog)1.fq; cat $(prog)", "s1.fq"),
         ("cat a.txt later > b.txt 2>> log", "a.txt later"),
         ("cat *.fq link", "a.txt link s1.fq s2.fq"),
         ("cat *.txt > b.txt", "a.txt"),
