@@ -99,10 +99,7 @@ class Service:
                 job._uncollected = None
         if refs:
             self.driver.close(refs)
-            try:
-                self.driver.flush()
-            except OSError as error:
-                self._on_flush(error)
+            self._flush_now()
             for seal in filter(None, (self._engine.seals.pop(ref, None) for ref in refs)):
                 remove_file(seal)
 
@@ -113,7 +110,10 @@ class Service:
         reply: Future[list[str]] = Future()
         self._requests.append(reply)
         self._post(partial(self._engine.adopter.cancel, is_chosen, answer))
-        return reply.result()
+        ids = reply.result()
+        # The caller reads the journal next, and the claim of a killed job does not say that it has ended for good.
+        self._flush_now()
+        return ids
 
     @contextlib.contextmanager
     def supervise(self, on_cancel: Callback) -> Iterator[Driver]:
@@ -194,6 +194,12 @@ class Service:
         if self.driver.journal.has_unwritten and not self._is_flushing:
             self._is_flushing = True
             self._loop.in_background(self.driver.flush, on_answer)
+
+    def _flush_now(self) -> None:
+        try:
+            self.driver.flush()
+        except OSError as error:
+            self._on_flush(error)
 
     def _on_flush(self, trouble: Trouble | None) -> None:
         if isinstance(trouble, OSError) and not self._has_warned:

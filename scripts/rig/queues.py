@@ -78,7 +78,9 @@ class SlurmQueue(Queue):
             self.testbed.command("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
     def _with_reasons(self) -> list[tuple[Element, str]]:
-        rows = (line.split("|", 3) for line in self._ask("squeue", "-h", "-r", "-o", "%i|%T|%r|%Z").splitlines())
+        listing = self._ask("squeue", "-h", "-r", "-o", "%i|%T|%r|%Z")
+        # The name of another job's folder may go on over several lines.
+        rows = re.findall(r"^(\d.*?)\|(\w+)\|(.*?)\|(.*)$", listing, re.MULTILINE)
         return [
             (Element(*name.partition("_")[::2], is_running=state == "RUNNING"), reason)
             for name, state, reason, folder in rows

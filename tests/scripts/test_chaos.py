@@ -12,6 +12,7 @@ from scripts.chaos_run.evidence import read_runs
 from scripts.chaos_run.notebook import Answer, Notebook
 from scripts.chaos_run.plan import make_plan
 from scripts.rig import testbed as rig
+from scripts.rig.queues import Element, SlurmQueue
 from tests import testbed
 
 
@@ -115,3 +116,12 @@ def test_a_lost_reply_still_submits_and_a_failure_does_not(tmp_path, monkeypatch
     assert sorted((reply.returncode, reply.stdout) for reply in replies) == [(0, "12\n")] * 10 + [(1, "")] * 2
     assert (tmp_path / "submitted").read_text() == "\n" * 11
     assert clients.count_faults(tmp_path) == {"command fails": 1, "command loses-reply": 1, "command stalls": 1}
+
+
+def test_a_line_break_in_the_folder_of_another_job_does_not_spoil_the_listing(tmp_path, write):
+    write("env", "")
+    bed = rig.Testbed(tmp_path)
+    listing = f"6|RUNNING|None|/new\nline\n7_1|RUNNING|None|{tmp_path}/a\n"
+    bed.command = lambda *argv: subprocess.CompletedProcess(argv, 0, listing, "")
+
+    assert SlurmQueue(bed, tmp_path).elements() == [Element("7", "1", is_running=True)]

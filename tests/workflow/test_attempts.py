@@ -2,10 +2,16 @@
 
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
+from gridflow.call import launch
+from gridflow.model.settings import Settings
+from gridflow.store.folder import StateFolder
+from gridflow.store.journal import Journal
+from gridflow.store.records import read_owned
 from tests.store.earlier_release import start_earlier
 from tests.testbed import until
 from tests.workflow.support import WAIT, counted, gridflow, profile, ran, rule, states, status, workflow, write
@@ -121,3 +127,21 @@ def test_cancel_takes_the_requeued_job_of_a_dead_run_out_of_the_queue(site, star
     until(lambda: subprocess.check_output(["squeue", "-h", "-j", job, "-o", "%t"], text=True) == "PD\n")
     assert job in gridflow("cancel").stdout
     assert not is_queued(job) and (ran(), states()) == (["slow"], {"slow": "incomplete"})
+
+
+def test_the_end_of_a_stopped_orphan_is_on_the_disk_however_slow_the_engine_is_to_write(start, monkeypatch):
+    workflow(rule("slow", HALVES, output=["o"]))
+    kill_halfway(start("run"))
+    flush, has_looked = Journal.flush, threading.Event()
+
+    def slow_flush(journal, durably=False):
+        if durably or has_looked.is_set() or threading.current_thread() is threading.main_thread():
+            flush(journal, durably=durably)
+
+    monkeypatch.setattr(Journal, "flush", slow_flush)
+    try:
+        launch.cancel_orphans(".", Settings())
+        recorded = [record.state for _, record in read_owned(StateFolder(".", Settings()))]
+    finally:
+        has_looked.set()
+    assert recorded == ["cancelled"]
