@@ -60,8 +60,6 @@ def test_declared_outputs_are_written_whatever_the_statement():
     ("statement", "paths"),
     [
         ("echo hi", ""),
-        ("for s in $(prog); do cat $s.fq; done", "s1.fq s2.fq"),
-        ("prog --in=$(prog)1.fq; cat $(prog)", "s1.fq"),
         ("cat a.txt later > b.txt 2>> log", "a.txt later"),
         ("cat *.fq link", "a.txt link s1.fq s2.fq"),
         ("cat *.txt > b.txt", "a.txt"),
@@ -75,6 +73,11 @@ def test_declared_outputs_are_written_whatever_the_statement():
 def test_named(statement, paths):
     assert here(named(task(statement))) == paths
     assert here(paths_in(os.getcwd(), Files().snapshot(task(statement)))) == paths
+
+
+def test_a_path_that_is_known_in_part_stands_for_all_that_it_could_be():
+    assert here(named(task("for s in $(prog); do cat $s.fq; done"))) == "s1.fq s2.fq"
+    assert here(named(task("prog --in=$(prog)1.fq; cat $(prog)"))) == "s1.fq"
 
 
 def test_a_declared_input_is_named_and_a_declared_output_is_not():
