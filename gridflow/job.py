@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -16,6 +17,7 @@ from gridflow.model import TAIL_BYTES, Result, State, read_log
 
 _FAILURES_IN_FULL = 20
 _STATEMENT_CHARACTERS = 2000
+_LOOK_FOR_SIGNALS = 0.2
 
 
 class Watcher(Protocol):
@@ -89,12 +91,15 @@ class Job(Future[Result]):
             self._watcher.collect([self])
 
     def _wait(self, timeout: float | None = None) -> None:
-        if sleep := _greenlet_sleep():
-            deadline = float("inf") if timeout is None else time.monotonic() + timeout
-            while not self.done() and time.monotonic() < deadline:
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        sleep = _greenlet_sleep()
+        # Only the main thread runs handlers, and a signal that the kernel gives to another thread does not wake it.
+        longest = _LOOK_FOR_SIGNALS if threading.current_thread() is threading.main_thread() else 3600
+        while not self.done() and (left := deadline - time.monotonic()) > 0:
+            if sleep:
                 sleep(0.05)
-        elif not self.done():
-            wait([self], timeout)
+            else:
+                wait([self], min(left, longest))
 
     def _mark_cancelled(self) -> bool:
         """True only for the call that cancelled the job."""

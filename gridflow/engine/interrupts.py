@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol
@@ -23,9 +24,13 @@ from gridflow.model.lifecycle import Cancel
 CANCEL = Cancel("it was cancelled by Ctrl-C", is_hurried=True)
 
 _LONGEST_CANCELLING = 30.0
+_SIGNALS_APART = 0.2
 
 
 class Listener(Protocol):
+    @property
+    def is_busy(self) -> bool: ...
+
     @property
     def has_jobs(self) -> bool: ...
 
@@ -37,6 +42,7 @@ count = 0
 """How often Ctrl-C has cancelled everything."""
 
 _pipe: int | None = None
+_entrance = -1
 _is_over = False
 _interrupted: WeakSet[threading.Thread] = WeakSet()
 
@@ -60,7 +66,7 @@ class _Chain:
 
 def watch() -> None:
     """Before jobs are launched. Keeps a pool's workers from going on to the rest of its items after Ctrl-C."""
-    global _pipe
+    global _pipe, _entrance
     if process.is_at_prompt():
         return
     handler, thread = signal.getsignal(signal.SIGINT), threading.current_thread()
@@ -68,20 +74,27 @@ def watch() -> None:
     if _is_over or (thread is not threading.main_thread() and _is_main_leaving(thread in _interrupted)):
         raise KeyboardInterrupt
     _interrupted.discard(thread)
-    if isinstance(handler, _Chain) or not callable(handler):
+    if not callable(handler):
         return
     if thread is threading.main_thread():
-        signal.signal(signal.SIGINT, _Chain(handler))
+        if not isinstance(handler, _Chain):
+            signal.signal(signal.SIGINT, _Chain(handler))
         if process.is_worker() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             signal.signal(signal.SIGTERM, _terminate_after_cancelling)
     elif _pipe is None:
         # Only the main thread may set a handler, but any may have the signal write to a pipe on its way there.
-        _pipe, entrance = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        faulthandler.register(signal.SIGINT, entrance, all_threads=False, chain=True)
-        signal.siginterrupt(signal.SIGINT, True)
+        _pipe, _entrance = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        _tap()
+
+
+def _tap() -> None:
+    faulthandler.unregister(signal.SIGINT)
+    faulthandler.register(signal.SIGINT, _entrance, all_threads=False, chain=True)
+    signal.siginterrupt(signal.SIGINT, True)
 
 
 def stop_watching() -> None:
+    """A worker that kept the handler could miss SIGTERM as it began to wait for work, and its pool would never end."""
     if threading.current_thread() is threading.main_thread() and not any(one.has_jobs for one in listeners):
         _restore()
 
@@ -135,16 +148,35 @@ def _is_main_leaving(was_interrupted: bool) -> bool:
 
 def _terminate_after_cancelling(number: int, frame: FrameType | None) -> None:
     """A pool answers Ctrl-C by terminating its workers, which have yet to tell the scheduler."""
+    global _is_over
+    _is_over = True
+    # The two signals come so close together that this handler can run inside Ctrl-C's, or just before it.
+    is_inside = any(one.f_code is _Chain.__call__.__code__ for one, _ in traceback.walk_stack(frame))
+    try:
+        if not (count or is_inside):
+            time.sleep(_SIGNALS_APART)
+    finally:
+        signal.signal(number, signal.SIG_DFL)
+        if count or is_inside:
+            # What this handler has interrupted may hold a lock that the engine needs.
+            process.run_in_thread(_terminate_at_rest)
+        else:
+            signal.raise_signal(number)
+
+
+def _terminate_at_rest() -> None:
     deadline = time.monotonic() + _LONGEST_CANCELLING
-    while count and any(one.has_jobs for one in listeners) and time.monotonic() < deadline:
+    while any(one.is_busy for one in listeners) and time.monotonic() < deadline:
         time.sleep(0.01)
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _restore() -> None:
     if isinstance(handler := signal.getsignal(signal.SIGINT), _Chain):
         signal.signal(signal.SIGINT, handler.previous)
+        if _pipe is not None:
+            # Setting a handler has taken the pipe off the signal's way.
+            _tap()
     if signal.getsignal(signal.SIGTERM) is _terminate_after_cancelling:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -153,6 +185,9 @@ def _forget_after_fork() -> None:
     global _pipe, count
     listeners.clear()
     _restore()
+    if _is_cgat(signal.getsignal(signal.SIGTERM)):
+        # It ignores the signal in a worker, and ruffus waits for ever for a worker that it cannot terminate.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if _pipe is not None:
         faulthandler.unregister(signal.SIGINT)
         # That has put back a handler which the program may since have replaced.

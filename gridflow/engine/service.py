@@ -64,6 +64,7 @@ class Service:
         self._is_running = self._is_leaving = self._is_flushing = self._has_warned = False
         self._has_worked = True
         self._fault: BaseException | None = None
+        self._arriving: set[int] = set()
         self._requests: list[Future[list[str]]] = []
         self._saver = Alarm(self._loop, lambda: self._loop.in_background(self.history.save))
         self._loop.post(lambda: self._loop.in_background(partial(prune, folder)))
@@ -80,11 +81,12 @@ class Service:
 
     @property
     def has_jobs(self) -> bool:
-        return self.is_busy and bool(self._engine.attempts or self._loop.has_messages)
+        return self.is_busy and bool(self._arriving or self._engine.attempts)
 
     def add(self, attempts: list[LiveAttempt]) -> None:
         self._is_leaving = False
-        self._post(partial(self._engine.add, attempts))
+        self._arriving.add(id(attempts))
+        self._post(partial(self._admit, attempts))
 
     def cancel(self, jobs: Sequence[Job], *, hurried: bool = False) -> None:
         self._post(partial(self._engine.cancel, jobs, Cancel("it was cancelled by the caller", hurried)))
@@ -102,6 +104,7 @@ class Service:
             self._flush_now()
             for seal in filter(None, (self._engine.seals.pop(ref, None) for ref in refs)):
                 remove_file(seal)
+        interrupts.stop_watching()
 
     def cancel_orphans(self, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
         def answer(ids: list[str] | Trouble) -> None:
@@ -147,6 +150,10 @@ class Service:
             must_start, self._is_running = not self._is_running, True
         if must_start:
             process.run_in_thread(self._run, daemon=False)
+
+    def _admit(self, attempts: list[LiveAttempt]) -> None:
+        self._engine.add(attempts)
+        self._arriving.discard(id(attempts))
 
     def _cancel_everything(self) -> None:
         jobs = [job for job, attempt in self._engine.attempts.items() if attempt.state.cancel != interrupts.CANCEL]
@@ -223,7 +230,7 @@ class Service:
             if not waiting:
                 return
             for callback in waiting:
-                if isinstance(callback, partial) and callback.func == self._engine.add:
+                if isinstance(callback, partial) and callback.func == self._admit:
                     self._engine.attempts.update((attempt.job, attempt) for attempt in callback.args[0])
 
 

@@ -14,14 +14,12 @@ from tests.testbed import until
 pytestmark = [pytest.mark.usefixtures("roomy_and_quick"), on("local", "slurm")]
 
 PIPELINE = f"""
-import os, signal, sys
+import sys
 from cgatcore import pipeline as P
 from ruffus import suffix, transform
 import gridflow
 P.run = gridflow.run
 P.get_parameters(["pipeline.yml"])
-# As in test_pipeline.py: ruffus can wait for ever for a worker that has inherited cgat-core's handler.
-os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
 @transform("*.txt", suffix(".txt"), ".reads")
 def produce(infile, outfile):

@@ -21,18 +21,13 @@ POOLS = {
     "threads": "import ruffus; ruffus.pipeline_run(multithread=4)",
     "greenlets": "import ruffus; ruffus.pipeline_run(multiprocess=4, pool_manager='gevent')",
 }
-# cgat-core's workers inherit its Python handler for SIGTERM. One that gets the signal just as it waits for the pool's
-# lock never runs the handler, and ruffus then waits for it for ever.
-MORTAL_WORKERS = """import os, signal
-os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-"""
 
 
 def run_pipeline(*arguments, script=EXAMPLES["python"]):
     for name, text in TEXTS.items():
         Path(f"{name}.txt").write_text(f"{text}\n")
     Path("pipeline.yml").write_text(EXAMPLES["yaml"])
-    Path("pipeline.py").write_text(MORTAL_WORKERS + script)
+    Path("pipeline.py").write_text(script)
     argv = [sys.executable, "pipeline.py", "make", "summarise", "--multiprocess=4", *arguments]
     return subprocess.run(argv, capture_output=True, text=True)
 
