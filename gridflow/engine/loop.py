@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import queue
+import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -33,6 +34,7 @@ class Loop:
         self._work: queue.SimpleQueue[Callback | None] = queue.SimpleQueue()
         self._threads = self._begun = self._begun_before = 0
         self._stall = Alarm(self, self._relieve_stall)
+        self._next_turn: threading.Event | None = None
 
     def post(self, callback: Callback) -> None:
         """Any thread may call this, and so may a signal handler."""
@@ -61,6 +63,19 @@ class Loop:
         self.slow_calls += 1
         self.offload(run)
 
+    def keep_looking(
+        self, look: Callable[[], T], pause: Callable[[], float], then: Callable[[T | Trouble], object]
+    ) -> None:
+        """Until something is found or the loop has its next turn. To wake it each time would cost more than a look."""
+        next_turn = self._next_turn = self._next_turn or threading.Event()
+
+        def repeat() -> T:
+            while not (found := look()) and self._threads and not next_turn.wait(pause()):
+                self._confirm()
+            return found
+
+        self.in_background(repeat, then)
+
     def offload(self, work: Callback) -> None:
         if self._threads < min(self.slow_calls, _USUAL_THREADS) and not process.is_short_of_threads:
             self._add_thread()
@@ -73,6 +88,7 @@ class Loop:
 
     def end_threads(self) -> None:
         """A program may fork once its jobs are done, which is safest with no other thread."""
+        self._end_looking()
         for _ in range(self._threads):
             self._work.put(None)
         self._threads, self._work = 0, queue.SimpleQueue()
@@ -101,9 +117,15 @@ class Loop:
             first()
         for _ in range(self._messages.qsize()):
             self._messages.get()()
+        self._end_looking()
         now = self.now()
         while self._timers and self._timers[0][0] <= now:
             heapq.heappop(self._timers)[2]()
+
+    def _end_looking(self) -> None:
+        if self._next_turn:
+            self._next_turn.set()
+            self._next_turn = None
 
     def _add_thread(self) -> None:
         def serve(work: queue.SimpleQueue[Callback | None] = self._work) -> None:

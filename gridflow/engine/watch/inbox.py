@@ -25,7 +25,8 @@ class Inbox:
         self._engine, self._loop = engine, engine.loop
         self._own = f"{engine.driver.home}/inbox"
         self._alarm = Alarm(self._loop, self._look)
-        self._last_news = self._loop.now()
+        self._last_news = self._last_look = self._loop.now()
+        self._shortest = _WITHOUT_JOBS
         self._is_looking = False
 
     def expect_news(self) -> None:
@@ -33,19 +34,22 @@ class Inbox:
         self._set_alarm()
 
     def _set_alarm(self) -> None:
-        """Prompt for a minute after any news; after ten quiet minutes, once a second."""
         backends = {submission.backend for submission in self._engine.submissions.values()}
-        shortest = min((backend.note_interval for backend in backends), default=_WITHOUT_JOBS)
+        self._shortest = min((backend.note_interval for backend in backends), default=_WITHOUT_JOBS)
+        self._alarm.set(self._last_look + self._pause() - self._loop.now())
+
+    def _pause(self) -> float:
+        """Prompt for a minute after any news; after ten quiet minutes, once a second."""
         quiet = self._loop.now() - self._last_news
-        self._alarm.set(max(shortest, min(quiet / 10, _PROMPT), min(quiet / 600, _LONGEST)))
+        return max(self._shortest, min(quiet / 10, _PROMPT), min(quiet / 600, _LONGEST))
 
     def _look(self) -> None:
         if not self._is_looking and (self._engine.attempts or self._engine.supervisors):
             self._is_looking = True
             folders = {self._own, *(submission.stored.inbox for submission in self._engine.submissions.values())}
-            self._loop.in_background(partial(self._empty, folders), self._deliver)
+            self._loop.keep_looking(partial(self._empty, folders), self._pause, self._deliver)
 
-    def _empty(self, folders: set[str]) -> News:
+    def _empty(self, folders: set[str]) -> News | None:
         noted, requests = [], []
         for folder in folders:
             # A disk that stumbles is looked at again in a moment.
@@ -59,11 +63,12 @@ class Inbox:
                         requests.append(take_cancel_request(f"{folder}/{name}"))
                     # Removed before the claim is read, so that a note which is left meanwhile is not lost.
                     remove_file(f"{folder}/{name}")
-        return noted, requests
+        self._last_look = self._loop.now()
+        return (noted, requests) if noted or requests else None
 
-    def _deliver(self, news: News | Trouble) -> None:
+    def _deliver(self, news: News | Trouble | None) -> None:
         engine, self._is_looking = self._engine, False
-        noted, requests = ([], []) if isinstance(news, Exception) else news
+        noted, requests = news if isinstance(news, tuple) else ([], [])
         for attempt in noted:
             self._last_news = self._loop.now()
             engine.tell(attempt, Note())
