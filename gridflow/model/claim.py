@@ -73,7 +73,7 @@ def _usage(facts: dict[str, str], ending: Exit | None) -> Usage:
         _number(facts.get(name)) for name in ("start", "end", "wall", "user", "system", "rss", "vmem")
     )
     if start is not None and end is not None:
-        wall = max(0.0, end - start)
+        wall = max(0.0, round(end - start, 6))
     elif start is not None and wall is not None:
         end = start + wall
     return Usage(

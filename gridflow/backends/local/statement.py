@@ -192,7 +192,7 @@ class LocalRun:
         if self._ended_for or process.returncode < 0:
             end_attempts([self.ref])
         self.scratch.remove(self.position)
-        return Usage(code, os.uname().nodename, start, end, end - start, cpu_t, peak)
+        return Usage(code, os.uname().nodename, start, end, round(end - start, 6), cpu_t, peak)
 
     def _conclude(self, own: Usage, has_recorder: bool) -> Status:
         """`PENDING` if the statement turns out not to have started."""

@@ -36,7 +36,7 @@ class Recorder:
         self._directory = plan.directory
         self._records = checkpoint.records
         self._run = os.urandom(6).hex()
-        self._script = plan.site.options.script
+        self._script = os.path.relpath(plan.site.options.script, os.path.realpath(plan.directory))
         last = max((record["done"]["serial"] for record in self._records.values() if "done" in record), default=0)
         self._serials = itertools.count(last + 1)
 
