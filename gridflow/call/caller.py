@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import FrameType
 from typing import Any
 
@@ -18,4 +19,5 @@ def describe_caller(frame: FrameType | None) -> tuple[str, dict[str, Any]]:
     while frame.f_code.co_name in _COMPREHENSIONS and frame.f_back:
         frame = frame.f_back
         variables = {**frame.f_locals, **variables}
-    return f"{frame.f_globals.get('__name__', '')}.{frame.f_code.co_name}", variables
+    # Every task keeps the name.
+    return sys.intern(f"{frame.f_globals.get('__name__', '')}.{frame.f_code.co_name}"), variables

@@ -105,7 +105,7 @@ class Context(Mapping[str, Any]):
 
     def option(self, key: str, parse: Callable[[Any], T | None]) -> T | None:
         """`None` if the option is absent or blank."""
-        if is_unset(value := self.options.get(key)):
+        if key not in self.options or is_unset(value := self.options[key]):
             return None
         return parse_option(key, value, parse, None if key in self.own else self.config.sources.get(key))
 

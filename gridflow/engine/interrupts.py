@@ -5,6 +5,7 @@ Nothing is installed at import or at a prompt, where Ctrl-C means only the curre
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import faulthandler
 import os
@@ -69,7 +70,8 @@ def watch() -> None:
     global _pipe, _entrance
     if process.is_at_prompt():
         return
-    handler, thread = signal.getsignal(signal.SIGINT), threading.current_thread()
+    # `signal.getsignal` tries to turn the handler into an enum, which is a tenth of the cost of a `submit`.
+    handler, thread = _signal.getsignal(signal.SIGINT), threading.current_thread()
     check()
     if _is_over or (thread is not threading.main_thread() and _is_main_leaving(thread in _interrupted)):
         raise KeyboardInterrupt

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from gridflow.errors import ConfigError, did_you_mean
@@ -87,9 +88,15 @@ def arguments(value: Any) -> tuple[str, ...]:
     """Scheduler arguments, split as a shell would. An item of a list may hold several, such as `-l gpu=1`."""
     items = value if isinstance(value, list | tuple) else [value]
     try:
-        return tuple(text(part) for item in items for part in shlex.split(str(item)))
+        return tuple(part for item in items for part in _split(str(item)))
     except ValueError as error:
         raise ConfigError(f'{str(error).lower()}: use a form such as "--qos=long --exclusive"') from None
+
+
+# Call after call gives the same options, and splitting them is a large part of a call's cost.
+@lru_cache(maxsize=256)
+def _split(line: str) -> tuple[str, ...]:
+    return tuple(map(text, shlex.split(line)))
 
 
 def items(value: Any) -> tuple[str, ...]:
