@@ -10,8 +10,10 @@ from shlex import join, quote
 
 from gridflow.config.notices import warn_once
 from gridflow.model import Request, Task
+from gridflow.model.rereading import reread
 from gridflow.node.shell import as_argument, make_tmp, on_one_line, prelude, thread_variables, write_private
 from gridflow.schedulers.base import Scheduler
+from gridflow.store.files import file_status
 from gridflow.store.submission import Submission
 
 # Bash's own, those that would upset the wrapper, and those that describe the submitting host.
@@ -27,7 +29,7 @@ _STATEMENTS_FILE_SIZE = 16_000
 def write_job(submission: Submission, request: Request, tasks: Sequence[Task], scheduler: Scheduler) -> str:
     """Returns the path of the script to submit."""
     script = f"{submission.work}/job.sh"
-    if os.path.exists(script):
+    if file_status(script):
         return script
     per_file = _write_statements(submission, tasks)
     write_private(
@@ -68,7 +70,7 @@ def _about_batch(submission: Submission, request: Request, scheduler: Scheduler,
     yield f"gf_element={index if submission.elements > 1 else 0}; ((gf_element >= 0)) || exit 1"
     yield f"gf_make_tmp() {{ TMPDIR=$gf_outer_tmp; {make_tmp(request)}; }}"
     # The folder was made under the caller's mask, which a thread cannot read without changing it.
-    yield f"umask {~os.stat(submission.work).st_mode & 0o777:03o}"
+    yield f"umask {~reread(os.stat, submission.work).st_mode & 0o777:03o}"
 
 
 def _write_statements(submission: Submission, tasks: Sequence[Task]) -> int:
@@ -88,7 +90,7 @@ def _write_variables(submission: Submission, text: str) -> None:
     """Each element has a hard link, which it removes as it ends, so the last to end takes the text off the disk."""
     first, *others = map(submission.variables_path, range(submission.elements))
     write_private(first, text)
-    if os.stat(first).st_mode & 0o077:
+    if reread(os.stat, first).st_mode & 0o077:
         warn_once(
             __name__,
             f"the disk of {submission.home} ignores file modes, so others may read the variables of running jobs: "

@@ -56,6 +56,14 @@ def is_folder(path: str) -> bool:
     return found is not None and stat.S_ISDIR(found.st_mode)
 
 
+def make_folder(path: str) -> None:
+    try:
+        os.makedirs(path, mode=0o700)
+    except FileExistsError:
+        if not is_folder(path):
+            raise
+
+
 def refresh(folder: str) -> None:
     """NFS answers from a cached listing for up to a minute, unless this host changes the folder."""
     with contextlib.suppress(OSError):

@@ -12,7 +12,7 @@ import stat
 from gridflow.errors import ConfigError
 from gridflow.model.rereading import reread
 from gridflow.model.settings import Settings
-from gridflow.store.files import is_folder, read_text, replace_file
+from gridflow.store.files import is_folder, make_folder, read_text, replace_file
 
 FORMAT = 1
 DEFAULT_NAME = ".gridflow"
@@ -61,8 +61,8 @@ class StateFolder:
         try:
             is_marked = self.check_format()
             if self.path != self._root:
-                _make_folder(os.path.dirname(self.path))
-            _make_folder(self.path)
+                make_folder(os.path.dirname(self.path))
+            make_folder(self.path)
             if not _is_mine(self.path if is_ours_alone or not is_folder(self.drivers) else self.drivers):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
             if is_ours_alone:
@@ -71,7 +71,7 @@ class StateFolder:
                 replace_file(f"{self.path}/FORMAT", f"{FORMAT}\n")
             hide_from_git(self.path, everything=is_ours_alone)
             for name in _FOLDERS:
-                _make_folder(f"{self.path}/{name}")
+                make_folder(f"{self.path}/{name}")
                 make_private(f"{self.path}/{name}")
         except OSError as error:
             raise self.unwritable(error) from None
@@ -99,14 +99,6 @@ class StateFolder:
         error = PermissionError(f"the state folder {shown} belongs to the user {name}, and is private: {advice}")
         error.errno = errno.EACCES
         return error
-
-
-def _make_folder(path: str) -> None:
-    try:
-        os.makedirs(path, mode=0o700)
-    except FileExistsError:
-        if not is_folder(path):
-            raise
 
 
 def make_private(path: str) -> None:

@@ -12,7 +12,7 @@ import pytest
 import gridflow
 from gridflow.store.driver import Driver
 from tests.engine.adopt.helpers import pretend_another_host
-from tests.programs import PATIENCE, await_starts, folder, gated, on, quick
+from tests.programs import PATIENCE, await_starts, folder, gated, on, quick, started
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
@@ -86,6 +86,39 @@ def test_a_failed_read_of_a_log_does_not_hang_the_call(site, trouble_reading, nu
     error = gridflow.submit("echo boom >&2; exit 3").exception(PATIENCE)
 
     assert hits and isinstance(error, gridflow.JobError) and "boom" in str(error) and "exit status 3" in str(error)
+
+
+STUMBLE_ON_EVERY_PATH = """
+import builtins, errno
+met = set()
+def stumbling(read):
+    def call(path, *arguments, **options):
+        is_read = read.__name__ != "open" or "r" in (*arguments, "r")[0]
+        if is_read and "/.gridflow" in str(path) and (read, path) not in met:
+            met.add((read, path))
+            raise OSError(errno.ESTALE, "the disk stumbled")
+        return read(path, *arguments, **options)
+    return call
+builtins.open = stumbling(open)
+for name in ("stat", "lstat", "listdir", "scandir", "readlink"):
+    setattr(os, name, stumbling(getattr(os, name)))
+"""
+
+
+@on("local", "slurm", "sge-drmaa")
+def test_the_first_read_of_every_path_may_fail(site, program):
+    orphan = program(f"gridflow.run({gated('a')!r})")
+    await_starts(1)
+    orphan.kill()
+    driver = program(f"""{STUMBLE_ON_EVERY_PATH}
+adopted = gridflow.submit({gated("a")!r})
+show(gridflow.run(["echo b", "echo c"]) + gridflow.run(["echo d", "echo e"], job_pack=2))
+open("go", "w").close()
+show([adopted.result()])
+assert len(met) > 10
+""")
+
+    assert driver.outputs() == ["b", "c", "d", "e", "a"] and started() == ["a"]
 
 
 @on("slurm")

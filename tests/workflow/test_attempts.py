@@ -1,5 +1,6 @@
 """Whose a dead run's job is, and what the next run makes of the files that it left."""
 
+import errno
 import os
 import subprocess
 import threading
@@ -12,9 +13,10 @@ from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import Journal
 from gridflow.store.records import read_owned
+from gridflow.workflow.run.outputs import Outputs
 from tests.store.earlier_release import start_earlier
 from tests.testbed import until
-from tests.workflow.support import WAIT, counted, gridflow, profile, ran, rule, states, status, workflow, write
+from tests.workflow.support import WAIT, counted, gridflow, invoke, profile, ran, rule, states, status, workflow, write
 
 HALVES = f"echo half >> {{output}}; {WAIT}; echo whole >> {{output}}"
 on_slurm = pytest.mark.parametrize("site", ["slurm"], indirect=True)
@@ -145,3 +147,25 @@ def test_the_end_of_a_stopped_orphan_is_on_the_disk_however_slow_the_engine_is_t
     finally:
         has_looked.set()
     assert recorded == ["cancelled"]
+
+
+def test_one_failed_look_at_a_folder_does_not_make_it_the_jobs_to_remove(monkeypatch):
+    write("results/notes", "mine\n")
+    workflow(rule("r", "echo made > results/made", output=["results"]))
+    sort_by_maker, lstat = Outputs.sort_by_maker, os.lstat
+
+    def fail_once(path, **options):
+        if failed:
+            return lstat(path, **options)
+        failed.append(os.path.basename(path))
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    def stumble(outputs, *arguments):
+        assert outputs.shared_folders
+        monkeypatch.setattr(os, "lstat", fail_once)
+        return sort_by_maker(outputs, *arguments)
+
+    failed = []
+    monkeypatch.setattr(Outputs, "sort_by_maker", stumble)
+    invoke("run", "--rerun")
+    assert (failed, text_of("results/notes"), text_of("results/made")) == (["results"], "mine\n", "made\n")

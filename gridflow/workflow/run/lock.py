@@ -16,7 +16,7 @@ from gridflow.call import launch
 from gridflow.errors import Replaced
 from gridflow.model.settings import Settings
 from gridflow.store.driver import Driver
-from gridflow.store.files import read_link, remove_file
+from gridflow.store.files import file_status, make_folder, read_link, remove_file
 from gridflow.store.folder import StateFolder
 from gridflow.workflow.run.checkpoint import read_checkpoint, read_header
 from gridflow.workflow.run.holders import FirstReleaseHolder, Holder, process_of, read_holder, seems_alive
@@ -57,7 +57,7 @@ class RunLock:
 
     def _link(self, path: str, target: str) -> None:
         while True:
-            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+            make_folder(os.path.dirname(path))
             with contextlib.suppress(FileExistsError, FileNotFoundError):
                 os.symlink(target, path)
                 return
@@ -144,7 +144,7 @@ def _default_beside(folder: StateFolder) -> StateFolder | None:
 def _shared_by_first_release(folder: StateFolder) -> StateFolder | None:
     """The folder of which `folder` is now a part, if the first release's run in it is this working directory's."""
     root = os.path.dirname(folder.path)
-    if os.path.isfile(f"{root}/{_NAME}") and (directory := read_header(root).get("directory")):
+    if file_status(f"{root}/{_NAME}") and (directory := read_header(root).get("directory")):
         is_ours = os.path.realpath(os.path.normpath(f"{root}/{directory}")) == os.path.realpath(folder.directory)
         return StateFolder(folder.directory, folder.settings, path=root) if is_ours else None
     return None

@@ -8,9 +8,11 @@ import logging
 import os
 import shlex
 import shutil
+import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gridflow.errors import Replaced
+from gridflow.model.rereading import is_passing, reread
 from gridflow.workflow.plan.model import Instance, Plan, plain_paths
 from gridflow.workflow.read.text import parents, path_key
 from gridflow.workflow.run.checkpoint import InstanceRecord
@@ -33,9 +35,9 @@ class Outputs:
             full_path = os.path.join(self._directory, path)
             if path_key(path, self._directory) in self.shared_folders:
                 continue
-            if not os.path.lexists(full_path):
+            if not (found := _what_is_at(full_path)):
                 own.append(path)
-            elif os.path.isdir(full_path) and not os.path.islink(full_path):
+            elif stat.S_ISDIR(found.st_mode):
                 # People may have put their own files into a folder that was there before.
                 continue
             elif path in record.get("made", ()):
@@ -103,6 +105,16 @@ def remove(path: str, confirm: Callable[[], None]) -> None:
             os.unlink(path)
 
 
+def _what_is_at(path: str) -> os.stat_result | None:
+    """What seems absent is the job's to remove, so a failed read must not pass for that."""
+    try:
+        return reread(os.lstat, path)
+    except (OSError, ValueError) as error:
+        if is_passing(error):
+            raise
+        return None
+
+
 def _size_and_time(path: str) -> list[int]:
-    status = os.stat(path)
+    status = reread(os.stat, path)
     return [status.st_size, status.st_mtime_ns]
