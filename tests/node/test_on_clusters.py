@@ -37,9 +37,8 @@ def await_their_going():
 @on("local", "slurm", "sge", "sge-drmaa")
 @pytest.mark.parametrize("pack", [None, 1], ids=["array", "pack"])
 def test_they_go_though_the_driver_is_dead(site, program, pack):
-    orphan(program, [f"{SHOW} > {name}.seen; {gated(name)}" for name in "ab"], job_pack=pack)
+    orphan(program, [f"{SHOW} > {name}.seen; {gated(name)}" for name in "ab"], starts=2, job_pack=pack)
     go()
-    until(lambda: started() == ["a", "b"])
     await_their_going()
 
     assert [Path(f"{name}.seen").read_text() for name in "ab"] == [SHOWN] * 2
