@@ -9,12 +9,12 @@ import time
 
 from gridflow.model import State
 from gridflow.store.driver import owned
-from gridflow.store.files import fresh_listing, remove_file
+from gridflow.store.files import file_status, fresh_listing, remove_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import read_journal
 from gridflow.store.liveness import close_dead, is_alive
 from gridflow.store.records import progress, read_owned
-from gridflow.store.unfinished import Marks, seal
+from gridflow.store.unfinished import Marks, seal, stopping_path
 
 _DAY = 86400
 _AT_MOST_EVERY = 3600
@@ -62,6 +62,9 @@ def _seal_what_is_left(folder: StateFolder) -> None:
     """A seal outlives the journal and the claim that tell why it was made."""
     marks = Marks(folder, family="")
     marks.look()
+    for driver in marks.stopping:
+        if not file_status(folder.home(driver)):
+            remove_file(stopping_path(folder, driver))
     announced = {mark: f"{folder.unfinished}/{mark.origin}.{mark.ref.partition('.')[0]}" for mark in marks}
     old = {mark: path for mark, path in announced.items() if mark.stamp is None and _age(path) > _DAY}
     in_use = {record.submission.token for _, record in read_owned(folder, only_open=True)} if old else set()

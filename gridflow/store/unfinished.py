@@ -2,6 +2,7 @@
 
 `DRIVER.TOKEN` lists the files that a submission is to write, for as long as it is in flight. `DRIVER.TOKEN.N` is a
 seal: it holds the stamps of the files that an attempt left without completing, and is void for a file that changes.
+`DRIVER.stopping` stands from before that driver takes an orphan to stop it, until the orphan is gone and sealed.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 # A statement's last write can reach the server a little after the record of its exit.
 _WRITE_LAG = 60
+_STOPPING = ".stopping"
 
 
 class Mark(NamedTuple):
@@ -73,12 +75,17 @@ class Marks:
         self._by_name: dict[str, list[Mark]] = {}
         self._journals = Journals(folder)
         self.by_path: ByPath[Mark] = ByPath()
+        self.stopping: set[str] = set()
+        """The drivers that are stopping orphans, those of `family` too."""
 
     def look(self, dead: Collection[str] = ()) -> None:
+        listing = fresh_listing(self._folder.unfinished)
+        self.stopping = {name.removesuffix(_STOPPING) for name in listing if name.endswith(_STOPPING)}
         names = {
             name
-            for name in fresh_listing(self._folder.unfinished)
-            if not name.endswith(".draft") and (not name.startswith(self._family) or name.partition(".")[0] in dead)
+            for name in listing
+            if not name.endswith((".draft", _STOPPING))
+            and (not name.startswith(self._family) or name.partition(".")[0] in dead)
         }
         if names != self._by_name.keys():
             known = self._by_name
@@ -136,6 +143,10 @@ def announce(folder: StateFolder, records: Sequence[AttemptRecord]) -> None:
 
 def announcement(folder: StateFolder, submission: Submission) -> str:
     return f"{folder.unfinished}/{os.path.basename(submission.home)}.{submission.token}"
+
+
+def stopping_path(folder: StateFolder, driver: str) -> str:
+    return f"{folder.unfinished}/{driver}{_STOPPING}"
 
 
 def seal_path(folder: StateFolder, record: AttemptRecord) -> str:

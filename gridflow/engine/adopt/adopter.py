@@ -21,11 +21,12 @@ from gridflow.model import Request, State, Task, shown
 from gridflow.model.lifecycle import Cancel, Phase, TakeBack
 from gridflow.model.verdict import Ending
 from gridflow.store.driver import taken_refs
-from gridflow.store.files import is_first_to_create
+from gridflow.store.files import is_first_to_create, remove_file, replace_file
 from gridflow.store.journal import AttemptRecord
 from gridflow.store.liveness import OtherDrivers
 from gridflow.store.records import progress
 from gridflow.store.submission import Submission
+from gridflow.store.unfinished import stopping_path
 
 if TYPE_CHECKING:
     from gridflow.engine.core import Engine
@@ -58,7 +59,7 @@ class Adopter:
         self._first_release_keys: dict[str, str] = {}
         self._scripts: set[str] = set()
         self._looked = float("-inf")
-        self._is_report_due = self._is_busy = False
+        self._is_report_due = self._is_busy = self._says_stopping = False
         self._reporter = Alarm(self._loop, self._report)
         self._arrivals: list[LiveAttempt] = []
         self._chores: list[tuple[Callable[[], Findings], Callable[[Findings | Trouble], object]]] = []
@@ -101,6 +102,9 @@ class Adopter:
             self._loop.post(self._go_on)
 
     def _go_on(self) -> None:
+        if self._says_stopping and not (self._is_busy or self._stopping):
+            self._says_stopping = False
+            self._chores.insert(0, (self._say_stopped, lambda _: None))
         while self._after_stops and not self._stopping:
             self._after_stops.pop(0)()
         if self._is_busy or self._stopping or not (self._chores or self._arrivals):
@@ -250,6 +254,9 @@ class Adopter:
             record = self._orphans.records[ref]
             groups.setdefault((self._orphans.owners[ref], record.submission.token), []).append(record)
         found = Findings()
+        if plan.stale:
+            self._says_stopping = True
+            replace_file(stopping_path(self._driver.folder, self._driver.name), "")
         for (owner, _), records in groups.items():
             stored = replace(records[0].submission)
             try:
@@ -265,7 +272,14 @@ class Adopter:
                     found.stale.append((record, backend, plan.stale[record.ref]))
         for ref in (*plan.heirs, *plan.stale):
             del self._orphans.records[ref]
+        if len(found.adopted) + len(found.stale) < len(plan.heirs) + len(plan.stale):
+            # Whoever was first may be stopping it.
+            self._writers.marks.look(self._others.dead)
         return found
+
+    def _say_stopped(self) -> Findings:
+        remove_file(stopping_path(self._driver.folder, self._driver.name))
+        return Findings()
 
     def _report_unmatched(self) -> Findings:
         orphans, folder, family = self._orphans, self._driver.folder, self._driver.family

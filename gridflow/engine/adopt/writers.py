@@ -13,11 +13,12 @@ from gridflow.backends.base import Backend, Listing
 from gridflow.errors import BackendError
 from gridflow.model import State, Task
 from gridflow.store.driver import Driver
+from gridflow.store.files import file_status, remove_file
 from gridflow.store.journal import AttemptRecord
-from gridflow.store.liveness import OtherDrivers
+from gridflow.store.liveness import OtherDrivers, is_alive
 from gridflow.store.reading import replay
 from gridflow.store.submission import Submission
-from gridflow.store.unfinished import Mark, Marks, exit_time, seal, stamp_of
+from gridflow.store.unfinished import Mark, Marks, exit_time, seal, stamp_of, stopping_path
 
 
 class Obstacle(NamedTuple):
@@ -29,7 +30,7 @@ class Writers:
     def __init__(self, driver: Driver, others: OtherDrivers, backend_for: Callable[[Submission], Backend]) -> None:
         self._folder, self._others, self._backend_for = driver.folder, others, backend_for
         self.marks = Marks(driver.folder, driver.family)
-        self._program_start = driver.program_start
+        self._program_start, self._name, self._family = driver.program_start, driver.name, driver.family
         self._prepared_sizes: dict[str, int] = {}
         self._first_seen: dict[str, float] = {}
         self._listings: dict[str, tuple[float, Listing]] = {}
@@ -42,7 +43,18 @@ class Writers:
                 self._prepared_sizes.update((path, sizes[path]) for path in prepared if path in sizes)
 
     def obstacles(self, tasks: list[Task]) -> list[Obstacle | None]:
+        if self._is_another_worker_stopping():
+            return [Obstacle("waiting for another worker to stop an earlier run's jobs", True)] * len(tasks)
         return [one or self._added_to(task) for task, one in zip(tasks, self._unfinished(tasks), strict=True)]
+
+    def _is_another_worker_stopping(self) -> bool:
+        """A program starts nothing while it stops an orphan, whichever of its processes does that."""
+        workers = [name for name in self.marks.stopping - {self._name} if name.partition("-")[0] == self._family]
+        for worker in workers:
+            if not is_alive(self._folder, worker):
+                # The next look finds the orphans that it had taken.
+                remove_file(stopping_path(self._folder, worker))
+        return bool(workers)
 
     def _added_to(self, task: Task) -> Obstacle | None:
         for path in self._prepared_sizes.keys() & inputs.appended(task) if self._prepared_sizes else ():
@@ -78,7 +90,8 @@ class Writers:
             # A live program has promised only what it declared, and only once its job has started.
             is_started = state.claim is not None or state.shown is State.RUNNING
             declared = (os.path.realpath(os.path.join(record.submission.directory, path)) for path in record.outputs)
-            if not (is_started and mark.path in declared):
+            is_being_stopped = record.taken_from and file_status(stopping_path(self._folder, owner))
+            if not (is_being_stopped or (is_started and mark.path in declared)):
                 self._others.judge([owner])
                 if owner not in self._others.dead:
                     return None
