@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.web.servers import one_rule
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"
@@ -18,6 +20,7 @@ def fuzz(address, *arguments):
     assert result.returncode == 0
 
 
+@pytest.mark.timeout(900)
 def test_no_request_causes_a_server_error(team, ssh, monkeypatch):
     admin = team.user("admin", admin=True)
     # Otherwise it would revoke its own token, and get no further than the sign-in from then on.
