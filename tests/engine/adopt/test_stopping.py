@@ -5,16 +5,17 @@ from pathlib import Path
 import pytest
 
 from tests.engine.adopt.helpers import orphan
-from tests.programs import AWAIT_GATE, go, on, started
+from tests.programs import go, on, started
 from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
-SLOW_TO_STOP = f"""#!/bin/bash
+SLOW_TO_STOP = """#!/bin/bash
 exec 9>> lock; flock -n 9 || touch overlap
-trap 'touch told; {AWAIT_GATE} until-go; exit 1' TERM
+await_gate() { until [ -e go ]; do sleep 0.1 9>&-; done; }
+trap 'touch told; await_gate; exit 1' TERM
 echo half; echo a $$ >> starts
-{AWAIT_GATE} until-go 9>&- & wait
+await_gate
 echo whole
 """
 BEFORE = "gridflow.run('echo before')"
