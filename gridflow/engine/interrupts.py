@@ -26,6 +26,7 @@ CANCEL = Cancel("it was cancelled by Ctrl-C", is_hurried=True)
 
 _LONGEST_CANCELLING = 30.0
 _SIGNALS_APART = 0.2
+_LONGEST_UNWINDING = 3.0
 
 
 class Listener(Protocol):
@@ -45,6 +46,7 @@ count = 0
 _pipe: int | None = None
 _entrance = -1
 _is_over = False
+_unwinding_until = 0.0
 _interrupted: WeakSet[threading.Thread] = WeakSet()
 
 
@@ -67,18 +69,19 @@ class _Chain:
 
 def watch() -> None:
     """Before jobs are launched. Keeps a pool's workers from going on to the rest of its items after Ctrl-C."""
-    global _pipe, _entrance
+    global _pipe, _entrance, _unwinding_until
     if process.is_at_prompt():
         return
     # `signal.getsignal` tries to turn the handler into an enum, which is a tenth of the cost of a `submit`.
     handler, thread = _signal.getsignal(signal.SIGINT), threading.current_thread()
     check()
-    if _is_over or (thread is not threading.main_thread() and _is_main_leaving(thread in _interrupted)):
+    if _is_over or (thread is not threading.main_thread() and _will_main_leave(thread in _interrupted)):
         raise KeyboardInterrupt
     _interrupted.discard(thread)
     if not callable(handler):
         return
     if thread is threading.main_thread():
+        _unwinding_until = 0.0
         if not isinstance(handler, _Chain):
             signal.signal(signal.SIGINT, _Chain(handler))
         if process.is_worker() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
@@ -120,7 +123,8 @@ def check() -> None:
 
 
 def _interrupt(handler: object) -> None:
-    global count, _is_over
+    global count, _is_over, _unwinding_until
+    _unwinding_until = time.monotonic() + _LONGEST_UNWINDING
     count += 1
     _is_over = _is_over or handler is None or _is_cgat(handler)
     for listener in listeners:
@@ -130,6 +134,15 @@ def _interrupt(handler: object) -> None:
 def _is_cgat(handler: object) -> bool:
     """Its handler always ends the pipeline."""
     return str(getattr(handler, "__module__", "")).startswith("cgatcore.")
+
+
+def _will_main_leave(was_interrupted: bool) -> bool:
+    """A pool's thread can reach its next item before the main thread has shown what it makes of Ctrl-C."""
+    while not (_is_over or _is_main_leaving(was_interrupted)):
+        if time.monotonic() >= _unwinding_until:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def _is_main_leaving(was_interrupted: bool) -> bool:
@@ -184,7 +197,7 @@ def _restore() -> None:
 
 
 def _forget_after_fork() -> None:
-    global _pipe, count
+    global _pipe, count, _unwinding_until
     listeners.clear()
     _restore()
     if _is_cgat(signal.getsignal(signal.SIGTERM)):
@@ -194,7 +207,7 @@ def _forget_after_fork() -> None:
         faulthandler.unregister(signal.SIGINT)
         # That has put back a handler which the program may since have replaced.
         signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT) or signal.SIG_DFL)
-    _pipe, count = None, 0
+    _pipe, count, _unwinding_until = None, 0, 0.0
 
 
 os.register_at_fork(after_in_child=_forget_after_fork)

@@ -49,6 +49,28 @@ def test_a_thread_pool_submits_nothing_further(site, program):
     assert started() == ["a", "b"]
 
 
+def test_a_thread_that_is_quicker_than_the_main_thread_submits_nothing_further(program):
+    driver = program(f"""
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        from gridflow.engine import interrupts
+        interrupts._LONGEST_UNWINDING = {PATIENCE}
+        with ThreadPoolExecutor(1) as pool:
+            first, second = (pool.submit(gridflow.run, one) for one in {[gated(name) for name in "ab"]!r})
+            try:
+                first.result()
+            finally:
+                while not second.running():
+                    time.sleep(0.01)
+                time.sleep(0.2)
+    """)
+    await_starts(1)
+    await_ids(1)
+    interrupt(driver)
+
+    assert started() == ["a"]
+
+
 @pytest.mark.parametrize("call", ["gridflow.run('true')", "gridflow.submit('true').result()"])
 def test_a_call_in_the_main_thread_leaves_the_other_threads_watched(program, call):
     driver = program(f"""
