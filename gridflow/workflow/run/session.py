@@ -80,7 +80,8 @@ def _close_stale_attempts(plan: Plan, folder: StateFolder, recorder: Recorder) -
 def _refuse_if_in_flight(folder: StateFolder, records: Mapping[str, InstanceRecord]) -> None:
     for name, job in find_jobs(folder, records, only_open=True).items():
         if not progress(job)[0].is_final:
-            script = records[name]["attempt"].get("script", "this rule file")
+            script = records[name]["attempt"].get("script")
+            script = os.path.realpath(os.path.join(folder.directory, script)) if script else "this rule file"
             raise BlockingIOError(
                 f"an interrupted run of {script} left a job for {name}, which may be using this run's files: "
                 "finish that run, or stop its jobs with `gridflow cancel`"
