@@ -17,6 +17,7 @@ from gridflow.web.app import create_app
 from gridflow.web.context import Server
 from gridflow.web.folder import RunFolder
 from gridflow.web.schemas import ACTIVE, NewUser
+from tests.programs import AWAIT_GATE
 from tests.testbed import until
 
 PASSWORD = "a long password"
@@ -36,7 +37,7 @@ name = "gated"
 [[rules]]
 name = "first"
 output = ["first.txt"]
-shell = "echo first >> {gate}.starts; echo waiting; until [ -e {gate} ]; do sleep 0.2; done; echo one > {{output}}"
+shell = "echo first >> {gate}.starts; echo waiting; {AWAIT_GATE} until-{gate}; echo one > {{output}}"
 [[rules]]
 name = "second"
 input = ["first.txt"]
