@@ -16,7 +16,7 @@ from gridflow.inputs.disk import Disk, escaped, real_path
 from gridflow.inputs.snapshot import Snapshot, uses_in
 from gridflow.inputs.uses import APPENDS, OUTPUT, PRODUCT, REMOVES, REPLACES, CannotTell
 from gridflow.model import Task
-from gridflow.model.rereading import is_passing, reread
+from gridflow.model.rereading import if_readable
 
 _is_number = re.compile(r"/\d+\Z").search
 
@@ -73,10 +73,5 @@ def _has_changed_since(path: str, time: Callable[[], float]) -> bool:
 
 
 def _file(path: str) -> os.stat_result | None:
-    try:
-        found = reread(os.stat, path)
-    except (OSError, ValueError) as error:
-        if is_passing(error):
-            raise
-        return None
-    return found if stat.S_ISREG(found.st_mode) else None
+    found = if_readable(os.stat, path)
+    return found if found and stat.S_ISREG(found.st_mode) else None

@@ -25,6 +25,16 @@ def reread(read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     return read(*args, **kwargs)
 
 
+def if_readable(read: Callable[[str], T], path: str) -> T | None:
+    """`None` for a path that is missing, forbidden or impossible. A failed read does not pass for that."""
+    try:
+        return reread(read, path)
+    except (OSError, ValueError) as error:
+        if is_passing(error):
+            raise
+        return None
+
+
 def is_passing(error: Exception) -> bool:
     """Whether the error says nothing of the file itself."""
     return isinstance(error, OSError) and error.errno in _PASSING

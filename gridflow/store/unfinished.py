@@ -15,7 +15,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from gridflow.model.rereading import is_passing
+from gridflow.model.rereading import if_readable
 from gridflow.store.driver import owner_of
 from gridflow.store.files import file_status, fresh_listing, read_text, remove_file, replace_file
 from gridflow.store.folder import FORMAT, StateFolder
@@ -120,12 +120,7 @@ class Marks:
 
 def stamp_of(path: str) -> list[int]:
     """Empty for what is missing, or is no file or folder."""
-    try:
-        found = file_status(path)
-    except (OSError, ValueError) as error:
-        if is_passing(error):
-            raise
-        return []
+    found = if_readable(os.stat, path)
     is_stored = found and (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode))
     return [found.st_size, found.st_mtime_ns] if found and is_stored else []
 

@@ -12,7 +12,7 @@ import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gridflow.errors import Replaced
-from gridflow.model.rereading import is_passing, reread
+from gridflow.model.rereading import if_readable, reread
 from gridflow.workflow.plan.model import Instance, Plan, plain_paths
 from gridflow.workflow.read.text import parents, path_key
 from gridflow.workflow.run.checkpoint import InstanceRecord
@@ -35,7 +35,8 @@ class Outputs:
             full_path = os.path.join(self._directory, path)
             if path_key(path, self._directory) in self.shared_folders:
                 continue
-            if not (found := _what_is_at(full_path)):
+            # What seems absent is the job's to remove, so `lexists`, which hides a failed read, will not do.
+            if not (found := if_readable(os.lstat, full_path)):
                 own.append(path)
             elif stat.S_ISDIR(found.st_mode):
                 # People may have put their own files into a folder that was there before.
@@ -103,16 +104,6 @@ def remove(path: str, confirm: Callable[[], None]) -> None:
     else:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
-
-
-def _what_is_at(path: str) -> os.stat_result | None:
-    """What seems absent is the job's to remove, so a failed read must not pass for that."""
-    try:
-        return reread(os.lstat, path)
-    except (OSError, ValueError) as error:
-        if is_passing(error):
-            raise
-        return None
 
 
 def _size_and_time(path: str) -> list[int]:
