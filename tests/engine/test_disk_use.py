@@ -11,8 +11,8 @@ import pytest
 
 import gridflow
 from gridflow.store.driver import Driver
-from tests.engine.adopt.helpers import pretend_another_host
-from tests.programs import PATIENCE, await_starts, folder, gated, on, quick, started
+from tests.engine.adopt.helpers import orphan, pretend_another_host
+from tests.programs import PATIENCE, folder, gated, on, quick, started
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
@@ -37,9 +37,7 @@ for name in ("stat", "lstat", "access", "readlink", "fsync"):
 
 @on("local", "slurm", "sge-drmaa")
 def test_the_loop_does_no_io(site, program):
-    orphan = program(f"gridflow.run({gated('a')!r})")
-    await_starts(1)
-    orphan.kill()
+    orphan(program, ids=0)
     driver = program(f"""{WATCH_THE_LOOP}
 adopted = gridflow.submit({gated("a")!r})
 gridflow.run(["echo 1 > one", "echo 2 > two", "exit 3"], job_pack=2, job_retries=1, job_time="auto", ignore_errors=True)
@@ -107,9 +105,7 @@ for name in ("stat", "lstat", "listdir", "scandir", "readlink"):
 
 @on("local", "slurm", "sge-drmaa")
 def test_the_first_read_of_every_path_may_fail(site, program):
-    orphan = program(f"gridflow.run({gated('a')!r})")
-    await_starts(1)
-    orphan.kill()
+    orphan(program, ids=0)
     driver = program(f"""{STUMBLE_ON_EVERY_PATH}
 adopted = gridflow.submit({gated("a")!r})
 show(gridflow.run(["echo b", "echo c"]) + gridflow.run(["echo d", "echo e"], job_pack=2))
