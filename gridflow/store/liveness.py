@@ -105,11 +105,12 @@ class OtherDrivers:
         """Those on other hosts whose counter has not lately been seen to move."""
         self._identities: dict[str, dict[str, Any]] = {}
         self._beats: dict[str, tuple[str | None, float]] = {}
-        self._checked = float("-inf")
+        self.checked = float("-inf")
+        """When all were last checked. The more there are, the less often that is."""
 
     def look(self) -> None:
         names, now = set(fresh_listing(self._folder.open)) - {self._own}, time.monotonic()
-        is_due = now - self._checked > max(1.0, len(names) / _CHECKS_PER_SECOND)
+        is_due = now - self.checked > max(1.0, len(names) / _CHECKS_PER_SECOND)
         self.suspects &= names
         for name in names - self.dead:
             if is_new := not self._identities.get(name):
@@ -121,7 +122,7 @@ class OtherDrivers:
             elif (is_new or is_due or not _exists(identity["pid"])) and not process_is_alive(identity):
                 self.dead.add(name)
         if is_due:
-            self._checked = now
+            self.checked = now
 
     def judge(self, names: Iterable[str]) -> None:
         """Wait until it is known of these suspects whether they are dead."""
@@ -135,7 +136,7 @@ class OtherDrivers:
         before, moved = self._beats.setdefault(name, (beat, float("-inf")))
         if beat != before:
             # It moved at some time since the last check, which may be long ago.
-            self._beats[name] = (beat, moved := self._checked)
+            self._beats[name] = (beat, moved := self.checked)
         if now - moved < timeout / 3:
             self.suspects.discard(name)
         elif beat is not None and beat == read_text(f"{self._folder.home(name)}/last-beat"):

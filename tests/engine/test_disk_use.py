@@ -143,6 +143,8 @@ import sys, time
 opens, counts = [], []
 sys.addaudithook(lambda event, arguments: event == "open" and ".gridflow" in str(arguments[0]) and opens.append(1))
 for number in range(21):
+    # An engine that has come to rest looks at the other drivers again.
+    time.sleep(0.05)
     opens.clear()
     gridflow.run(f"echo {number}")
     counts.append(len(opens))
@@ -159,8 +161,10 @@ def test_a_call_reads_no_more_beside_forty_other_drivers(program, is_elsewhere):
         other.hold()
     if is_elsewhere:
         pretend_another_host()
-    # No call may wait for their next heartbeat, which is what `dead_among` does.
-    program(f"import gridflow.store.liveness as liveness; liveness.dead_among = None\n{COUNT_OPENS}").finish()
+    # No call may wait for their next heartbeat, which is what `dead_among` does. The checks that fall due with time
+    # are no call's cost, and on a slow machine every call would meet one.
+    patches = "from gridflow.store import liveness; liveness.dead_among = None; liveness._CHECKS_PER_SECOND = 1e-9"
+    program(f"{patches}\n{COUNT_OPENS}").finish()
     for other in others:
         other.let_go()
         other.retire()

@@ -35,6 +35,7 @@ class Orphans:
         self._folder, self._others, self._journals = driver.folder, others, Journals(driver.folder)
         self._program_start = driver.program_start
         self._loaded: dict[str, int | None] = {}
+        self._measured = others.checked
         self.records: dict[str, AttemptRecord] = {}
         self.owners: dict[str, str] = {}
         self.has_first_release = False
@@ -47,8 +48,12 @@ class Orphans:
 
     def load(self) -> bool:
         """Whether anything had to be read."""
-        drivers = {name: self._journals.size(name) for name in self._others.suspects} | dict.fromkeys(self._others.dead)
+        # A suspect whose journal has grown since the last check was alive a moment ago, so that news can wait.
+        known = self._loaded if self._measured == self._others.checked else {}
+        drivers = {name: known[name] if name in known else self._journals.size(name) for name in self._others.suspects}
+        drivers |= dict.fromkeys(self._others.dead)
         if drivers == self._loaded:
+            self._measured = self._others.checked
             return False
         self.records, self.owners, self._by_command, self._by_path = {}, {}, {}, unfinished.ByPath()
         for driver in drivers:
@@ -69,7 +74,7 @@ class Orphans:
             # What another statement wrote, such as a shared log, was not prepared by the program.
             if prepared := _noted(record, "prepared"):
                 record.inputs["prepared"] = [path for path in prepared if path not in made[record.family]]
-        self._loaded = drivers
+        self._loaded, self._measured = drivers, self._others.checked
         return True
 
     def plan(self, attempts: list[LiveAttempt], first_release_keys: Mapping[str, str]) -> Plan:
