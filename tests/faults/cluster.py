@@ -1,7 +1,9 @@
 """What an administrator, or bad luck, does to a job."""
 
 import contextlib
+import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -9,8 +11,7 @@ import psutil
 import pytest
 
 import gridflow
-from scripts.rig.testbed import wait_for
-from tests.testbed import until
+from tests.testbed import FOLDER, until
 
 PATIENCE = 180
 SUBMIT = {"slurm": "sbatch", "sge": "qsub"}
@@ -50,10 +51,25 @@ def starts():
     return [int(line) for line in Path("starts").read_text().split()]
 
 
-def reschedule_ends_the_run(job_id):
-    """`qmod` exits 0 when it refuses. Now and then it agrees, but the node lets the first run go on."""
-    has_agreed = "rescheduling of" in say("qmod", "-f", "-rj", job_id)
-    return has_agreed and wait_for(lambda: not psutil.pid_exists(starts()[0]), 30)
+def requeue(site, job_id):
+    if site.scheduler == "slurm":
+        say("scontrol", "requeue", job_id)
+        until(lambda: "JobState=PENDING" in say("scontrol", "show", "job", job_id))
+        # Otherwise it would wait for two minutes.
+        say("scontrol", "update", f"JobId={job_id}", "StartTime=now+2")
+        return
+    # Among other jobs, the qmaster can forget the first run before it has killed it. It then takes that run for the
+    # second, or its death for the job's end. So the job is held until the node is rid of the first run.
+    await_running(site, job_id)
+    (spool,) = (FOLDER / "sge/execd").glob(f"*/active_jobs/{job_id}.1")
+    group = int((spool / "job_pid").read_text())
+    say("qhold", job_id)
+    # qmod exits 0 when it refuses, too.
+    until(lambda: "rescheduling of" in say("qmod", "-f", "-rj", job_id))
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
+    until(lambda: not spool.exists())
+    say("qrls", job_id)
 
 
 def finish(job):

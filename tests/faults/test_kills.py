@@ -17,7 +17,7 @@ from tests.faults.cluster import (
     kill_without_a_word,
     on,
     on_clusters,
-    reschedule_ends_the_run,
+    requeue,
     say,
     starts,
 )
@@ -101,14 +101,7 @@ def test_an_ordinary_reason_to_wait_is_shown_and_is_no_failure(site, shim, submi
 @pytest.mark.parametrize("first_ending", [EXIT_0_ON_SIGNALS, "true"], ids=["exit 0", "killed"])
 def test_after_a_requeue_only_the_new_attempt_counts(site, start, first_ending):
     job = start(first_ending, "echo $$")
-    if site.scheduler == "slurm":
-        say("scontrol", "requeue", job.id)
-        until(lambda: "JobState=PENDING" in say("scontrol", "show", "job", job.id))
-        # Otherwise it would wait for two minutes.
-        say("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
-    else:
-        await_running(site, job.id)
-        until(lambda: reschedule_ends_the_run(job.id), PATIENCE)
+    requeue(site, job.id)
     until(lambda: job.done() or len(starts()) == 2, PATIENCE)
     assert not job.done()
     until(lambda: not Path(f"/proc/{starts()[0]}").exists())

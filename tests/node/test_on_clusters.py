@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from scripts.rig.testbed import wait_for
-from tests.faults.cluster import CANCEL, HOLD, PATIENCE, RELEASE, await_running, failure, say
+from tests.faults.cluster import CANCEL, HOLD, RELEASE, failure, requeue, say
 from tests.node.helpers import SECRET, SHOW, SHOWN, holding_the_secret
-from tests.programs import await_ids, await_starts, command, gated, go, on, quick, records, started, still_running
+from tests.programs import await_ids, await_starts, command, gated, go, on, quick, records, started
 from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
@@ -22,12 +21,6 @@ def orphan(program, statements, starts=1, **options):
     await_starts(starts)
     driver.kill()
     return records()[0].array_id
-
-
-def reschedule(job):
-    """Now and then Grid Engine agrees, but the node lets the first run go on."""
-    has_agreed = "rescheduling of" in say("qmod", "-f", "-rj", job)
-    return has_agreed and wait_for(lambda: len(started()) > 1 or not still_running(), 30)
 
 
 def await_their_going():
@@ -94,14 +87,7 @@ def test_they_go_when_grid_engine_kills_an_orphan_at_its_time_limit(site, progra
 @on("slurm", "sge")
 def test_a_requeued_orphan_has_them_again(site, program):
     job = orphan(program, [f"{SHOW} >> seen; {gated('a')}"])
-    if site == "slurm":
-        say("scontrol", "requeue", job)
-        until(lambda: "JobState=PENDING" in say("scontrol", "show", "job", job))
-        # Otherwise it would wait for two minutes.
-        say("scontrol", "update", f"JobId={job}", "StartTime=now+2")
-    else:
-        await_running(site, job)
-        until(lambda: reschedule(job), PATIENCE)
+    requeue(site, job)
     await_starts(2)
     go()
     await_their_going()
