@@ -68,10 +68,10 @@ def cluster(login_node, use_testbed):
 
 @pytest.fixture
 def queued(tmp_path):
-    """The ids of this test's jobs that are in Slurm's queue."""
+    """The ids of this test's jobs that wait or run. Slurm lists one that has ended as completing for a moment."""
 
     def ids():
-        lines = subprocess.check_output(["squeue", "-h", "-o", "%i %Z %o"], text=True).splitlines()
+        lines = subprocess.check_output(["squeue", "-h", "-t", "R,PD", "-o", "%i %Z %o"], text=True).splitlines()
         return [line.split()[0] for line in lines if f"{tmp_path}/" in line]
 
     return ids

@@ -99,7 +99,10 @@ def test_a_failure_leaves_no_job_in_the_queue(site):
     workflow(rule("slow", "touch started; sleep 200"), rule("bad", bad, resources={"time_limit": "3m"}))
     gridflow("run", *profile(site), status=1)
     assert states() == {"slow": "incomplete", "bad": "failed"}
-    assert job_states([status()["instances"][0]["job_id"]]) == ["cancelled"]
+    # Slurm lists a job as completing for a moment after its processes have gone.
+    slow = [status()["instances"][0]["job_id"]]
+    testbed.until(lambda: job_states(slow) != ["running"])
+    assert job_states(slow) == ["cancelled"]
 
 
 def job_states(ids):
