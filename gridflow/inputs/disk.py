@@ -70,6 +70,7 @@ class Disk:
         self._matches: dict[tuple[str, str], list[str]] = {}
         self._trees: dict[tuple[str, str], dict[str, Entry] | None] = {}
         self._programs: dict[tuple[str, str, str], str | None] = {}
+        self._real_folders: dict[str, str] = {}
 
     def entry(self, path: str) -> Entry | None:
         if path in self._entries:
@@ -88,6 +89,15 @@ class Disk:
     def is_folder(self, path: str) -> bool:
         entry = self.entry(path)
         return entry is not None and entry.is_folder
+
+    def real_path(self, path: str) -> str:
+        """For an absolute path. The files of one folder share the looks at the folders above them."""
+        folder, _, name = path.rpartition("/")
+        if name in ("", ".", "..") or os.path.islink(path):
+            return real_path(path)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = real_path(f"{folder}/").rstrip("/")
+        return f"{self._real_folders[folder]}/{name}"
 
     def matches(self, directory: str, pattern: str) -> list[str]:
         """As bash would give them: relative, if the pattern is."""

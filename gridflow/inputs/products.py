@@ -21,10 +21,10 @@ from gridflow.model.rereading import if_readable
 _is_number = re.compile(r"/\d+\Z").search
 
 
-def written(task: Task) -> list[str]:
-    """The absolute paths that the statement surely leaves as its product."""
-    products = (path for path, use in uses_in(task).paths.items() if use & PRODUCT)
-    return [real_path(path) if "/../" in path else path for path in products]
+def written(task: Task, disk: Disk | None = None) -> list[str]:
+    """The real paths that the statement surely leaves as its product."""
+    disk = disk or Disk()
+    return [disk.real_path(path) for path, use in uses_in(task, disk).paths.items() if use & PRODUCT]
 
 
 def appended(task: Task) -> list[str]:

@@ -22,7 +22,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from gridflow.inputs.disk import MOST_FILES, Disk, Entry, absolute, escaped, real_path
+from gridflow.inputs.disk import MOST_FILES, Disk, Entry, absolute, escaped
 from gridflow.inputs.uses import (
     ALTERS,
     EARLY,
@@ -104,14 +104,14 @@ class Files:
     """Looks at each file once, so it serves one group of tasks at one moment."""
 
     def __init__(self) -> None:
-        self._disk = Disk()
+        self.disk = Disk()
         self._stamps: dict[str, str] = {}
         self._folders: dict[tuple[object, ...], _Contents] = {}
         self._globs: dict[str, dict[str, None]] = {}
         self._glob_stamps: dict[tuple[object, ...], str] = {}
 
     def snapshot(self, task: Task) -> Snapshot:
-        if (uses := uses_in(task, self._disk)) is _NOTHING:
+        if (uses := uses_in(task, self.disk)) is _NOTHING:
             return {}
         snapshot: Snapshot = {"doubt": uses.doubt} if uses.doubt else {}
         try:
@@ -133,7 +133,7 @@ class Files:
         return doubts[0] if doubts else None
 
     def _stamp_all(self, snapshot: Snapshot, uses: Uses, task: Task) -> None:
-        disk, paths, view = self._disk, uses.paths, _ALL
+        disk, paths, view = self.disk, uses.paths, _ALL
         directory = absolute("/", task.request.directory)
         for program in uses.programs:
             if path := disk.program(*program):
@@ -196,7 +196,7 @@ class Files:
         for kind in _KINDS:
             for name, old in snapshot.get(kind, {}).items():
                 path = absolute(directory, name)
-                if (entry := self._disk.entry(path)) is None:
+                if (entry := self.disk.entry(path)) is None:
                     if old != _MISSING and name not in removed:
                         yield Change(f"{name} has gone since it was submitted", kind == "read")
                 elif not self._is_as_expected(kind, path, entry, old, view, ended):
@@ -226,7 +226,7 @@ class Files:
         return kind == "rewritten" and ended is not None and not entry.is_folder and entry.changed <= ended
 
     def _stamp(self, path: str, view: _View) -> str:
-        if (entry := self._disk.entry(path)) is None:
+        if (entry := self.disk.entry(path)) is None:
             return _MISSING
         if entry.is_folder:
             contents = self._contents(path, view)
@@ -237,7 +237,7 @@ class Files:
 
     def _matches(self, directory: str, pattern: str) -> dict[str, None]:
         if (whole := os.path.join(escaped(directory), pattern)) not in self._globs:
-            self._globs[whole] = dict.fromkeys(absolute("/", path) for path in self._disk.matches("/", whole))
+            self._globs[whole] = dict.fromkeys(absolute("/", path) for path in self.disk.matches("/", whole))
         return self._globs[whole]
 
     def _glob_stamp(self, directory: str, pattern: str, view: _View) -> str:
@@ -250,7 +250,7 @@ class Files:
 
     def _contents(self, folder: str, view: _View) -> _Contents:
         """Without what the statement writes there, and the folders that lead to that."""
-        tree = self._disk.tree(folder, view.state)
+        tree = self.disk.tree(folder, view.state)
         own = frozenset(path for path in view.own if path in tree)
         leading = frozenset(one for path in (*view.own, view.state) for one in parents(path) if one in tree)
         if (key := (folder, view.state, own, leading)) not in self._folders:
@@ -297,13 +297,7 @@ def _with_targets(paths: list[str], directory: str, patterns: Iterable[str], own
         with contextlib.suppress(CannotTell):
             matches = (absolute(directory, path) for path in Disk().matches(directory, pattern))
             paths += (path for path in matches if path not in own)
-    targets, folders = [], {}
-    for path in paths:
-        folder, _, name = path.rpartition("/")
-        if folder not in folders:
-            folders[folder] = real_path(f"{folder}/").rstrip("/")
-        targets.append(real_path(path) if name == ".." or os.path.islink(path) else f"{folders[folder]}/{name}")
-    return list(dict.fromkeys([*paths, *targets]))
+    return list(dict.fromkeys([*paths, *map(Disk().real_path, paths)]))
 
 
 def _digest(texts: Iterable[str]) -> str:

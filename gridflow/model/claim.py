@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import signal
 from dataclasses import dataclass
@@ -89,8 +88,8 @@ def _usage(facts: dict[str, str], ending: Exit | None) -> Usage:
 
 
 def _number(text: str | None) -> float | None:
-    if text:
-        with contextlib.suppress(ValueError):
-            # Bash writes the decimal sign of the user's locale.
-            return float(text.replace(",", "."))
-    return None
+    try:
+        # Bash writes the decimal sign of the user's locale.
+        return float(text.replace(",", ".")) if text else None
+    except ValueError:
+        return None

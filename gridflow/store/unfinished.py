@@ -127,7 +127,7 @@ def stamp_of(path: str) -> list[int]:
 
 def stamps_before(paths: Iterable[str]) -> dict[str, list[int] | None]:
     """A folder's own stamp does not show that the files in it are being rewritten."""
-    return {path: None if os.path.isdir(path) else stamp_of(path) for path in map(os.path.realpath, paths)}
+    return {path: None if (stamp := stamp_of(path)) and os.path.isdir(path) else stamp for path in paths}
 
 
 def announce(folder: StateFolder, records: Sequence[AttemptRecord]) -> None:

@@ -82,3 +82,7 @@ def test_a_path_that_is_known_in_part_stands_for_all_that_it_could_be():
 
 def test_a_declared_input_is_named_and_a_declared_output_is_not():
     assert here(named(task("prog b.txt", inputs=("a.txt",), outputs=("b.txt",)))) == "a.txt"
+
+
+def test_a_product_is_known_by_where_its_links_lead():
+    assert here(written(task("prog > deep/x; prog > deep/z; prog > link; prog > deep/../y"))) == "a.txt d/e/x d/e/z d/y"

@@ -110,7 +110,7 @@ class Orphans:
         repeated: dict[tuple[str, str], float] = {}
         for attempt in fresh:
             task, command, script = attempt.task, command_in(attempt.key), script_of(attempt.task.request)
-            writes = [os.path.realpath(path) for path in inputs.written(task)]
+            writes = inputs.written(task)
             for path in writes:
                 for ref in self._by_path.find([path], task.request.directory):
                     yield ref, script, f"{path} is about to be written again"

@@ -66,7 +66,7 @@ class Writers:
     def _unfinished(self, tasks: list[Task]) -> list[Obstacle | None]:
         if not self.marks.by_path:
             return [None] * len(tasks)
-        uses = [(task, inputs.named(task), map(os.path.realpath, inputs.written(task))) for task in tasks]
+        uses = [(task, inputs.named(task), inputs.written(task)) for task in tasks]
         touched = [
             set(self.marks.by_path.find([*reads, *writes], task.request.directory)) for task, reads, writes in uses
         ]

@@ -122,7 +122,7 @@ class Submitter:
             record.inputs, record.outputs = files.snapshot(task), expected_outputs(task)
             # A rule file's checkpoint knows which of its outputs are whole.
             if not request.require_outputs:
-                record.writes = unfinished.stamps_before(inputs.written(task))
+                record.writes = unfinished.stamps_before(inputs.written(task, files.disk))
                 inputs.note_products(
                     record.inputs, task, filter(record.writes.get, record.writes), driver.program_start
                 )
