@@ -38,14 +38,13 @@ def read_attempt(
 ) -> Reading:
     """`outputs` are all that the task declares; `required` gives more that a success needs. Raises `OSError`."""
     submission, position = record.submission, record.position
-    text = submission.claim_text(position)
+    # The backend's proof of a success leaves only the outputs in question.
+    is_proven = verdict and verdict.is_proof and verdict.state is State.COMPLETED
+    text = None if is_proven and submission.requires_outputs else submission.claim_text(position)
     claim = None if text is None else parse_claim(text)
     ended = claim.exit if claim else None
-    if verdict and verdict.is_proof:
-        has_succeeded = verdict.state is State.COMPLETED
-    else:
-        has_succeeded = ended is not None and ended.is_conclusive and not ended.status and not ended.ended_for
-    if has_succeeded:
+    has_exited_well = ended is not None and ended.is_conclusive and not ended.status and not ended.ended_for
+    if is_proven or (has_exited_well and not (verdict and verdict.is_proof)):
         if not submission.requires_outputs:
             outputs = [
                 path for path, mark in zip(outputs, ended.outputs_seen if ended else "", strict=False) if mark == "1"
