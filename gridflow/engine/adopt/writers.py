@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gridflow import inputs
+from gridflow import inputs, process
 from gridflow.backends.base import Backend, Listing
 from gridflow.errors import BackendError
 from gridflow.model import State, Task
@@ -83,7 +83,12 @@ class Writers:
     def _writing(self, mark: Mark) -> Obstacle | None:
         """`None` once the writer is over. If it did not complete, its files are sealed by then."""
         owner, record = (mark.origin, None) if self.marks.is_sealed(mark) else self.marks.writer(mark)
-        if record is None or record.closed is not None or record.state is State.COMPLETED:
+        if record is None or record.closed is not None:
+            return None
+        if process.main_file and record.submission.script == process.main_file:
+            # This run goes on from that run's file. If that run is only stopped, it must not wake and go on too.
+            self._others.judge([owner])
+        if record.state is State.COMPLETED:
             return None
         state = replay(record)
         if not record.state.is_final and not state.has_proof:

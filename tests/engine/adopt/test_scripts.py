@@ -86,6 +86,26 @@ def test_a_driver_that_was_replaced_while_stopped_changes_no_file(site, program,
     assert files() == before and [record.state for record in records()] == ["completed"] * 2
 
 
+@pytest.mark.parametrize("outfile", ["result", None])
+def test_a_run_that_builds_on_a_stopped_driver_s_output_replaces_it(program, monkeypatch, outfile):
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_DRIVER_TIMEOUT", "2s")
+    write = f"gridflow.run({gated('a') + ' > result'!r}, outfile={outfile!r})"
+    code = f"if not os.path.exists('result'): {write}\ngridflow.run({quick('b') + '; cat result'!r})"
+    first = program(code)
+    await_starts(1)
+    await_ids(1)
+    first.process.send_signal(signal.SIGSTOP)
+    pretend_another_host()
+    await_orphans_end()
+    program(code).finish()
+    before = files()
+
+    first.process.send_signal(signal.SIGCONT)
+    first.finish(status=1)
+
+    assert "took over its work" in first.stderr and started() == ["a", "b"] and files() == before
+
+
 def files():
     paths = (path for path in Path().rglob("*") if path.is_file() and not path.name.startswith("stderr."))
     return {path: path.read_bytes() for path in paths}
