@@ -68,11 +68,7 @@ def test_a_program_that_ended_normally_leaves_nothing_to_adopt(program, pool):
 def test_a_driver_that_was_replaced_while_stopped_changes_no_file(site, program, monkeypatch):
     monkeypatch.setenv("GRIDFLOW_CLUSTER_DRIVER_TIMEOUT", "2s")
     code = f"gridflow.run({gated('a') + ' > result'!r}); gridflow.run({quick('b')!r})"
-    first = program(code)
-    await_starts(1)
-    await_ids(1)
-    first.process.send_signal(signal.SIGSTOP)
-    pretend_another_host()
+    first = stopped_on_another_host(program, code)
     second = program(code)
     second.await_words("adopted")
     go()
@@ -91,11 +87,7 @@ def test_a_run_that_builds_on_a_stopped_driver_s_output_replaces_it(program, mon
     monkeypatch.setenv("GRIDFLOW_CLUSTER_DRIVER_TIMEOUT", "2s")
     write = f"gridflow.run({gated('a') + ' > result'!r}, outfile={outfile!r})"
     code = f"if not os.path.exists('result'): {write}\ngridflow.run({quick('b') + '; cat result'!r})"
-    first = program(code)
-    await_starts(1)
-    await_ids(1)
-    first.process.send_signal(signal.SIGSTOP)
-    pretend_another_host()
+    first = stopped_on_another_host(program, code)
     await_orphans_end()
     program(code).finish()
     before = files()
@@ -104,6 +96,15 @@ def test_a_run_that_builds_on_a_stopped_driver_s_output_replaces_it(program, mon
     first.finish(status=1)
 
     assert "took over its work" in first.stderr and started() == ["a", "b"] and files() == before
+
+
+def stopped_on_another_host(program, code):
+    first = program(code)
+    await_starts(1)
+    await_ids(1)
+    first.process.send_signal(signal.SIGSTOP)
+    pretend_another_host()
+    return first
 
 
 def files():
