@@ -52,6 +52,10 @@ class AttemptRecord:
     def ref(self) -> str:
         return self.submission.ref(self.position)
 
+    def real_outputs(self) -> Iterator[str]:
+        """The declared outputs by real path. This reads the disk."""
+        return (os.path.realpath(os.path.join(self.submission.directory, path)) for path in self.outputs)
+
 
 class Journal:
     """Any thread may add events, without waiting for the disk. They reach it, in order, at the next `flush`."""

@@ -186,5 +186,4 @@ def _noted(record: AttemptRecord, key: str) -> Iterable[str]:
 
 
 def _outputs(record: AttemptRecord) -> list[str]:
-    declared = (os.path.realpath(os.path.join(record.submission.directory, path)) for path in record.outputs)
-    return [*declared, *record.writes]
+    return [*record.real_outputs(), *record.writes]

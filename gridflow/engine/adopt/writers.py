@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -94,9 +93,8 @@ class Writers:
         if not record.state.is_final and not state.has_proof:
             # A live program has promised only what it declared, and only once its job has started.
             is_started = state.claim is not None or state.shown is State.RUNNING
-            declared = (os.path.realpath(os.path.join(record.submission.directory, path)) for path in record.outputs)
             is_being_stopped = record.taken_from and file_status(stopping_path(self._folder, owner))
-            if not (is_being_stopped or (is_started and mark.path in declared)):
+            if not (is_being_stopped or (is_started and mark.path in record.real_outputs())):
                 self._others.judge([owner])
                 if owner not in self._others.dead:
                     return None
