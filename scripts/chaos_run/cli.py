@@ -19,11 +19,12 @@ from scripts.chaos_run.plan import make_plan
 from scripts.chaos_run.tally import make_tally
 from scripts.oracle.cli import histories
 from scripts.rig.testbed import SITES, Testbed
+from scripts.rule_oracle.cli import rules
 
 _CASES_SHOWN = 10
 
 
-@click.group(invoke_without_command=True, commands=[histories], subcommand_metavar="[histories ...]")
+@click.group(invoke_without_command=True, commands=[histories, rules], subcommand_metavar="[histories | rules ...]")
 @click.option(
     "--site", type=click.Choice([site for site in SITES if site != "local"]), default="slurm", show_default=True
 )

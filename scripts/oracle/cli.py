@@ -92,9 +92,9 @@ def histories(
                 click.echo(f"history {number}: {trial.faults[0].kind}, in {trial.folder}", err=True)
             if number % _PROGRESS_EVERY == 0:
                 click.echo(f"{number} of {len(planned)} histories", err=True)
-        seconds, cpu_seconds = time.monotonic() - began, _cpu_seconds()
+        seconds, cpu = time.monotonic() - began, cpu_seconds()
         failed = [trial for trial in trials if trial.faults]
-        chosen = _varied(failed)[:to_shrink]
+        chosen = varied(failed)[:to_shrink]
         small = list(pool.map(partial(make_small, site), chosen))
     outcome = {
         "backend": backend,
@@ -102,11 +102,13 @@ def histories(
         "histories": len(trials),
         "failed": len(failed),
         "seconds": round(seconds),
-        "cpu seconds": round(cpu_seconds),
+        "cpu seconds": round(cpu),
         "programs": Counter(trial.history.program.kind for trial in trials),
         "dealt and seen": {"adoptions checked": 0} | sum((trial.deeds for trial in trials), Counter()),
         "histories by fault": Counter(kind for trial in failed for kind in {fault.kind for fault in trial.faults}),
-        "failures": [_failure(trial) for trial in (*small, *(trial for trial in failed if trial not in chosen))],
+        "failures": [
+            describe_failure(trial) for trial in (*small, *(trial for trial in failed if trial not in chosen))
+        ],
     }
     again = f"scripts/chaos histories --backend {backend} --source {shlex.quote(str(source))} --replay"
     click.echo(json.dumps(outcome, indent=2) if as_json else _describe(outcome, again, max(to_shrink, 10)))
@@ -115,7 +117,7 @@ def histories(
     sys.exit(1 if failed else 0)
 
 
-def _varied(failed: list[Trial]) -> list[Trial]:
+def varied(failed: list[Trial]) -> list[Trial]:
     """One of each kind of fault comes before the second of any."""
     seen: Counter[str] = Counter()
 
@@ -126,13 +128,13 @@ def _varied(failed: list[Trial]) -> list[Trial]:
     return sorted(failed, key=turn)
 
 
-def _cpu_seconds() -> float:
+def cpu_seconds() -> float:
     """Of the harness, the drivers and what they waited for. Orphans and the scheduler's jobs are not in it."""
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
-def _failure(trial: Trial) -> dict[str, Any]:
+def describe_failure(trial: Trial) -> dict[str, Any]:
     faults = [f"{kind}: {detail}" for kind, detail in trial.faults]
     return {"faults": faults, "folder": str(trial.folder), "history": str(trial.history)}
 

@@ -1,0 +1,181 @@
+"""From a seed to a history. A new feature joins by a field in workflow.py and a draw here."""
+
+from __future__ import annotations
+
+import copy
+import random
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+from scripts.rule_oracle import paths
+from scripts.rule_oracle.changes import Definition
+from scripts.rule_oracle.history import (
+    Change,
+    Chore,
+    HandChange,
+    History,
+    ListChange,
+    Mishap,
+    Round,
+    RuleChange,
+    SettingChange,
+    Source,
+    SourceChange,
+)
+from scripts.rule_oracle.model import Model
+from scripts.rule_oracle.workflow import Read, Rule, Setting, Use, Workflow
+
+T = TypeVar("T")
+
+_FANS = {"none": 7, "sample": 6, "group": 1, "pair": 1.5, "value": 1, "scatter": 2}
+_MAKES = {"file": 8, "two": 1.5, "marker": 0.7, "glob": 2.5, "folder": 2.5, "transform": 2}
+_FORMS = {
+    "plain": 5, "inside": 1, "glob": 4, "literal": 1, "folder": 2, "expand": 2, "gather": 2,
+    "after": 0.5, "hidden": 1.5,
+}  # fmt: skip
+_WHENS = {"always": 14, "config": 1.5, "file": 1, "made": 1, "twin": 2}
+
+
+class Dice(random.Random):
+    def chance(self, probability: float) -> bool:
+        return self.random() < probability
+
+    def weighed(self, weights: Mapping[T, float]) -> T:
+        return self.choices(list(weights), list(weights.values()))[0]
+
+    def option(self, part: Any, field: str) -> Any:
+        return self.choice(get_args(part.model_fields[field].annotation))
+
+
+def make_history(seed: int, number: int) -> History:
+    dice = Dice(f"{seed} {number}")
+    while not _can_succeed(definition := Definition(workflow := _workflow(dice))):
+        pass
+    rounds = [_round(dice, definition, is_first=True)]
+    rounds += [_round(dice, definition, is_first=False) for _ in range(dice.randint(1, 3))]
+    return History(workflow=workflow, rounds=tuple(rounds))
+
+
+def _can_succeed(definition: Definition) -> bool:
+    return Model(definition.workflow, definition.readable).wanted() is not None
+
+
+def _workflow(dice: Dice) -> Workflow:
+    rules = [Rule(key=0, makes="findings")] if dice.chance(0.15) else []
+    for _ in range(dice.randint(2, 4)):
+        rules.append(_rule(dice, rules))
+    return Workflow(
+        rules=tuple(rules),
+        listing=dice.option(Workflow, "listing"),
+        second_group=("S2",) if dice.chance(0.25) else (),
+        pairs=("P1", "P2")[: dice.randint(1, 2)],
+        found_samples=("F1",) if dice.chance(0.7) else (),
+        found_pairs=("Q1",) if dice.chance(0.5) else (),
+    )
+
+
+def _rule(dice: Dice, earlier: list[Rule]) -> Rule:
+    producers = [rule for rule in earlier if rule.makes != "findings" or dice.chance(0.2)]
+    read = [producers[-1] if dice.chance(0.7) else dice.choice(producers)] if producers else [None]
+    read += [dice.choice([None, *producers])] if dice.chance(0.25) else []
+    reads = tuple(Read(of=producer and producer.key, form=dice.weighed(_FORMS)) for producer in read)
+    fan = dice.weighed(_FANS | ({} if producers else {"none": 3}))
+    if read[0] and reads[0].form in ("plain", "inside") and dice.chance(0.7):
+        fan = read[0].fan
+    if read[0] and reads[0].form in ("expand", "gather"):
+        fan = "none"
+    return Rule(
+        key=len(earlier),
+        fan=fan,
+        reads=reads,
+        makes=dice.weighed(_MAKES),
+        writes=dice.option(Rule, "writes"),
+        keeps="count" if dice.chance(0.25) else "all",
+        uses=tuple(dice.sample(get_args(Use), dice.randint(0, 3))),
+        when=(when := dice.weighed(_WHENS)),
+        is_on=when == "always" or dice.chance(0.8),
+        split=dice.option(Rule, "split"),
+        aggregates=dice.chance(0.4),
+        cleans_up=dice.chance(0.5),
+        is_optional=dice.chance(0.15),
+        is_required=dice.chance(0.85),
+        is_target=dice.chance(0.04),
+        is_included=dice.chance(0.12),
+        is_dropped=dice.chance(0.05),
+        has_names=dice.chance(0.2),
+        has_log=dice.chance(0.15),
+        retries=int(dice.chance(0.15)),
+    )
+
+
+def _round(dice: Dice, definition: Definition, is_first: bool) -> Round:
+    keys = [rule.key for rule in definition.workflow.rules]
+    if is_first:
+        supply = HandChange(output=dice.choice(("supply", "supply", "supply old")), rule=dice.choice(keys))
+        changes: list[Change] = [supply] if dice.chance(0.15) else []
+    else:
+        changes = [_apply_a_change(dice, definition) for _ in range(dice.randint(1, 3))]
+    # A job can only meet a mishap if it runs, and the first round runs them all.
+    mishap = Mishap(kind=dice.weighed({"fail": 4, "stumble": 2, "kill": 1, "kill and fail": 1}))
+    return Round(
+        changes=tuple(changes),
+        target=dice.choice(keys) if dice.chance(0.1) else None,
+        first_samples=dice.randint(1, 2) if dice.chance(0.08) else None,
+        mishap=mishap.but(rule=dice.choice(keys), pick=dice.randrange(3)) if dice.chance(0.25) else None,
+        keeps_going=dice.chance(0.3),
+        is_repeated=dice.chance(0.15),
+        stays_here=dice.chance(0.25),
+    )
+
+
+def _apply_a_change(dice: Dice, definition: Definition) -> Change:
+    """Few changes may break the workflow, since a run that cannot start shows little."""
+    while True:
+        change, trial = _change(dice, definition), copy.deepcopy(definition)
+        trial.apply(change)
+        if _can_succeed(trial) or dice.chance(0.2):
+            definition.apply(change)
+            return change
+
+
+def _change(dice: Dice, definition: Definition) -> Change:
+    """Mostly of something that the workflow depends on."""
+    workflow, pick = definition.workflow, dice.randrange(6)
+    rule = dice.choice(workflow.rules)
+    uses = [use for each in workflow.rules for use in each.uses]
+    match dice.weighed({"rule": 4, "list": 5, "setting": 2.5, "source": 4, "hand": 4, "chore": 3.5}):
+        case "rule":
+            is_switch = rule.when in ("config", "file", "twin") and dice.chance(0.7)
+            return RuleChange(
+                alter="switch" if is_switch else dice.option(RuleChange, "alter"), rule=rule.key, pick=pick
+            )
+        case "list":
+            return ListChange(names=dice.weighed(_lists(workflow)), how=dice.option(ListChange, "how"), pick=pick)
+        case "setting":
+            settings = [use for use in uses if use in get_args(Setting)] * 3
+            return SettingChange(setting=dice.choice([*settings, "control", "listing"]))
+        case "source":
+            read = {file for instance in Model(workflow, definition.readable).instances for file in instance.read}
+            is_listed = any(paths.covers("data", file) for file in read)
+            weights = {path: 0.1 + (path in read or (is_listed and "S" not in path)) for path in get_args(Source)}
+            return SourceChange(source=dice.weighed(weights), how=dice.option(SourceChange, "how"))
+        case "hand":
+            is_member = rule.makes in ("glob", "folder") and dice.chance(0.25)
+            output = "add member" if is_member else dice.choice(("edit", "delete", dice.option(HandChange, "output")))
+            return HandChange(output=output, rule=rule.key, pick=pick)
+    return Chore(chore=dice.weighed({"undo": 5, "clean leftovers": 1.5, "purge cluster": 1.5}))
+
+
+def _lists(workflow: Workflow) -> dict[str, float]:
+    marks = {mark for rule in workflow.rules for mark in (rule.fan, rule.makes, *rule.uses)}
+    samples = 0.1 + bool(marks & {"sample", "group", "samples_list"})
+    pairs = 0.1 + bool(marks & {"pair", "pairs_list"})
+    found = 2 * workflow.has_checkpoint
+    return {
+        "samples": samples,
+        "second_group": samples / 4,
+        "pairs": pairs,
+        "values": 0.1 + bool(marks & {"value", "scatter", "transform"}),
+        "found_samples": found * samples,
+        "found_pairs": found * pairs,
+    }

@@ -1,0 +1,268 @@
+"""Plays one history in one folder, and judges each of its runs."""
+
+from __future__ import annotations
+
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterable
+from functools import partial
+from pathlib import Path
+
+from scripts.oracle.judge import Fault
+from scripts.oracle.processes import sessions_in
+from scripts.rig.testbed import wait_for
+from scripts.rule_oracle import cluster, judge, paths, render
+from scripts.rule_oracle.changes import Definition, pick
+from scripts.rule_oracle.commands import Gridflow, Hang, Reply
+from scripts.rule_oracle.control import Control, Events
+from scripts.rule_oracle.exemptions import MAY_RUN_AGAIN, circumstances
+from scripts.rule_oracle.history import Change, Chore, HandChange, History, Round, SourceChange
+from scripts.rule_oracle.model import Files, Instance, Model
+from scripts.rule_oracle.person import Person
+from scripts.rule_oracle.project import Project, results
+
+_ADDITIONS = ("add member", "supply", "supply old")
+
+
+class Found(Exception):
+    """The first fault ends a history, since all that follows would build on it."""
+
+
+class Player:
+    def __init__(self, gridflow: Gridflow, root: Path, history: History, login: cluster.Login | None = None) -> None:
+        self._gridflow, self._root, self._history = gridflow, root, history
+        self._definition = Definition(history.workflow)
+        self._control = Control(root / "control")
+        self._project = Project(root / "project", self._definition)
+        self._person = Person(self._project)
+        self._cluster = login and login.make_cluster(root, self._control.folder, gridflow.variables)
+        self._current: dict[str, object] = {}
+        """The circumstances of the instances that the last run left current."""
+        self._may_have_orphans = False
+        self.deeds: Counter[str] = Counter()
+        self.final: Files = {}
+        """The declared outputs after the last run."""
+
+    def play(self) -> list[Fault]:
+        rounds = self._history.all_rounds
+        for number, round_ in enumerate(rounds, 1):
+            try:
+                self._play_round(round_, is_last=number == len(rounds))
+            except (Found, Hang) as stop:
+                kind, detail = stop.args[0] if isinstance(stop, Found) else ("hang", str(stop))
+                return [Fault(f"remote: {kind}" if self._cluster else kind, f"round {number}: {detail}")]
+        return []
+
+    def _play_round(self, round_: Round, is_last: bool) -> None:
+        additions = [each for each in round_.changes if isinstance(each, HandChange) and each.output in _ADDITIONS]
+        for change in round_.changes:
+            if change not in additions:
+                self._apply(change)
+        for change in additions if round_.is_plain else ():
+            self._note(change, self._person.add(change, self._model().wanted() or ()))
+        self._control.order(self._orders(round_))
+        reply, events = self._run_past_leftovers(round_)
+        self._control.order(())
+        if events.killed_driver:
+            self.deeds["drivers killed"] += 1
+            self._current = {}
+            return
+        self._judge(round_, reply, events, is_last)
+        if round_.is_repeated and reply.status == 0 and not events.failed:
+            self._repeat(round_)
+
+    def _apply(self, change: Change) -> None:
+        match change:
+            case SourceChange():
+                self._project.change_source(change)
+            case HandChange():
+                self._note(change, self._person.change(change))
+            case Chore(chore="clean leftovers"):
+                self._clean_leftovers()
+            case Chore(chore="purge cluster") if self._cluster:
+                self.deeds["cluster purged"] += 1
+                self._cluster.purge()
+            case _:
+                self._definition.apply(change)
+                self._project.update()
+
+    def _note(self, change: HandChange, instance: Instance | None) -> None:
+        if instance:
+            self.deeds[f"by hand: {change.output}"] += 1
+            if change.output == "delete all":
+                self._current = {}
+            elif change.output in ("delete", "supply", "supply old"):
+                self._current.pop(instance.tag, None)
+
+    def _model(self) -> Model:
+        return Model(self._definition.workflow, self._definition.readable)
+
+    def _orders(self, round_: Round) -> list[tuple[str, str]]:
+        mishap = round_.mishap
+        tags = [each.tag for each in self._model().instances if mishap and each.rule.key == mishap.rule]
+        return [(order, pick(tags, mishap.pick)) for order in mishap.kind.split(" and ")] if tags else []
+
+    def _choice(self, round_: Round) -> list[str]:
+        """The arguments that choose the work."""
+        workflow = self._definition.workflow
+        arguments = render.arguments(workflow)
+        if target := workflow.rule(round_.target):
+            arguments += ["-t", target.full_name]
+        if round_.first_samples:
+            arguments += ["--samples", ",".join(workflow.samples[: round_.first_samples])]
+        return arguments
+
+    def _call(self, *arguments: str) -> Reply:
+        variables = {"GRIDFLOW_SERVER_CONFIG": str(self._cluster.config)} if self._cluster else {}
+        reply = self._gridflow.call(arguments, self._project.folder, self._control.folder, variables)
+        if "Traceback (most recent call last)" in reply.complaint:
+            raise Found(Fault("crash", f"gridflow {arguments[0]}: {reply.complaint[-400:]}"))
+        return reply
+
+    def _run(self, round_: Round) -> tuple[Reply, Events]:
+        is_remote = self._cluster and not round_.stays_here
+        flags = [*(["-k"] if round_.keeps_going else []), *(["--remote", cluster.NAME] if is_remote else [])]
+        before = results(self._project.contents())
+        reply = self._call("run", *self._choice(round_), *flags)
+        # What a job does after its driver has ended belongs to this run.
+        if reply.status and not wait_for(lambda: not sessions_in(self._root), 60, step=0.02):
+            raise Hang("a job outlived its driver by a minute")
+        events, contents = self._control.new_events(), self._project.contents()
+        self.deeds.update({"remote runs" if is_remote else "runs": 1, "jobs": len(events.started)})
+        self._person.saw_start(events.started)
+        self._may_have_orphans |= events.killed_driver
+        _expect(judge.check_nothing_lost(self._project.written, self._person.written, contents))
+        # What the job of a killed driver wrote is not trusted, and may go.
+        if not self._may_have_orphans:
+            _expect(judge.check_kept(before, contents, self._model(), events.started))
+        return reply, events
+
+    def _run_past_leftovers(self, round_: Round) -> tuple[Reply, Events]:
+        """Follow the advice of a run that stops for a leftover. The events are those of all the tries."""
+        started: set[str] = set()
+        while True:
+            forecast = self._call("dry-run", *self._choice(round_))
+            had_orphans = self._may_have_orphans
+            reply, events = self._run(round_)
+            is_complete = reply.status == 0 and not events.failed and not had_orphans
+            self._forecast_faults = list(judge.check_forecast(forecast, events.started, is_complete))
+            started |= events.started
+            if reply.status == 0 or events.killed_driver or "leftover" not in reply.message:
+                return reply, events._replace(started=started)
+            self.deeds["stops for a leftover"] += 1
+            self._current = {}
+            model = self._model()
+            if model.wanted() is not None and not round_.first_samples:
+                _expect(judge.check_leftover_stop(reply, model, results(self._project.contents())))
+            if not events.started and not had_orphans and "leftover" not in str(forecast.data.get("problems")):
+                raise Found(Fault("dry-run was wrong", f"it did not foresee this stop: {reply.message[-300:]}"))
+            if not self._clean_leftovers():
+                raise Found(Fault("a leftover cannot be cleaned", reply.message[-400:]))
+
+    def _clean_leftovers(self) -> bool:
+        """Returns whether there were any."""
+        command = ("clean", *render.arguments(self._definition.workflow), "--leftovers")
+        before = self._project.contents()
+        reply = self._call(*command, "--force")
+        if reply.status:
+            # A rule file that cannot be planned has no list of leftovers, and a release may lack the flag.
+            if (
+                self._model().wanted() is not None
+                and not self._may_have_orphans
+                and "No such option" not in reply.message
+            ):
+                raise Found(Fault("clean failed", reply.message[-400:]))
+            return False
+        after, model = self._project.contents(), self._model()
+        _expect(judge.check_nothing_lost(self._project.written, self._person.written, after))
+        for file in before.keys() - after.keys():
+            if not any(paths.covers(path.rstrip("/"), file) for path in reply.data["paths"]):
+                raise Found(Fault("deleted unasked", f"clean removed {file}, and did not list it"))
+        # The files of an instance that is taken away, cleaned and put back must be made again.
+        live = {each.tag for each in model.instances if each.state == "completed"}
+        self._current = {tag: value for tag, value in self._current.items() if tag in live}
+        for file in reply.data.get("kept", ()):
+            if (self._project.folder / file).exists():
+                self._person.move_away(file.rstrip("/"))
+        self.deeds["leftovers cleaned"] += len(before.keys() - after.keys())
+        return self._project.contents() != before
+
+    def _judge(self, round_: Round, reply: Reply, events: Events, is_last: bool) -> None:
+        workflow, found = self._definition.workflow, results(self._project.contents())
+        by_hand = partial(self._person.current_files, started=events.started)
+        model = Model(workflow, self._definition.readable, events.failed, by_hand)
+        wanted = None if round_.first_samples else model.wanted(workflow.rule(round_.target))
+        was_current, self._current = self._current, {}
+        if any(each.tag in events.failed and each.rule.is_required for each in model.instances):
+            self.deeds["runs with a failed job"] += 1
+            if reply.status == 0:
+                raise Found(Fault("a failure was hidden", f"{min(events.failed)} failed, and the run exited 0"))
+        elif wanted is None:
+            self._judge_by_clean_run(round_, reply, events, found)
+        else:
+            faults = list(judge.compare_with_model("wrong file", wanted, found))
+            if reply.status:
+                faults = [Fault("failure", f"exit status {reply.status}: {reply.message[-400:]}")]
+            if faults or (is_last and not self._cluster):
+                self._check_clean_run(round_, events.failed)
+            _expect(faults)
+            self.deeds["runs compared with the model"] += 1
+            self.deeds["runs that kept a person's file"] += any(each.files != each.made for each in wanted)
+            self._person.saw_result(wanted)
+            self._current = {each.tag: circumstances(model, each) for each in wanted if each.state == "completed"}
+            self._check_idleness(wanted, was_current, events.started)
+            self.final = {file: text for each in wanted for file, text in each.files.items()} if is_last else {}
+            # A cut run may leave the orphans of other instances.
+            self._may_have_orphans &= len(wanted) < len(model.instances)
+        _expect(self._forecast_faults)
+
+    def _check_idleness(self, wanted: list[Instance], was_current: dict[str, object], started: set[str]) -> None:
+        for each in wanted:
+            if each.tag in was_current and was_current[each.tag] == self._current.get(each.tag):
+                if each.tag not in started:
+                    self.deeds["rebuilds cut off early"] += any(need.tag in started for need in each.needs)
+                elif not any(exemption(each, started) for exemption in MAY_RUN_AGAIN):
+                    raise Found(Fault("needless run", f"{each.tag} was current"))
+
+    def _judge_by_clean_run(self, round_: Round, reply: Reply, events: Events, found: Files) -> None:
+        clean, expected = self._clean_run(round_, events.failed)
+        if clean.status == 0 and reply.status:
+            raise Found(Fault("failure", f"exit status {reply.status}: {reply.message[-400:]}"))
+        # The fresh folder lacks a person's files, and with them a run may rightly give something else.
+        if reply.status or self._person.handiwork:
+            return
+        if clean.status:
+            raise Found(Fault("success where a clean run fails", clean.message[-400:]))
+        outputs = judge.outputs_in(clean, "completed", "failed", "blocked")
+        # An instance that cannot be kept from the samples that are left out is skipped.
+        outputs -= judge.outputs_in(reply, "skipped") if round_.first_samples else set()
+        _expect(judge.compare("wrong file", outputs, expected, found))
+        self.deeds["runs compared with a clean run"] += 1
+
+    def _check_clean_run(self, round_: Round, failed: Collection[str]) -> None:
+        """This checks the model as much as gridflow."""
+        workflow, (reply, found) = self._definition.workflow, self._clean_run(round_, failed)
+        if reply.status:
+            raise Found(Fault("the clean run failed", reply.message[-400:]))
+        wanted = Model(workflow, self._definition.readable, failed).wanted(workflow.rule(round_.target))
+        _expect(judge.compare_with_model("the clean run differs from the model", wanted or (), found))
+
+    def _clean_run(self, round_: Round, failed: Collection[str]) -> tuple[Reply, Files]:
+        shutil.rmtree(root := self._root / "clean", ignore_errors=True)
+        control, project = Control(root / "control"), Project(root / "project", self._definition)
+        control.order(("fail", tag) for tag in failed)
+        reply = self._gridflow.call(["run", *self._choice(round_)], project.folder, control.folder, {})
+        return reply, results(project.contents())
+
+    def _repeat(self, round_: Round) -> None:
+        before = results(self._project.contents())
+        reply, events = self._run(round_)
+        if reply.status or events.started or reply.data.get("ran"):
+            ran = sorted(events.started) or reply.data.get("ran")
+            raise Found(Fault("a second run did something", f"exit status {reply.status}, ran {ran}"))
+        _expect(judge.compare("a second run did something", ["out"], before, results(self._project.contents())))
+
+
+def _expect(faults: Iterable[Fault]) -> None:
+    for fault in faults:
+        raise Found(fault)
