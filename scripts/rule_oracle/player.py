@@ -38,7 +38,9 @@ class Player:
         self._cluster = login and login.make_cluster(root, self._control.folder, gridflow.variables)
         self._current: dict[str, object] = {}
         """The circumstances of the instances that the last run left current."""
-        self._may_have_orphans = False
+        self._has_run = self._may_have_orphans = False
+        self._forecast_faults: list[Fault] = []
+        """They are told only if the files are right, since a wrong file is the graver fault."""
         self.deeds: Counter[str] = Counter()
         self.final: Files = {}
         """The declared outputs after the last run."""
@@ -93,6 +95,9 @@ class Player:
                 self._current = {}
             elif change.output in ("delete", "supply", "supply old"):
                 self._current.pop(instance.tag, None)
+            # Before the first run gridflow has started nothing, and only sources can be older than a supply.
+            if change.output == "supply" and not self._has_run and not instance.needs:
+                self._current[instance.tag] = circumstances(self._model(), instance)
 
     def _model(self) -> Model:
         return Model(self._definition.workflow, self._definition.readable)
@@ -130,6 +135,7 @@ class Player:
         events, contents = self._control.new_events(), self._project.contents()
         self.deeds.update({"remote runs" if is_remote else "runs": 1, "jobs": len(events.started)})
         self._person.saw_start(events.started)
+        self._has_run = True
         self._may_have_orphans |= events.killed_driver
         _expect(judge.check_nothing_lost(self._project.written, self._person.written, contents))
         # What the job of a killed driver wrote is not trusted, and may go.
