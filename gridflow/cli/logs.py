@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from typing import BinaryIO
 
 import click
 
@@ -15,6 +15,7 @@ from gridflow.cli.jobs import folder_option, in_order, matching, printable
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import AttemptSummary, read_records
+from gridflow.workflow.run.rule_logs import RuleLog, find_rule_logs
 
 _FOLLOW_EVERY = 0.3
 
@@ -27,6 +28,7 @@ def logs(job: str | None, folder: StateFolder, follow: bool) -> None:
     """Print a job's standard output, and its standard error to standard error.
 
     JOB is a job's id, an array's id, or a name such as a rule's instance. Without it, the latest job is meant.
+    A log that a rule's command writes itself follows, on standard output.
 
     \b
     Example:
@@ -40,20 +42,35 @@ def logs(job: str | None, folder: StateFolder, follow: bool) -> None:
         raise ConfigError(f"no job of this folder has the id or name {job!r} (`gridflow jobs` lists them){nearest}")
     if chosen[-1].label == job:
         chosen = [record for record in chosen if record.submitted == chosen[-1].submitted]
+    latest = {record.label: record for record in records}
+    rule_logs = find_rule_logs(folder, [record for record in chosen if latest[record.label] is record])
     for record in chosen:
         if len(chosen) > 1:
             click.echo(printable(f"==> {record.job_id or record.array_id} {record.label} <=="))
-        _print(folder, record, follow)
+        _print(folder, record, rule_logs.get(record.label) if latest[record.label] is record else None, follow)
 
 
-def _print(folder: StateFolder, record: AttemptSummary, follow: bool) -> None:
-    offsets = [0, 0]
+def _print(folder: StateFolder, record: AttemptSummary, rule_log: RuleLog | None, follow: bool) -> None:
+    out = err = own = 0
     while True:
         is_last = not follow or record.state.is_final or _has_ended(folder, record)
-        offsets = _copy_new(record.log, offsets)
+        out = _copy_new(f"{record.log}.out", out, sys.stdout.buffer)
+        err = _copy_new(f"{record.log}.err", err, sys.stderr.buffer)
+        if rule_log and is_last and follow:
+            rule_log = _as_it_ended(folder, record)
+        if rule_log and rule_log.is_safe:
+            own = _copy_new(os.path.join(folder.directory, rule_log.path), own, sys.stdout.buffer, rule_log.path)
+        elif rule_log and is_last:
+            click.echo(
+                printable(f"{rule_log.path} is left out, since its sensitive values are not masked yet"), err=True
+            )
         if is_last:
             return
         time.sleep(_FOLLOW_EVERY)
+
+
+def _as_it_ended(folder: StateFolder, followed: AttemptSummary) -> RuleLog | None:
+    return find_rule_logs(folder, [one for one in read_records(folder) if one.ref == followed.ref]).get(followed.label)
 
 
 def _has_ended(folder: StateFolder, followed: AttemptSummary) -> bool:
@@ -65,13 +82,15 @@ def _has_ended(folder: StateFolder, followed: AttemptSummary) -> bool:
     return not is_live
 
 
-def _copy_new(log: str, offsets: Sequence[int]) -> list[int]:
-    reached = list(offsets)
-    for index, (suffix, stream) in enumerate((("out", sys.stdout.buffer), ("err", sys.stderr.buffer))):
-        # Opened anew each time, which is what makes NFS fetch what a node has written.
-        with contextlib.suppress(FileNotFoundError), open(f"{log}.{suffix}", "rb") as file:
-            file.seek(offsets[index] if offsets[index] <= os.fstat(file.fileno()).st_size else 0)
-            shutil.copyfileobj(file, stream)
-            stream.flush()
-            reached[index] = file.tell()
-    return reached
+def _copy_new(path: str, offset: int, stream: BinaryIO, title: str | None = None) -> int:
+    """Returns the offset that has been reached."""
+    # Opened anew each time, which is what makes NFS fetch what a node has written.
+    with contextlib.suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if title and size and not offset:
+            click.echo(printable(f"==> {title} <=="), err=True)
+        file.seek(offset if offset <= size else 0)
+        shutil.copyfileobj(file, stream)
+        stream.flush()
+        return file.tell()
+    return offset

@@ -99,19 +99,22 @@ def planning_options(command: F) -> F:
     )(command)
 
 
-def read_options(words: Sequence[str], **flags: Any) -> Options:
+def split_words(words: Sequence[str], is_path: Callable[[str], bool], what: str) -> tuple[str, dict[str, str]]:
+    """The one path, by default the current directory, and each KEY=VALUE. `is_path` tells a path with = in it."""
     overrides: dict[str, str] = {}
-    files: list[str] = []
+    paths: list[str] = []
     for word in words:
-        if (match := _OVERRIDE.fullmatch(word)) and not (
-            word.endswith(".oxoflow") and os.path.isfile(word) and not files
-        ):
+        if (match := _OVERRIDE.fullmatch(word)) and (paths or not is_path(word)):
             overrides[match[1]] = match[2]
         else:
-            files.append(word)
-    if len(files) > 1:
-        raise click.UsageError(f"{files[1]!r} is neither the one rule file nor KEY=VALUE")
-    file = files[0] if files else "."
+            paths.append(word)
+    if len(paths) > 1:
+        raise click.UsageError(f"{paths[1]!r} is neither the one {what} nor KEY=VALUE")
+    return paths[0] if paths else ".", overrides
+
+
+def read_options(words: Sequence[str], **flags: Any) -> Options:
+    file, overrides = split_words(words, lambda word: word.endswith(".oxoflow") and os.path.isfile(word), "rule file")
     flags["samples"] = [_with_absolute_sheet(choice) for choice in flags.get("samples", ())]
     return Options(_default_file(file) if os.path.isdir(file) else file, overrides=overrides, **flags)
 

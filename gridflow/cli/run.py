@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -17,6 +17,7 @@ from gridflow.cli.rule_files import (
     parsed_with,
     planning_options,
     read_options,
+    split_words,
     verbose_option,
 )
 from gridflow.errors import BackendError, ConfigError
@@ -103,14 +104,15 @@ def run(ctx: click.Context, /, as_json: bool, remote: str | None, **flags: Any) 
 
 
 @click.command()
-@click.argument("checkpoint", default=".")
+@click.argument("words", nargs=-1, metavar="[CHECKPOINT] [KEY=VALUE]...")
 @_running_options
 @verbose_option
 @click.pass_context
-def resume(ctx: click.Context, /, checkpoint: str, as_json: bool, **flags: Any) -> None:
+def resume(ctx: click.Context, /, words: Sequence[str], as_json: bool, **flags: Any) -> None:
     """Go on with a folder's last run, with the options that it had.
 
     CHECKPOINT is a working directory or the checkpoint in it; by default the current directory.
+    A sensitive value is not kept, so pass it again as KEY=VALUE.
 
     \b
     Example:
@@ -119,12 +121,14 @@ def resume(ctx: click.Context, /, checkpoint: str, as_json: bool, **flags: Any) 
     from gridflow.workflow.run.checkpoint import read_header
     from gridflow.workflow.show.status import find_state
 
+    checkpoint, overrides = split_words(words, os.path.exists, "checkpoint")
     folder = find_state(checkpoint)
     directory = folder.directory
     last = Options(**read_header(folder.path)["options"])
     settings = {**last.settings, **_take_settings(flags)}
     file = os.path.relpath(os.path.join(directory, last.file))
     given = {name: value for name, value in flags.items() if value}
+    given["overrides"] = {**last.overrides, **overrides}
     _run(ctx, dataclasses.replace(last, file=file, workdir=directory, settings=settings, **given), as_json)
 
 

@@ -14,7 +14,7 @@ from shlex import join, quote
 from gridflow.environments.base import Environment, absent, absolute, goes_to_kubernetes, say, with_script
 from gridflow.environments.building import Builder, build_once, cache_entry, first_installed, short_digest
 from gridflow.errors import ConfigError
-from gridflow.model import Request
+from gridflow.model import SECRET_PREFIX, Request
 from gridflow.model.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -146,6 +146,8 @@ class Docker(_Container):
             '[ -z "${TMPDIR-}" ] || set -- "$@" -e TMPDIR -v "$TMPDIR:$TMPDIR"',
             'for name in $(compgen -e -X \'!*_THREADS\'); do set -- "$@" -e "$name"; done',
         ]
+        secrets = dict.fromkeys(re.findall(rf"\b{SECRET_PREFIX}\w+", script, re.ASCII))
+        lines += [f'set -- "$@" -e {name}' for name in secrets]
         if request.resources.gpus:
             lines.append('set -- "$@" --gpus "\\"${CUDA_VISIBLE_DEVICES:+device=}${CUDA_VISIBLE_DEVICES:-all}\\""')
         mounts = " ".join(bind.option("-v") for bind in _by_target(binds).values())

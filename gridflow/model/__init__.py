@@ -14,6 +14,8 @@ from gridflow.model.settings import Settings
 Variables = tuple[tuple[str, str], ...]
 
 TAIL_BYTES = 4096
+SECRET_PREFIX = "GRIDFLOW_SECRET_"
+"""Of the variables that carry a rule file's sensitive values, which must reach containers and pods too."""
 
 
 class State(StrEnum):

@@ -107,7 +107,7 @@ def test_values_and_includes_that_double_are_refused():
 def test_unknown_keys_warn_with_the_nearest_name():
     write("profiles/p.toml", '[cluster]\nbackend = "slurm"\npartiton = "a"')
     keys = {"ouput": ["a"], "time_limit": "1h", "tags": ["x"], "resources": {"thread": 2}}
-    workflow("[config]\ndepth = 1\n[report]\nformat = []", rule("r", "x", **keys))
+    workflow("[config]\ndepth = 1\n[citation]\nauthors = []", rule("r", "x", **keys))
     found = {problem["key"]: problem["message"] for problem in problems("--profile", "p", "dept=2", level="warning")}
     hints = {"ouput": "'output'", "time_limit": "[rules.resources]", "resources.thread": "'threads'"}
     hints |= {"cluster.partiton": "'partition'", "config.dept": "'depth'"}

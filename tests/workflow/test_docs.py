@@ -66,7 +66,7 @@ def test_the_examples_of_the_command_line():
 
 def test_every_key_and_limit_is_described():
     tables = [*schema.Table.__subclasses__(), schema.Document]
-    keys = {key for table in tables for key in (*table.model_fields, *table.unsupported)}
+    keys = {key for table in tables for key in (*table.model_fields, *table.unsupported, *table.ignored)}
     assert [key for key in keys if not re.search(rf"[`\[]{key}[`\] ]|\b{key} = ", RULE_FILES)] == []
     counts = (limits.INSTANCES, limits.PATHS, limits.PLACEHOLDERS, limits.INCLUDES, limits.NESTING)
     sizes = (f"{size // 2**20} MiB" for size in (limits.FILE_BYTES, limits.TEXT_CHARACTERS))

@@ -42,7 +42,7 @@ def test_plans(number, count, name, needs, words):
     assert len(instances) == count
     assert instances[name]["depends_on"] == needs
     assert words in instances[name]["command"]
-    assert all("not exist" in warning["message"] for warning in problems(level="warning"))
+    assert all("not exist" in one["message"] or one["key"] == "report" for one in problems(level="warning"))
 
 
 @pytest.mark.parametrize("site", ["local", "slurm", "sge-drmaa"], indirect=True)

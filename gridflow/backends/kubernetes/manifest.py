@@ -14,7 +14,7 @@ from gridflow.backends.kubernetes.cluster import Json
 from gridflow.backends.kubernetes.names import CONTAINER, FOLDER_LABEL, folder_label, job_name
 from gridflow.backends.kubernetes.volumes import OWN_FOLDER, volumes_of
 from gridflow.errors import ConfigError, Refused, TooLarge
-from gridflow.model import Request, Task
+from gridflow.model import SECRET_PREFIX, Request, Task
 from gridflow.model.resources import MIB, Resources
 from gridflow.node import thread_variables
 from gridflow.store.submission import Submission
@@ -98,7 +98,8 @@ def _seconds(seconds: float) -> int:
 
 
 def _variables(request: Request, resources: Resources) -> str:
-    listed = {name: value for name, value in request.variables if name in request.settings.kubernetes_variables}
+    wanted = request.settings.kubernetes_variables
+    listed = {name: value for name, value in request.variables if name in wanted or name.startswith(SECRET_PREFIX)}
     listed.pop("TMPDIR", None)
     lines = [
         f"export {name}={shlex.quote(value)}" for name, value in (listed | thread_variables(resources.threads)).items()

@@ -14,11 +14,12 @@ from gridflow.workflow.plan.fanout import Axes, combinations, own_axis
 from gridflow.workflow.plan.model import Instance
 from gridflow.workflow.plan.site import Site
 from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES, StepBuilder
+from gridflow.workflow.plan.unfilled import mistaken, nearest_name
 from gridflow.workflow.read import limits
 from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort
 from gridflow.workflow.read.schema import ExpandInput
-from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, bare_holes, placeholders
+from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, placeholders
 from gridflow.workflow.read.text import file_name
 
 CHUNKS = ".oxo-flow/chunks"
@@ -58,7 +59,7 @@ class Expansion:
         for step in filter(None, (self.step, self._combine)):
             step.condition = condition
         if self.is_sound:
-            self._check_command(builder.pieces, builder.has_command)
+            self._check_command(builder, combining, axes.names)
 
     @property
     def size(self) -> int:
@@ -171,23 +172,29 @@ class Expansion:
             return [item.strip(" \"'") for item in value[1:-1].split(",") if item.strip()]
         return self._config.items(value) if value.startswith("config.") else [value]
 
-    def _check_command(self, pieces: Pieces, has_command: bool) -> None:
-        if self.rule.output and not has_command:
+    def _check_command(self, builder: StepBuilder, combining: StepBuilder | None, wildcards: Collection[str]) -> None:
+        if self.rule.output and not builder.has_command:
             self.location.error("shell", "nothing makes the rule's outputs: give it a shell command or a script")
         if self.rule.transform and self.rule.shell:
             self.location.warn("shell", "is ignored, since the transform's map and combine run instead")
-        bound, bare = {*self._known, *FILE_NAMES, *RESOURCE_NAMES}, bare_holes(pieces)
-        for placeholder in placeholders(pieces):
-            is_meant = placeholder.quoted or placeholder in bare or placeholder.name in (*SAMPLE_FIELDS, *PAIR_FIELDS)
-            if (
-                is_meant
-                and placeholder.name.partition(".")[0] not in bound
-                and not (placeholder.follows_dollar or ".." in placeholder.name)
-            ):
-                advice = _how_to_bind(placeholder.name, bound)
-                self.location.warn(
-                    self.key, f"the wildcard {placeholder.spelling} is unbound, and stays as it is: {advice}"
-                )
+        names = {*wildcards, *self._known, *self.rule.params, *FILE_NAMES, *RESOURCE_NAMES}
+        for one in filter(None, (builder, combining)):
+            for key, pieces in one.written.items() if one.unfilled else ():
+                for placeholder in mistaken(pieces, one.unfilled, names):
+                    advice = self._how_to_fill(placeholder.name, wildcards)
+                    self.location.warn(
+                        key, f"the wildcard {placeholder.spelling} is unbound, and stays as it is: {advice}"
+                    )
+
+    def _how_to_fill(self, name: str, wildcards: Collection[str]) -> str:
+        for table, values in (("params", self.rule.params), ("config", self._config.values)):
+            if name in values:
+                return f"write {{{table}.{name}}}"
+        if name in (*self._known, *FILE_NAMES, *RESOURCE_NAMES):
+            return "it has no such value in this command, so remove it or its [index]"
+        if name in wildcards and name not in (*SAMPLE_FIELDS, *PAIR_FIELDS):
+            return "only a rule that fans out over its samples or pairs has it, so use {sample} or {pair_id} too"
+        return _how_to_bind(name, {*self._known, *FILE_NAMES, *RESOURCE_NAMES})
 
 
 def expand(workflow: Workflow, site: Site, cohort: Cohort) -> tuple[list[Expansion], list[Expansion]]:
@@ -265,5 +272,5 @@ def _how_to_bind(name: str, known: Collection[str]) -> str:
         return "declare samples ([[sample_groups]], sample_pattern or --samples), and use it in input, output or shell"
     if name in PAIR_FIELDS:
         return "declare [[pairs]] or a pairs_file, and use it in input, output or shell"
-    hint = did_you_mean(name.rpartition(".")[2], {*known, *SAMPLE_FIELDS})
+    hint = nearest_name(name, {*known, *SAMPLE_FIELDS})
     return f"declare it in [[values]], in a scatter or in the metadata of the rule's samples{hint}"

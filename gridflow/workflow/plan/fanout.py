@@ -39,6 +39,7 @@ class Axes:
                 self._values[table.name] = _axis_of(table.name, table.values, f"_{table.name}")
         self._samples = _cohort_axis(cohort.samples, ("group", "sample"), SAMPLE_FIELDS)
         self._pairs = _cohort_axis(cohort.pairs, ("pair_id",), PAIR_FIELDS)
+        self.names = frozenset(self._values).union(*(axis.names for axis in (self._samples, self._pairs) if axis))
 
     def used_by(self, names: Collection[str]) -> list[Axis]:
         axes = [axis for name, axis in self._values.items() if name in names]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gridflow.environments import Environment
 from gridflow.model import Request, Task
 from gridflow.workflow.plan.conditions import Condition
+from gridflow.workflow.plan.hiding import marked, with_masked_logs, with_values
 from gridflow.workflow.plan.site import Site
 from gridflow.workflow.read.problems import Location
 from gridflow.workflow.read.schema import Rule
+from gridflow.workflow.read.secrets import MASK, Secret
 from gridflow.workflow.read.templates import Pieces, Wildcards, render
 from gridflow.workflow.read.text import Glob
 
@@ -36,6 +38,8 @@ class Step:
     """Absolute paths among the config values, which a container has to see."""
     scripts: Sequence[str] = ()
     writes_log: bool = False
+    secrets: Mapping[str, Secret] = field(default_factory=dict)
+    """The whole workflow's, by variable: a command may print a file into which another has written one."""
     is_temporary: bool = False
     condition: Condition | None = None
     """A `when` that asks about files which the run may yet make."""
@@ -51,9 +55,14 @@ class Instance:
     inputs: tuple[str, ...] = ()
     needs: tuple[Node, ...] = ()
 
-    def command(self, pieces: Pieces | None = None) -> str:
+    def command(self, pieces: Pieces | None = None, spell: Callable[[Secret], str] = lambda secret: MASK) -> str:
+        """To be shown. What runs is in `task` and `hook_task`."""
         files = {"input": self.inputs, "output": self.outputs, "log": (self.log or "",)}
-        return render(self.step.command if pieces is None else pieces, self.wildcards, files)
+        return render(self.step.command if pieces is None else pieces, self.wildcards, files, spell)
+
+    def own_log(self) -> str | None:
+        """The rule's log, if the command writes it itself."""
+        return self.log if self.log and (self.step.writes_log or self.log in self.command()) else None
 
     def fingerprint(self) -> str:
         """A digest of what the instance puts into its step's command."""
@@ -61,13 +70,29 @@ class Instance:
         return digest("\0".join([*self.inputs, "", *self.outputs, "", *values]))
 
     def task(self, preamble: str = "") -> Task:
-        step, statement = self.step, self.command()
+        step = self.step
+        statement, command = self._texts(step.command)
         inputs, outputs = plain_paths(self.inputs), plain_paths(self.outputs)
-        command = statement
         if step.environment:
             written = (*outputs, self.log) if self.log else outputs
-            command = step.environment.wrap(statement, step.request, (*inputs, *step.outside_paths), written)
-        return Task(statement, preamble + command, step.request, self.name, inputs, outputs)
+            command = step.environment.wrap(command, step.request, (*inputs, *step.outside_paths), written)
+        return Task(statement, preamble + self._masking(command), step.request, self.name, inputs, outputs)
+
+    def hook_task(self, key: str, request: Request) -> Task:
+        statement, command = self._texts(self.step.hooks[key])
+        return Task(statement, self._masking(command), request, f"{self.name}:{key}")
+
+    def _texts(self, pieces: Pieces) -> tuple[str, str]:
+        """What the journal keeps, and what bash runs."""
+        if not self.step.secrets:
+            return (text := self.command(pieces)), text
+        # Adoption looks at the files that a statement names, and would take the mask for a glob.
+        statement = self.command(pieces, lambda secret: f"{{config.{secret.key}}}")
+        return statement, with_values(self.command(pieces, marked), self.step.secrets)
+
+    def _masking(self, command: str) -> str:
+        log = None if self.log in self.outputs else self.log
+        return with_masked_logs(command, self.step.secrets, log) if self.step.secrets else command
 
     def depends_on(self) -> list[str]:
         names = [one.name for need in self.needs for one in (need.needs if isinstance(need, Barrier) else (need,))]

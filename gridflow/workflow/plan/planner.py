@@ -157,7 +157,7 @@ def _report_absent(plan: Plan, absent: list[tuple[Instance, str]]) -> None:
 
 def _warn_of_disk(plan: Plan) -> None:
     for step in plan.steps:
-        if (disk := step.rule.resources.disk) and step.request.local and os.path.isdir(plan.directory):
+        if (disk := step.rule.resources.disk) and os.path.isdir(plan.directory):
             free = shutil.disk_usage(plan.directory).free // MIB
             if (parse_memory(disk) or 0) > free:
                 step.location.warn(

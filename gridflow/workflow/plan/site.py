@@ -114,7 +114,11 @@ def find_site(workflow: Workflow, options: Options) -> Site:
         if options.jobs and not settings.max_threads:
             settings = replace(settings, max_threads=max(options.jobs, len(os.sched_getaffinity(0))))
     auto_time = auto_time and "cluster_walltime" not in call
-    return Site(options, settings, is_local, current_variables(), pack, auto_time)
+    options = replace(options, withheld=sorted(workflow.config.sensitive.intersection(options.overrides)))
+    variables = current_variables()
+    if secrets := {secret.variable: secret.value for items in workflow.config.secrets.values() for secret in items}:
+        variables = tuple((dict(variables) | secrets).items())
+    return Site(options, settings, is_local, variables, pack, auto_time)
 
 
 def _read_block(block: Mapping[str, Any], location: Location) -> dict[str, Any]:

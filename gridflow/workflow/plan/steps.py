@@ -11,10 +11,12 @@ from gridflow.environments import Environment, parse_environment
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.model import Request
 from gridflow.model.resources import format_memory
+from gridflow.workflow.plan.hiding import marked, would_be_syntax
 from gridflow.workflow.plan.model import Step, digest
 from gridflow.workflow.plan.site import Site, declared_memory
 from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.schema import AUTO, Combine
+from gridflow.workflow.read.secrets import Secret
 from gridflow.workflow.read.templates import Parser, Pieces, Placeholder, Quoted, placeholders
 
 HOOKS = ("on_success", "on_failure")
@@ -23,6 +25,7 @@ FILE_NAMES = ("input", "output", "log", "chunks")
 
 _INTERPRETERS = {
     ".py": "python",
+    ".py3": "python3",
     ".r": "Rscript",
     ".jl": "julia",
     ".sh": "bash",
@@ -48,7 +51,10 @@ class StepBuilder:
     def __init__(self, workflow: Workflow, site: Site, source: RuleSource, combine: Combine | None = None) -> None:
         self._workflow, self._site, self._source, self._combine = workflow, site, source, combine
         self._rule, self._location = source.rule, source.location
-        self._parser = Parser(workflow.config, source.rule.params)
+        self._parser = Parser(workflow.config, source.rule.params, for_commands=True)
+        self._secrets = {one.variable: one for items in workflow.config.secrets.values() for one in items if one.value}
+        self.unfilled: set[Placeholder] = set()
+        """Those that `finish` has found to be no placeholders of this rule."""
         self._texts: list[str] = []
         self._scripts: list[str] = []
         self.key = "transform.combine" if combine else "transform.map" if source.rule.transform else "shell"
@@ -59,6 +65,8 @@ class StepBuilder:
             parts = [["(\n", *part, "\n)\n"] for part in parts]
         self._setting = self._setting_lines()
         self.pieces = [*self._setting, *(piece for part in parts for piece in part)] if parts else []
+        self.written = {self.key: self.pieces}
+        """The command and, after `finish`, the hooks, by key."""
 
     def finish(self, wildcards: Collection[str]) -> Step:
         rule, source = self._rule, self._source
@@ -69,12 +77,22 @@ class StepBuilder:
         command = self._bind(self.pieces, wildcards, request, self.key)
         # The directory is left out, so that a folder can move without all of it being run again.
         definition = repr((self._texts, rule.params, environment)).replace(request.directory, "")
-        hooks = {
-            key: self._bind([*self._setting, *self._parse(text, key)], wildcards, request, key)
+        if self._escapes_secret(command):
+            definition += " with sensitive values as text"
+        texts = {
+            key: self._parse(text, key)
             for key in HOOKS
             if (text := getattr(rule, key)) and (self._combine or not (rule.transform and rule.transform.combine))
         }
-        values = (item for value in config.values() for item in (value if isinstance(value, list) else [value]))
+        self.written |= texts
+        hooks = {key: self._bind([*self._setting, *pieces], wildcards, request, key) for key, pieces in texts.items()}
+        values = (
+            item
+            for key, value in config.items()
+            for item in (value if isinstance(value, list) else [value])
+            # A token can start with a slash too, and a mount would show it.
+            if key not in self._workflow.config.secrets or os.path.exists(item)
+        )
         return Step(
             rule=rule,
             location=self._location,
@@ -88,7 +106,19 @@ class StepBuilder:
             outside_paths=[value for value in values if value.startswith("/") and "{" not in value],
             scripts=self._scripts,
             writes_log=any(placeholder.name == "log" for placeholder in placeholders(command)),
+            secrets=self._secrets,
         )
+
+    def _escapes_secret(self, command: Pieces) -> bool:
+        """Whether the command differs from the one that the same value gives where it is not sensitive."""
+        if not (unquoted := self._parser.secrets_unquoted):
+            return False
+        spelled = {secret: marked(secret) for secret in unquoted}
+        parts = (
+            one if isinstance(one, str) else spelled.get(one, "x") if isinstance(one, Secret) else "x"
+            for one in command
+        )
+        return would_be_syntax("".join(parts), self._secrets)
 
     def _parse(self, text: str, key: str) -> Pieces:
         self._texts.append(text)
@@ -155,6 +185,8 @@ class StepBuilder:
         try:
             parser = Parser(self._workflow.config, rule.params)
             spec = {kind: parser.constant(value) if isinstance(value, str) else value for kind, value in spec.items()}
+            for key in parser.config_used:
+                self._workflow.config.warn_if_sensitive(key, "an environment")
             environment = parse_environment(spec, options.directory)
             if environment and environment.missing_files():
                 environment = parse_environment(spec, options.home)
@@ -202,7 +234,10 @@ class StepBuilder:
             return placeholder._replace(name="input", is_file=True)
         if placeholder.name in RESOURCE_NAMES and placeholder.position is None:
             return self._resource(placeholder.name, request)
-        return placeholder if placeholder.name in wildcards and placeholder.position is None else placeholder.spelling
+        if placeholder.name in wildcards and placeholder.position is None:
+            return placeholder
+        self.unfilled.add(placeholder)
+        return placeholder.spelling
 
     def _resource(self, name: str, request: Request) -> str:
         threads, memory = request.resources.threads, request.resources.memory

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gridflow.errors import did_you_mean
-from gridflow.workflow.read import limits
+from gridflow.workflow.read import idle_keys, limits
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Location, Problems
 from gridflow.workflow.read.schema import Defaults, Document, Header, Include, Pair, Profile, Rule, SampleGroup, Values
@@ -46,21 +46,25 @@ def load(options: Options, problems: Problems) -> Workflow:
     location = Location(problems, options.file)
     document = _read(location)
     header = check(Header, document.workflow, location, "workflow.") or Header(name="unnamed")
+    idle_keys.check_header(header, location)
     workflow = Workflow(location, header, Config(location, options.directory))
     layers: list[tuple[Profile, Location]] = [(document, location)]
     if options.profile is not None:
         profile_location = Location(problems, _find_profile(options, location))
         profile = check(Profile, read_toml(profile_location), profile_location) or Profile()
+        idle_keys.check_other_header(profile.workflow, profile_location)
         layers.append((profile, profile_location))
         workflow.cluster = [(layer.cluster, at) for layer, at in layers if layer.cluster is not None]
         if header.profile_mode == "override":
             layers.reverse()
+    elif document.cluster:
+        location.warn("cluster", "is ignored without a profile: pass --profile NAME, where profiles/NAME.toml exists")
     defaults = Defaults()
     for layer, at in layers:
         workflow.config.fill(layer.config, at)
         defaults = _filled(defaults, layer.defaults, at)
     workflow.rules = _gather(workflow, document, location, defaults, [os.path.realpath(options.file)])
-    workflow.config.settle(options.overrides)
+    workflow.config.settle(options.overrides, options.withheld)
     _check_names(workflow)
     if not (document.rules or document.include or location.problems.of_level("error")):
         location.error("rules", "there is nothing to run: add a [[rules]] table with a name and a shell command")
@@ -95,6 +99,11 @@ def _gather(
     workflow.groups += check_all(SampleGroup, document.sample_groups, location, "sample_groups")
     workflow.pairs += check_all(Pair, document.pairs, location, "pairs")
     workflow.values += check_all(Values, document.values, location, "values")
+    for name, spec in document.env_groups.items():
+        if workflow.env_groups.get(name, spec) != spec:
+            location.warn(
+                f"env_groups.{name}", "is ignored, since an earlier file has a group of this name: rename one"
+            )
     workflow.env_groups = document.env_groups | workflow.env_groups
     sources = []
     for include in check_all(Include, document.include, location, "include"):
@@ -102,6 +111,7 @@ def _gather(
     for index, raw in enumerate(document.rules):
         at = Location(location.problems, location.file, str(raw.get("name") or f"number {index + 1}"))
         if rule := check(Rule, raw, at):
+            idle_keys.check_rule(rule, at)
             sources.append(RuleSource(rule, at, defaults, raw.keys() <= rule.model_fields_set))
     return sources
 
@@ -120,6 +130,7 @@ def _include(
     if not os.path.isfile(location.file):
         raise host.fatal("include", f'"{include.path}" does not exist: give its path from the file that includes it')
     document = _read(location)
+    idle_keys.check_included(document, location)
     workflow.config.fill(include.params, host)
     workflow.config.fill(document.config, location)
     sources = _gather(workflow, document, location, _filled(defaults, document.defaults, location), chain)

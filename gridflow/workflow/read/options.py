@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -14,6 +14,8 @@ class Options:
     workdir: str | None = None
     profile: str | None = None
     overrides: Mapping[str, str] = field(default_factory=dict)
+    withheld: Sequence[str] = ()
+    """The keys of the overrides that are sensitive. The checkpoint keeps these, and not their values."""
     samples: Sequence[str] = ()
     targets: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -43,6 +45,9 @@ class Options:
     @property
     def directory(self) -> str:
         return os.path.abspath(self.workdir or self.home)
+
+    def without_secrets(self) -> Options:
+        return replace(self, overrides={key: text for key, text in self.overrides.items() if key not in self.withheld})
 
     def locate(self, path: str) -> str:
         """A file that comes with the workflow: in the working directory if it is there, else beside the rule file."""

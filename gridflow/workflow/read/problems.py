@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from gridflow.errors import ConfigError
+from gridflow.workflow.read.secrets import masked
 
 Level = Literal["error", "warning"]
 
@@ -31,6 +32,8 @@ class Problems:
     def __init__(self, missing: Level = "warning") -> None:
         self.missing = missing
         """How serious an absent file is: it may yet be made, unless the run is about to start."""
+        self.hidden: list[str] = []
+        """Sensitive values, which no message may show."""
         self._found: dict[Problem, None] = {}
         self._counts: Counter[tuple[Level, str, str | None, str | None]] = Counter()
 
@@ -47,7 +50,7 @@ class Problems:
             for subject, count in self._counts.items()
             if count > _MOST_FOR_ONE_KEY and subject[3] is not None
         ]
-        return [*self._found, *unlisted]
+        return [replace(one, message=masked(one.message, self.hidden)) for one in (*self._found, *unlisted)]
 
     def of_level(self, level: Level) -> list[Problem]:
         return [problem for problem in self.all() if problem.level == level]

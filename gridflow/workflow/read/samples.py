@@ -90,11 +90,13 @@ def find_cohort(workflow: Workflow, options: Options) -> Cohort:
     for name in group_names:
         if (first := spellings.setdefault(name.casefold(), name)) != name:
             location.warn("sample_groups", f'"{first}" and "{name}" are two groups: spell them alike if they are one')
-    return Cohort(
+    cohort = Cohort(
         _sample_rows(groups, location) if has_samples else None,
         _pair_rows(pairs, location) if has_pairs else None,
         group_names,
     )
+    workflow.config.warn_of_replaced(cohort.lists)
+    return cohort
 
 
 def choose(cohort: Cohort, options: Options, location: Location) -> Cohort:
@@ -183,6 +185,11 @@ def _discover(workflow: Workflow, options: Options, key: str, needed: str) -> It
         raise workflow.location.fatal(
             f"workflow.{key}", f'"{pattern}" lacks {{{needed}}}: put it where the name stands'
         )
+    for name in parts[1::2] if needed == "sample" else ():
+        if name != needed:
+            advice = "only matches files, and is no wildcard of the rules: write * instead, or list it in [[values]]"
+            if all(table.name != name for table in workflow.values):
+                workflow.location.warn(f"workflow.{key}", f"{{{name}}} {advice}")
     expression = ""
     for index, part in enumerate(parts):
         if index % 2 == 0:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, time
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -94,12 +94,16 @@ class Table(BaseModel):
     """Keys that change nothing that runs."""
     unsupported: ClassVar[tuple[str, ...]] = ()
     """Keys of oxo-flow that would change what runs."""
+    ignored: ClassVar[Mapping[str, str]] = {}
+    """Keys of oxo-flow that gridflow does not act on, each with what to do instead."""
 
 
 class Header(Table):
-    descriptive = ("version", "description", "author", "genome_build", "min_version", "format_version")
+    descriptive = ("version", "description", "author", "genome_build")
 
     name: Name
+    min_version: Any = None
+    format_version: Any = None
     profile_mode: Annotated[str, PlainValidator(settings.one_of("fill", "override"))] = "fill"
     sample_pattern: Name | None = None
     sample_groups_file: Name | None = None
@@ -109,8 +113,6 @@ class Header(Table):
 
 
 class Declaration(Table):
-    descriptive = ("description", "sensitive")
-
     default: Value | None = None
     required: Flag = False
     help: Text = ""
@@ -118,6 +120,7 @@ class Declaration(Table):
     choices: list[Text] = []
     range: Text | None = None
     must_exist: Flag = False
+    sensitive: Annotated[bool, PlainValidator(bool)] = False
 
 
 class Defaults(Table):
@@ -149,8 +152,12 @@ class Values(Table):
 
 
 class Include(Table):
-    descriptive = ("description", "name", "inputs", "outputs")
     unsupported = ("repo", "ref")
+    ignored: ClassVar[Mapping[str, str]] = {
+        "name": "to run only these rules, give the include a namespace and pass -t NAMESPACE::",
+        "inputs": "gridflow checks the inputs of each rule instead, so remove it",
+        "outputs": "any rule may read any output of the included file, so remove it",
+    }
 
     path: Name
     namespace: Name | None = None
@@ -213,7 +220,14 @@ class ExpandInput(Table):
 
 
 class Rule(Table):
-    descriptive = ("description", "tags", "rule_metadata", "format_hint", "resource_hint", "group")
+    descriptive = ("description", "tags", "rule_metadata")
+    ignored: ClassVar[Mapping[str, str]] = {
+        "group": "to let instances share a job, set resources.pack",
+        "format_hint": "gridflow treats all formats alike, so remove it",
+        "resource_hint": 'set resources.memory and resources.time_limit, to an amount or to "auto"',
+        "named_input": 'write input = { name = "path" }',
+        "named_output": 'write output = { name = "path" }',
+    }
     unsupported = (
         *("extends", "input_function", "checkpoint", "checkpoint_manifest", "pipe", "shadow", "scratch", "temporary"),
         *("temp_output", "protected_output", "ancient", "benchmark", "cache_key", "checksum"),
@@ -251,8 +265,10 @@ class Rule(Table):
 
 
 class Profile(Table):
-    descriptive: ClassVar[tuple[str, ...]] = ("description", "workflow", "report")
+    descriptive: ClassVar[tuple[str, ...]] = ("description",)
+    ignored: ClassVar[Mapping[str, str]] = {"report": "`gridflow report` has one layout, so remove it"}
 
+    workflow: Any = None
     config: dict[str, Any] = {}
     defaults: dict[str, Any] = {}
     cluster: dict[str, Any] | None = None
@@ -261,7 +277,12 @@ class Profile(Table):
 class Document(Profile):
     """A rule file, with its tables still unchecked, so that a mistake in one hides none in another."""
 
-    descriptive = ("description", "report", "citation", "reference_db", "ai")
+    descriptive = ("description", "citation")
+    ignored: ClassVar[Mapping[str, str]] = {
+        **Profile.ignored,
+        "reference_db": "gridflow neither checks nor records these versions; name a database's files as inputs",
+        "ai": "gridflow has no assistant, so remove it",
+    }
     unsupported = (
         *("references", "reference_dir", "plugins", "execution_group", "resource_budget", "resource_groups"),
         "wildcard_constraints",

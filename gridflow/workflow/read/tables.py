@@ -50,10 +50,17 @@ def read_toml(location: Location) -> dict[str, Any]:
         number = re.search(r"at line (\d+)", str(error))
         # Shown with escapes, since the cause is often a no-break space or a curly quote.
         line = ": " + ascii(text.split("\n")[int(number[1]) - 1][:200]) if number else ""
+        if _may_hold_secret(text, int(number[1]) if number else 0):
+            line = ""
         hint = "; write a command with backslashes between ''' and '''" if "\\" in str(error) else ""
         raise location.fatal(None, f"is not valid TOML: {error}{line}{hint}") from None
     except RecursionError:
         raise location.fatal(None, "nests its lists or tables too deeply") from None
+
+
+def _may_hold_secret(text: str, number: int) -> bool:
+    line = text.split("\n")[number - 1]
+    return "sensitive" in text and ("sensitive" in line or "default" in line)
 
 
 def check(model: type[T], raw: Mapping[str, Any], location: Location, prefix: str = "") -> T | None:
@@ -96,6 +103,9 @@ def _report_unknown(model: type[Table], raw: Mapping[str, Any], location: Locati
                 location.error(
                     prefix + key, "gridflow does not support this key, which would change what runs: remove it"
                 )
+        elif key in model.ignored:
+            if value:
+                location.warn(prefix + key, f"is ignored: {model.ignored[key]}")
         elif key not in known:
             is_misplaced = model is Rule and key in RuleResources.model_fields
             hint = "; it belongs under [rules.resources]" if is_misplaced else did_you_mean(key.lower(), known)

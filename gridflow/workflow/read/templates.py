@@ -6,21 +6,21 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.workflow.read import limits
+from gridflow.workflow.read.secrets import MASK, Secret
 from gridflow.workflow.read.text import GLOB_PART, Glob, UnsafeName, plain, quote
 from gridflow.workflow.read.values import Config
 
+T = TypeVar("T")
 Wildcards = Mapping[str, str]
 Files = Mapping[str, Sequence[str]]
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)(?:\[([0-9]{1,9})\])?(:q)?\}")
-# Where braces belong to another language: in quotes, in a comment, or from a here-document on.
-_FOREIGN = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*|<<.*""", re.S)
 
 
 class Placeholder(NamedTuple):
@@ -39,13 +39,16 @@ class Quoted:
     pieces: Pieces
 
 
-Pieces = list["str | Placeholder | Quoted"]
+Pieces = list["str | Placeholder | Quoted | Secret"]
 
 
 class Parser:
     """Splits a rule's texts into pieces, putting in the values of [config] and of the rule's params."""
 
-    def __init__(self, config: Config, params: Mapping[str, str | list[str]]) -> None:
+    def __init__(self, config: Config, params: Mapping[str, str | list[str]], for_commands: bool = False) -> None:
+        """Only a command can get a sensitive value without showing it."""
+        self.secrets_unquoted: set[Secret] = set()
+        self._for_commands = for_commands
         self.config_used: dict[str, str | list[str]] = {}
         self._config = config
         self._params = params
@@ -53,18 +56,25 @@ class Parser:
 
     def parse(self, text: str) -> Pieces:
         self._characters = self._placeholders = 0
-        return self._parse(text, ())
+        pieces = self._parse(text, ())
+        if not self._for_commands:
+            for key in self._config.secrets.keys() & self.config_used.keys():
+                self._config.warn_if_sensitive(key, "a path")
+        return pieces
 
     def parse_paths(self, text: str) -> list[Pieces]:
         """One path; or several, if the text is nothing but a config value that is a list."""
         whole = _PLACEHOLDER.fullmatch(text)
         is_config = whole and whole[1].startswith("config.") and whole[2] is None
         value = self._config.get(whole[1].removeprefix("config.")) if whole and is_config else None
+        if whole and is_config:
+            self._config.warn_if_sensitive(whole[1].removeprefix("config."), "a path")
         return [self.parse(item) for item in (value if isinstance(value, list) else [text])]
 
     def constant(self, text: str) -> str:
         """A text that may hold config values, but nothing that differs between instances."""
-        pieces = self.parse(text)
+        self._characters = self._placeholders = 0
+        pieces = self._parse(text, ())
         if placeholder := next(placeholders(pieces), None):
             raise ConfigError(f"{placeholder.spelling} cannot be used here, where only {{config.x}} can")
         return render(pieces, {}, {})
@@ -101,7 +111,15 @@ class Parser:
                 f"values refer to themselves, or nest deeper than {limits.NESTING} ({loop}): end the chain"
             )
         pieces: Pieces = []
-        for item in _pick(self._look_up(table, key), placeholder):
+        items = self._look_up(table, key)
+        if table == "config" and self._for_commands and key in self._config.secrets:
+            self.config_used |= self._config.referred.get(key, {})
+            for secret in _pick(self._config.secrets[key], placeholder):
+                pieces += [" ", secret if secret.value else "''" * placeholder.quoted]
+                if not placeholder.quoted:
+                    self.secrets_unquoted.add(secret)
+            return pieces[1:]
+        for item in _pick(items, placeholder):
             inner = self._parse(item, (*chain, placeholder.name))
             pieces += [" ", Quoted(inner)] if placeholder.quoted else [" ", *inner]
         return pieces[1:]
@@ -124,20 +142,21 @@ def placeholders(pieces: Pieces) -> Iterator[Placeholder]:
             yield from placeholders(piece.pieces)
 
 
-def bare_holes(pieces: Pieces) -> set[Placeholder]:
-    """Those that the shell would pass on as words, braces and all, if nothing filled them."""
-    text = "".join(piece if isinstance(piece, str) else f"\0{index}\0" for index, piece in enumerate(pieces))
-    bare = (pieces[int(index)] for index in _FOREIGN.sub("", text).split("\0")[1::2])
-    return {piece for piece in bare if isinstance(piece, Placeholder)}
-
-
-def render(pieces: Pieces, wildcards: Wildcards, files: Files, is_quoted: bool = False) -> str:
+def render(
+    pieces: Pieces,
+    wildcards: Wildcards,
+    files: Files,
+    spell: Callable[[Secret], str] = lambda secret: MASK,
+    is_quoted: bool = False,
+) -> str:
     parts = []
     for piece in pieces:
         if isinstance(piece, str):
             parts.append(piece)
         elif isinstance(piece, Quoted):
-            parts.append(shlex.quote(render(piece.pieces, wildcards, files, is_quoted=True)))
+            parts.append(shlex.quote(render(piece.pieces, wildcards, files, spell, is_quoted=True)))
+        elif isinstance(piece, Secret):
+            parts.append(spell(piece))
         elif piece.is_file:
             paths = _pick(files[piece.name], piece)
             if not (piece.quoted or is_quoted):
@@ -154,7 +173,7 @@ def render(pieces: Pieces, wildcards: Wildcards, files: Files, is_quoted: bool =
     return "".join(parts)
 
 
-def _pick(items: Sequence[str], placeholder: Placeholder) -> Sequence[str]:
+def _pick(items: Sequence[T], placeholder: Placeholder) -> Sequence[T]:
     if placeholder.position is None:
         return items
     if placeholder.position >= len(items):
@@ -201,7 +220,7 @@ class PathTemplate:
                 parts.append(self._format_of(piece.pieces, known))
             elif isinstance(piece, Placeholder):
                 parts.append("%s" if piece.name in known else piece.spelling)
-            else:
+            elif isinstance(piece, str):
                 parts.append(piece.replace("%", "%%"))
         return "".join(parts)
 

@@ -14,6 +14,7 @@ from gridflow.workflow.run.attempts import new_task, task_to_adopt
 from gridflow.workflow.run.checkpoint import INCOMPLETE, SKIPPED, WAITING, Checkpoint, CheckpointWriter, InstanceRecord
 from gridflow.workflow.run.freshness import FreshnessCheck, difference, signature
 from gridflow.workflow.run.outputs import Outputs
+from gridflow.workflow.run.rule_logs import log_fields
 from gridflow.workflow.run.stamps import Stamper
 
 _OF_ONE_JOB = dict.fromkeys(("job_id", "exit_status", "cause", "log", "wall_t", "cpu_t", "max_rss"))
@@ -90,7 +91,7 @@ class Recorder:
             "workflow": plan.name,
             "run": self._run,
             "directory": os.path.relpath(self._directory, folder),
-            "options": dataclasses.asdict(kept),
+            "options": dataclasses.asdict(kept.without_secrets()),
             "barriers": [[instance.name for instance in barrier.needs] for barrier in barriers],
         }
         self.writer = CheckpointWriter(folder, self.checkpoint, self.confirm)
@@ -107,7 +108,7 @@ class Recorder:
         own, foreign = self.outputs.sort_by_maker(instance, record)
         attempt = {**self._evidence(instance), "token": self._run, "script": self._script, "foreign": foreign}
         task = new_task(instance, attempt, own)
-        self.change(instance, State.PENDING, done=None, attempt=attempt, made=own)
+        self.change(instance, State.PENDING, done=None, attempt=attempt, made=own, **log_fields(instance, record))
         return task
 
     def finish(self, instance: Instance, result: Result, was_stopped: bool) -> None:

@@ -23,6 +23,7 @@ from gridflow.workflow.read.text import matches
 from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, SKIPPED, WAITING
 from gridflow.workflow.run.freshness import reason_to_skip
 from gridflow.workflow.run.recorder import Recorder
+from gridflow.workflow.run.rule_logs import mask_log
 from gridflow.workflow.show.progress import PlainProgress
 
 logger = logging.getLogger(__name__)
@@ -193,6 +194,7 @@ class Runner:
         instance, result = self._in_flight[job], launch.outcome(job, collect=False)
         # On `gridflow cancel`, the engine may have ended the job before this run came to stop it.
         was_stopped = job.cancelled() or (self._ending == "cancelled" and result.state is State.CANCELLED)
+        mask_log(instance)
         if "attempt" in self._recorder.record(instance):
             self._recorder.finish(instance, result, was_stopped)
         del self._in_flight[job]
@@ -238,13 +240,13 @@ class Runner:
         if self._failures <= _FAILURES_IN_FULL:
             note = "" if instance.step.rule.required else " (its rule is not required)"
             self._view.say(f"{instance.name} failed{note}: {describe_failure(result)}")
-            if instance.log and instance.step.writes_log:
+            if instance.log and instance.own_log():
                 tail = read_log(os.path.join(self._directory, instance.log), TAIL_BYTES).splitlines()[-20:]
                 self._view.say("\n    ".join([f"  end of {instance.log}:", *tail]))
 
     def _copy_log(self, instance: Instance, result: Result) -> None:
         """A log that the command does not write itself gets the job's output."""
-        if instance.log and not instance.step.writes_log and instance.log not in result.statement:
+        if instance.log and not instance.own_log():
             self._recorder.confirm()
             try:
                 with open(os.path.join(self._directory, instance.log), "wb") as log:
@@ -255,13 +257,13 @@ class Runner:
                 logger.warning("the log of %s could not be written: %s", instance.name, error)
 
     def _run_hook(self, instance: Instance, key: str) -> None:
-        if pieces := instance.step.hooks.get(key):
-            rule, statement = instance.step.request, instance.command(pieces)
+        if instance.step.hooks.get(key):
+            rule = instance.step.request
             kind = f"{rule.kind}:{key}"
             request = Request(rule.directory, rule.variables, settings=rule.settings, kind=kind, script=rule.script)
             request = replace(request, local=True, reattach=False)
             label = f"{instance.name}:{key}"
-            (job,) = launch.launch([Task(statement, statement, request, label)])
+            (job,) = launch.launch([instance.hook_task(key, request)])
             self._hooks[job] = label
             job.add_done_callback(self._on_done)
 

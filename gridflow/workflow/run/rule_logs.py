@@ -1,0 +1,74 @@
+"""The log that a rule's command writes itself: finding it for a job, and masking it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gridflow.errors import ConfigError
+from gridflow.model import State
+from gridflow.store.folder import StateFolder
+from gridflow.store.records import AttemptSummary
+from gridflow.workflow.plan.model import Instance
+from gridflow.workflow.read.secrets import MASK, masked_parts
+from gridflow.workflow.run.checkpoint import InstanceRecord, read_checkpoint
+
+logger = logging.getLogger(__name__)
+
+_FIRST_STATUS_OF_A_SIGNAL = 128
+
+
+class RuleLog(NamedTuple):
+    path: str
+    is_safe: bool
+    """False while it may hold a sensitive value."""
+
+
+def log_fields(instance: Instance, record: InstanceRecord) -> InstanceRecord:
+    """What the checkpoint notes as an attempt begins."""
+    path = instance.own_log()
+    if not path and "own_log" not in record:
+        return {}
+    return {"own_log": path and {"path": path, "has_secrets": bool(instance.step.secrets)}}
+
+
+def find_rule_logs(folder: StateFolder, jobs: Sequence[AttemptSummary]) -> dict[str, RuleLog]:
+    """By instance. Each job must be the latest of its name, since the next one writes to the same log."""
+    try:
+        records = read_checkpoint(folder.path).records if jobs else {}
+    except ConfigError as error:
+        logger.warning("the rules' own logs are left out: %s", error)
+        return {}
+    found = {}
+    for job in jobs:
+        record = records.get(job.label, {})
+        if (log := record.get("own_log")) and job.kind == record["rule"] and job.state is not State.PENDING:
+            has_masked = job.state.is_final and job.usage.exit_status in range(_FIRST_STATUS_OF_A_SIGNAL)
+            is_settled = "attempt" not in record and record.get("job_id") == job.job_id
+            found[job.label] = RuleLog(log["path"], not log["has_secrets"] or has_masked or is_settled)
+    return found
+
+
+def mask_log(instance: Instance) -> None:
+    """For a job that was killed before it could do this itself."""
+    if instance.step.secrets and instance.log and instance.log not in instance.outputs:
+        path = os.path.join(instance.step.request.directory, instance.log)
+        parts = masked_parts(secret.value for secret in instance.step.secrets.values())
+        try:
+            if parts and os.path.isfile(path):
+                _mask(path, re.compile(b"|".join(re.escape(os.fsencode(part)) for part in parts)))
+        except OSError as error:
+            logger.warning("%s may hold a sensitive value, and could not be masked: %s", instance.log, error)
+
+
+def _mask(path: str, pattern: re.Pattern[bytes]) -> None:
+    with open(path, "rb") as reader:
+        if any(map(pattern.search, reader)):
+            reader.seek(0)
+            # The mask is shorter than any value, so the writer never overtakes the reader.
+            with open(path, "r+b") as writer:
+                writer.writelines(pattern.sub(MASK.encode(), line) for line in reader)
+                writer.truncate()
