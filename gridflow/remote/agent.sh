@@ -24,13 +24,17 @@ drive() {
     echo "$$ $HOSTNAME" >"$attempt/process"
     while kill -0 $$; do echo $((++beat)) >"$attempt/beat"; sleep 10; done &
     "$@" >"$attempt/log" 2>&1
-    publish_exit_code $?
+    local code=$?
+    # A file of this list that is gone when the results are fetched was purged, not deleted by a rule.
+    find . -path './.gridflow*' -prune -o ! -type d -printf '%P\0ended\0\0\0\0\0' >"$attempt/files.new" &&
+        mv -f "$attempt/files.new" "$attempt/files"
+    publish_exit_code $code
     kill $!
 }
 
 prepare_attempt() {
     mkdir -p -- "$folder/$launch" && enter || exit 1
-    [[ -d $launch/$1 ]] || rm -f .exit-code
+    [[ -d $launch/$1 ]] || rm -f .exit-code "$launch"/*/files
 }
 
 verb_start() {
@@ -92,21 +96,50 @@ verb_tail() {
     answer_with tail -c "$2" -- "$path"
 }
 
+# These hold only here. Elsewhere, the ids of unsettled jobs would name the jobs of another scheduler.
+unlisted=("$launch" .gridflow/{environments,cache,open,'run.*'} .exit-code)
+
 verb_list() {
-    local path staying=(-path "./$launch")
-    mkdir -p -- "$folder" && enter || exit 1
+    local path pruned=(-false)
+    # Looking does not make again a folder that was freed.
+    [[ -e $folder ]] || { answer "$folder"; return; }
+    enter
     answer "$(pwd -P)"
-    # These hold only here. Elsewhere, the ids of unsettled jobs would name the jobs of another scheduler.
-    for path in .gridflow/{environments,cache,open,'run.*'} .exit-code; do
-        staying+=(-o -path "./$path")
+    for path in "${unlisted[@]}"; do
+        pruned+=(-o -path "./$path")
     done
-    find . -mindepth 1 \( "${staying[@]}" \) -prune -o -printf '%P\0%y\0%s\0%Ts\0%l\0'
+    [[ ! -f $launch/$1/files ]] || cat "$launch/$1/files"
+    find . -mindepth 1 \( "${pruned[@]}" \) -prune -o -printf '%P\0%y\0%s\0%T@\0%C@\0%l\0'
 }
 
-verb_unpack() { enter; tar --no-same-owner -xf -; }
+verb_unpack() {
+    mkdir -p -- "$folder" && enter || exit 1
+    # In another locale, tar would convert the names.
+    LC_ALL=C tar --no-same-owner --warning=no-unknown-keyword -xf - && verb_list 0
+}
+
+verb_digest() {
+    local path sum
+    enter
+    while IFS= read -rd '' path; do
+        sum=$(sha256sum <"$path") && answer "${sum:0:64}$path"
+    done
+    true
+}
+
+verb_move() {
+    local from to
+    enter
+    while IFS= read -rd '' from && IFS= read -rd '' to; do
+        mkdir -p -- "${to%/*}" && mv -T -- "$from" "$to" || exit 1
+    done
+}
+
 verb_pack() { enter; tar --no-recursion --hard-dereference --null -T - -cf -; }
 verb_delete() { enter; xargs -0 rm -f --; }
+verb_delete_folders() { enter; xargs -0 rmdir --ignore-fail-on-non-empty --; }
 verb_remove() { rm -rf -- "$folder"; }
+verb_remove_unlisted() { enter; rm -rf -- ${unlisted[@]}; }
 
 verb_probe() {
     local program found=

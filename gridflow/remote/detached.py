@@ -3,39 +3,25 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gridflow.errors import ConfigError
 from gridflow.remote.connection import Connection
-from gridflow.remote.mirror import Mirror, Stamp, replacing
-from gridflow.remote.paths import LAUNCH
+from gridflow.remote.ledger import NotFetched
+from gridflow.remote.memory import Memory, memory_file, recall, remember
+from gridflow.remote.mirror import Mirror
 from gridflow.remote.shell import RemoteError, Shell, Unreachable
+from gridflow.remote.transfer import RemoteFolder
 
 POLL_SECONDS = 5.0
 LONGEST_PAUSE = 120.0
 SILENCE_SECONDS = 180.0
 """How long a driver's heartbeat may stand still before it counts as dead."""
 LOG_BYTES = 256 << 10
-_VERSION = 1
 _CANCELLED = 130
-
-
-@dataclass
-class Memory:
-    """What this side must remember of a run."""
-
-    remote_folder: str
-    started: int = 0
-    """The last attempt that is known to have begun. It is never begun again, whatever the other side has lost."""
-    ended: int = 0
-    arguments: list[str] = field(default_factory=list)
-    """Those of the attempt after `ended`, from the moment that it may have begun."""
-    synced: dict[str, Stamp] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,13 +43,14 @@ class DetachedRun:
         self.notes: list[str] = []
         self._is_remote = connection is not None
         self._shell = Shell.through(connection) if connection else Shell.here()
-        self._file = self.folder / LAUNCH / f"{f'on-{connection.id}' if connection else 'here'}.json"
-        self.memory = self._recall() or Memory(
+        self._file = memory_file(self.folder, connection.id if connection else None)
+        self.memory = recall(self._file) or Memory(
             f"{connection.remote_dir.rstrip('/')}/runs/{run_id}" if connection else str(self.folder)
         )
         if not connection:
             self.memory.remote_folder = str(self.folder)
-        self.mirror = Mirror(self._shell, self.folder, self.memory.remote_folder, self.memory.synced)
+        remote = RemoteFolder(self._shell, self.memory.remote_folder)
+        self.mirror = Mirror(self.folder, remote, self.memory.files, self._remember)
         self._beat: bytes | None = None
         self._beat_seen = 0.0
 
@@ -72,7 +59,7 @@ class DetachedRun:
 
     def collect(self, attempt: int) -> None:
         """Bring back the files of an attempt that has ended."""
-        self._sync(self.mirror.pull)
+        self._sync(lambda: self.mirror.pull(attempt))
         self.memory.ended, self.memory.arguments = attempt, []
         self._remember()
 
@@ -105,7 +92,32 @@ class DetachedRun:
 
     def remove_remote_copy(self) -> None:
         if self._is_remote and self._file.exists():
-            self._call("remove")
+            self.mirror.remote.remove()
+
+    def only_copies(self) -> dict[str, NotFetched]:
+        """What removing the remote copy would destroy."""
+        return self.mirror.only_copies() if self._is_remote and self._file.exists() else {}
+
+    def free_remote_copy(self) -> None:
+        """Remove all of it that is here too."""
+        if self._is_remote and self._file.exists():
+            self.mirror.free()
+
+    def leftovers(self, plan_arguments: Sequence[str], remove: bool) -> Any:
+        """What `gridflow clean --leftovers` says. The cluster is asked, since only it has every file."""
+        self.stage()
+        command = ["clean", *plan_arguments, "--leftovers", "--json"]
+        found = self.ask(*command)
+        if not remove:
+            return found
+        paths = found.get("paths") if isinstance(found, dict) else None
+        if self._is_remote and isinstance(paths, list):
+            # Here first: once the checkpoint has forgotten a leftover, a copy that was sent back would be a source.
+            self.mirror.discard(map(str, paths))
+            self._remember()
+        found = self.ask(*command, "--force")
+        self._sync(self.mirror.pull)
+        return found
 
     def _start(self, attempt: int, arguments: Sequence[str]) -> None:
         self.stage()
@@ -157,26 +169,8 @@ class DetachedRun:
             self._beat, self._beat_seen = beat, time.monotonic()
         return time.monotonic() - self._beat_seen > SILENCE_SECONDS
 
-    def _recall(self) -> Memory | None:
-        if not self._file.exists():
-            return None
-        try:
-            saved = json.loads(self._file.read_bytes())
-            is_newer = saved.pop("version") > _VERSION
-            synced = {} if is_newer else {path: tuple(stamp) for path, stamp in saved.pop("synced").items()}
-            memory = None if is_newer else Memory(**saved, synced=synced)
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise ConfigError(f"{self._file} is damaged; delete it to start afresh.") from None
-        if is_newer:
-            raise ConfigError(f"{self._file} was written by a newer gridflow; upgrade to go on with this run.")
-        return memory
-
     def _remember(self) -> None:
-        self._file.parent.mkdir(exist_ok=True)
-        with replacing(self._file) as file:
-            file.write(json.dumps({"version": _VERSION, **asdict(self.memory)}).encode())
-            file.flush()
-            os.fsync(file.fileno())
+        remember(self._file, self.memory)
 
 
 def pause_after(failures: int) -> float:

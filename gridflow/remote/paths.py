@@ -1,14 +1,24 @@
-"""Keeps paths inside a run's folder."""
+"""The paths of a run's folder, and keeping inside it."""
 
 from __future__ import annotations
 
 import os
 import posixpath
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+from gridflow.workflow.run import checkpoint
 
 STATE = ".gridflow"
 LAUNCH = ".gridflow-launch"
 BOOKKEEPING = (STATE, LAUNCH, ".exit-code")
+NOT_SENT = (LAUNCH, ".exit-code", ".git")
+CHECKPOINT = f"{STATE}/{checkpoint.FILE_NAME}"
+KEPT_SUFFIX = ".oxo-kept"
+CONFLICT_SUFFIX = ".remote"
 _MAX_PATH_BYTES = 2048
 _MAX_NAME_BYTES = 255
 
@@ -27,6 +37,16 @@ def plain(path: str) -> str:
     return posixpath.normpath(path)
 
 
+def is_state(path: str) -> bool:
+    return path.partition("/")[0] == STATE
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Innermost first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
 def readable(folder: Path, path: str) -> Path:
     """Where `path` leads once links are followed, if that is in `folder`."""
     found = Path(os.path.realpath(folder / plain(path)))
@@ -42,6 +62,18 @@ def writable(folder: Path, path: str) -> Path:
         raise OutsideFolder(path)
     place.parent.mkdir(parents=True, exist_ok=True)
     return place
+
+
+@contextmanager
+def replacing(place: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the name `place` only once it is whole."""
+    partial = place.with_name(f".partial-{secrets.token_hex(8)}")
+    try:
+        with open(partial, "xb") as file:
+            yield file
+        partial.replace(place)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def link_inside(path: str, target: str, origin: str) -> str:

@@ -25,26 +25,32 @@ _EXIT_STATUS = {"completed": 0, "cancelled": 130}
 def run_and_follow(name: str, rule_file: str, arguments: list[str]) -> int:
     # The remote log mixes output and errors, so the JSON is printed on this side.
     as_json = "--json" in arguments
-    progress = _run(
+    run, progress = _run(
         name, rule_file, [word for word in arguments if word != "--json"], sys.stderr if as_json else sys.stdout
     )
     is_refused = progress.exit_code == _BAD_INPUT
     if as_json:
         # After a refusal, the remote status is still that of the run before.
         status = {} if is_refused else progress.status or {}
-        print(json.dumps({**status, "state": progress.outcome}))
-    return _BAD_INPUT if is_refused else _EXIT_STATUS.get(progress.outcome or "", 1)
+        print(json.dumps({**status, "state": progress.outcome, "not_fetched": _not_here(run)}))
+    if is_refused:
+        return _BAD_INPUT
+    # A run here would have failed too, had the disk no room for an output.
+    return _EXIT_STATUS.get(progress.outcome or "", 1) or int(bool(run.mirror.missing))
 
 
-def _run(name: str, rule_file: str, arguments: list[str], log: TextIO) -> Progress:
+def _not_here(run: DetachedRun) -> list[str]:
+    return sorted({*run.memory.files.not_fetched, *run.mirror.missing})
+
+
+def _run(name: str, rule_file: str, arguments: list[str], log: TextIO) -> tuple[DetachedRun, Progress]:
     connection = Registry(load_server_config()).for_new_run(name)
     file = Path(rule_file).absolute()
     if not file.is_file():
         raise ConfigError(f"There is no rule file {rule_file}.")
     if file.parent.resolve() in (Path.home().resolve(), Path("/")):
         raise ConfigError(f"All of {file.parent} would be copied to {name}: put the rule file in a folder of its own.")
-    if is_running(str(file.parent / STATE)):
-        raise BlockingIOError(f"Another run is using {file.parent}: wait for it, or stop it with `gridflow cancel`.")
+    _refuse_if_in_use(file.parent)
     run_id = f"{re.sub(r'[^A-Za-z0-9_-]', '_', file.parent.resolve().name)[:40]}-{secrets.token_hex(4)}"
     run = DetachedRun(file.parent, connection, run_id)
     # Of an option that is given twice the last counts, so the user's own --backend wins.
@@ -55,11 +61,16 @@ def _run(name: str, rule_file: str, arguments: list[str], log: TextIO) -> Progre
         progress = _follow(run, run.memory.ended + 1, earlier, log)
         is_same_work = earlier == command and not run.mirror.has_changes()
         if is_same_work and progress.outcome != "interrupted":
-            return progress
+            return run, progress
     _say(f"Running in {place}")
     # A connection that does not work at all is an error, not something to wait for.
     run.stage()
-    return _follow(run, run.memory.ended + 1, command, log)
+    return run, _follow(run, run.memory.ended + 1, command, log)
+
+
+def _refuse_if_in_use(folder: Path) -> None:
+    if is_running(str(folder / STATE)):
+        raise BlockingIOError(f"Another run is using {folder}: wait for it, or stop it with `gridflow cancel`.")
 
 
 def _follow(run: DetachedRun, attempt: int, command: list[str], log: TextIO) -> Progress:
@@ -95,11 +106,19 @@ class _Follower:
             print(progress.log[-unseen:].decode(errors="replace"), end="", file=self._log, flush=True)
             self._shown = progress.log_size
         if progress.outcome:
+            _refuse_if_in_use(self._run.folder)
             self._run.collect(self._attempt)
-            _say(f"Run {progress.outcome}; its files are in {self._run.folder}")
+            _say(_ending(self._run, progress.outcome))
         while self._run.notes:
             _say(self._run.notes.pop(0))
         return progress
+
+
+def _ending(run: DetachedRun, outcome: str) -> str:
+    if not (count := len(_not_here(run))):
+        return f"Run {outcome}; its files are in {run.folder}"
+    advice = " The same command tries again." if run.mirror.missing else ""
+    return f"Run {outcome} on the cluster, with {count:,} file(s) not fetched; the rest are in {run.folder}.{advice}"
 
 
 def _say(message: str) -> None:

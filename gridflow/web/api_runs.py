@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 
 from gridflow.web.context import TheRun, TheServer, TheUser
 from gridflow.web.refusals import Conflict
-from gridflow.web.schemas import FileEntry, NewRun, Run, RunOptions, Runs, Validation
+from gridflow.web.schemas import FileEntry, Leftovers, NewRun, Run, RunOptions, Runs, Validation
 
 router = APIRouter(prefix="/api", tags=["Runs"])
 
@@ -97,8 +97,20 @@ def cancel_run(run: TheRun, server: TheServer) -> Run:
 
 @router.post("/runs/{run_id}/clean", status_code=204)
 def clean_run(run: TheRun, server: TheServer) -> None:
-    """Delete the cluster's copy of the run's folder, and keep the server's."""
+    """Delete the cluster's copy of the run's folder, and keep the server's. Files that were not fetched stay there."""
     server.runs.clean(run)
+
+
+@router.get("/runs/{run_id}/leftovers")
+def list_leftovers(run: TheRun, server: TheServer) -> Leftovers:
+    """The files of instances that the rule file no longer has, as `gridflow clean --leftovers` lists them."""
+    return server.runs.leftovers(run, remove=False)
+
+
+@router.delete("/runs/{run_id}/leftovers")
+def remove_leftovers(run: TheRun, server: TheServer) -> Leftovers:
+    """Remove those files, here and on the cluster."""
+    return server.runs.leftovers(run, remove=True)
 
 
 @router.get("/profiles")

@@ -8,7 +8,7 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from gridflow.remote.paths import STATE
 from gridflow.web.api_runs import FilePath
 from gridflow.web.context import TheRun, TheServer
-from gridflow.web.folder import image_type
+from gridflow.web.folder import image_type, not_fetched_entry
 from gridflow.web.graph import rules_of
 from gridflow.web.guards import INERT
 from gridflow.web.refusals import Conflict
@@ -65,11 +65,15 @@ def get_diagnostics(run: TheRun, server: TheServer, limit: _Limit = PAGE) -> Dia
 
 @router.get("/results")
 def list_results(run: TheRun, server: TheServer, offset: Offset = 0, limit: _Limit = PAGE) -> Listing:
-    """The outputs of the instances that completed, last first. `total` includes any not yet fetched."""
-    folder = server.runs.folder(run)
-    instances = reversed(folder.status().instances)
-    paths = [path for item in instances if item.state == "completed" for path in item.outputs]
-    return Listing(items=folder.entries(paths[offset : offset + limit]), total=len(paths))
+    """The files that were not fetched, then the outputs of the instances that completed, last first."""
+    return server.runs.folder(run).results(offset, limit)
+
+
+@router.get("/not-fetched")
+def list_only_copies(run: TheRun, server: TheServer, offset: Offset = 0, limit: _Limit = PAGE) -> Listing:
+    """Ask the cluster which files it alone has. Deleting the run destroys them."""
+    left = list(server.runs.only_copies(run).items())
+    return Listing(items=[not_fetched_entry(*one) for one in left[offset : offset + limit]], total=len(left))
 
 
 @router.get("/files", response_model=Listing, responses=_also("application/octet-stream", "image/*"))

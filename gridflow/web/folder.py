@@ -9,7 +9,7 @@ import io
 import os
 import posixpath
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -18,10 +18,13 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from gridflow.errors import ConfigError
 from gridflow.model import read_log
 from gridflow.remote.detached import LOG_BYTES, Progress
-from gridflow.remote.mirror import replacing
-from gridflow.remote.paths import BOOKKEEPING, LAUNCH, OutsideFolder, plain, readable, writable
+from gridflow.remote.entries import SECOND
+from gridflow.remote.ledger import REASONS, NotFetched
+from gridflow.remote.memory import memory_file, recall
+from gridflow.remote.paths import BOOKKEEPING, LAUNCH, OutsideFolder, plain, readable, replacing, writable
 from gridflow.web.refusals import Conflict, Invalid, NotFound
 from gridflow.web.schemas import FileEntry, Instance, Listing, Preview, WorkflowStatus
 
@@ -37,12 +40,14 @@ IMAGES = {
     ".gif": "image/gif",
     ".svg": "image/svg+xml",
 }
+_LAST_WORDS = 8192
 _DELIMITERS = {".tsv": "\t", ".csv": ","}
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, cluster_id: str | None = None) -> None:
         self.path = path
+        self._memory = memory_file(path, cluster_id)
         self._status = path / LAUNCH / "status.json"
         self._log = path / LAUNCH / "driver.log"
 
@@ -58,6 +63,31 @@ class RunFolder:
         except FileNotFoundError:
             return WorkflowStatus()
         return _read_status(self._status, found.st_ino, found.st_mtime_ns)
+
+    def not_fetched(self) -> Mapping[str, NotFetched]:
+        """The files that only the cluster had when it was last looked at."""
+        try:
+            found = self._memory.stat()
+            return _read_not_fetched(self._memory, found.st_ino, found.st_mtime_ns, found.st_size)
+        except (FileNotFoundError, ConfigError):
+            return {}
+
+    def only_on_cluster(self, limit: int) -> Listing:
+        left = self.not_fetched()
+        return Listing(items=[not_fetched_entry(*one) for one in islice(left.items(), limit)], total=len(left))
+
+    def results(self, offset: int, limit: int) -> Listing:
+        """What was not fetched comes first, and hides any older file of its name."""
+        left = self.not_fetched()
+        instances = reversed(self.status().instances)
+        outputs = [path for item in instances if item.state == "completed" for path in item.outputs if path not in left]
+        shown = [*left, *outputs][offset : offset + limit]
+        items = [not_fetched_entry(path, left[path]) for path in shown if path in left]
+        items += self.entries(path for path in shown if path not in left)
+        return Listing(items=items, total=len(left) + len(outputs))
+
+    def stopped_for_leftovers(self) -> bool:
+        return "leftover" in self.driver_log()[-_LAST_WORDS:]
 
     def instance(self, name: str) -> Instance:
         for instance in self.status().instances:
@@ -88,6 +118,8 @@ class RunFolder:
         found = readable(self.path, path)
         is_hidden = found.relative_to(self.path.resolve()).as_posix().split("/")[0] in BOOKKEEPING
         if is_hidden or not (os.path.isfile(found) or os.path.isdir(found)):
+            if left := self.not_fetched().get(plain(path)):
+                raise NotFound(f"{path[:200]!r} is only on the cluster: {REASONS[left.reason]}.")
             raise NotFound(f"The run has no file {path[:200]!r}.")
         return found
 
@@ -103,7 +135,7 @@ class RunFolder:
         for path in paths:
             with suppress(NotFound, OutsideFolder):
                 found = self.find(path)
-                shown = os.fsencode(plain(path)).decode(errors="replace")
+                shown = _printable(plain(path))
                 size = None if found.is_dir() else found.stat().st_size
                 name, modified = posixpath.basename(shown), found.stat().st_mtime
                 entries.append(FileEntry(name=name, path=shown, is_folder=size is None, size=size, modified=modified))
@@ -121,6 +153,21 @@ class RunFolder:
             if delimiter := _DELIMITERS.get(Path(file.name.lower().removesuffix(".gz")).suffix):
                 _tabulate(preview, delimiter)
         return preview
+
+
+def not_fetched_entry(path: str, left: NotFetched) -> FileEntry:
+    return FileEntry(
+        name=posixpath.basename(_printable(path)),
+        path=_printable(path),
+        is_folder=False,
+        size=left.there.size,
+        modified=left.there.modified / SECOND,
+        not_fetched=REASONS[left.reason],
+    )
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
 
 
 def image_type(file: Path) -> str | None:
@@ -150,6 +197,11 @@ def _save_if_new(file: Path, content: bytes) -> None:
     if not file.exists() or file.read_bytes() != content:
         with replacing(file) as new:
             new.write(content)
+
+
+@lru_cache(maxsize=8)
+def _read_not_fetched(file: Path, *version: int) -> Mapping[str, NotFetched]:
+    return memory.files.not_fetched if (memory := recall(file)) else {}
 
 
 @lru_cache(maxsize=8)

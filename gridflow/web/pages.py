@@ -22,6 +22,7 @@ router = APIRouter(include_in_schema=False)
 
 _Tab = Literal["instances", "logs", "results", "files", "report"]
 _FAILURES_SHOWN = 3
+_NAMES_SHOWN = 5
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -81,7 +82,7 @@ def run_page(
         shown["listing"] = api_views.list_results(run, server, offset)
     elif tab == "files":
         shown |= _files(run, server, plain(path), offset)
-    rules = api_views.get_graph(run, server)
+    rules, folder = api_views.get_graph(run, server), server.runs.folder(run)
     return render(
         request,
         "run.html",
@@ -89,6 +90,8 @@ def run_page(
         rules=rules,
         drawing=graph.draw(rules),
         failures=api_views.get_diagnostics(run, server, _FAILURES_SHOWN).failures,
+        not_fetched=None if run.is_active else folder.only_on_cluster(_NAMES_SHOWN),
+        has_leftovers=run.status == "failed" and folder.stopped_for_leftovers(),
         has_report=api_views.has_report(run, server),
         clusters=server.registry.all(),
         rule_file=RULE_FILE,

@@ -15,8 +15,8 @@ from pydantic import ValidationError
 
 from gridflow.errors import ConfigError
 from gridflow.remote.database import Database
-from gridflow.remote.mirror import replacing
-from gridflow.remote.paths import readable
+from gridflow.remote.ledger import NotFetched
+from gridflow.remote.paths import readable, replacing
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import ServerConfig
 from gridflow.remote.shell import RemoteError
@@ -24,7 +24,18 @@ from gridflow.web.database import RunTable
 from gridflow.web.folder import RULE_FILE, RunFolder
 from gridflow.web.follower import RunFollower, plan_arguments
 from gridflow.web.refusals import Conflict, Forbidden, Invalid, NotFound, OverLimit
-from gridflow.web.schemas import MAX_FILES, MAX_RULE_FILE, Logs, NewRun, Problem, Run, RunOptions, User, Validation
+from gridflow.web.schemas import (
+    MAX_FILES,
+    MAX_RULE_FILE,
+    Leftovers,
+    Logs,
+    NewRun,
+    Problem,
+    Run,
+    RunOptions,
+    User,
+    Validation,
+)
 
 MAX_ACTIVE_PER_USER = 100
 _UNNAMED = "Untitled"
@@ -59,7 +70,7 @@ class RunService:
         return run
 
     def folder(self, run: Run) -> RunFolder:
-        return RunFolder(self.follower.folder(run))
+        return RunFolder(self.follower.folder(run), run.cluster_id)
 
     def create(self, new: NewRun, owner: User) -> Run:
         self._check_may_run_on(new.cluster_id)
@@ -124,7 +135,24 @@ class RunService:
     def clean(self, run: Run) -> None:
         with self._idle(run) as run:
             _refuse_if_interrupted(run)
-            self.follower.detached(run).remove_remote_copy()
+            self.follower.detached(run).free_remote_copy()
+
+    def only_copies(self, run: Run) -> dict[str, NotFetched]:
+        with self._idle(run) as run:
+            return self.follower.detached(run).only_copies()
+
+    def leftovers(self, run: Run, remove: bool) -> Leftovers:
+        with self._idle(run) as run:
+            _refuse_if_interrupted(run)
+            self._check_may_run_on(run.cluster_id)
+            if not run.attempt:
+                return Leftovers(paths=[])
+            try:
+                return Leftovers.model_validate(
+                    self.follower.detached(run).leftovers(plan_arguments(run.options), remove)
+                )
+            except ValidationError:
+                raise RemoteError("The answer of `gridflow clean` is unreadable; are the versions the same?") from None
 
     def discard(self, run: Run) -> None:
         with self._exclusive(run) as run:

@@ -132,11 +132,17 @@ class FileEntry(BaseModel):
     is_folder: bool
     size: int | None
     modified: float
+    not_fetched: str | None = Field(default=None, description="Why the file is only on the cluster, if it is.")
 
 
 class Listing(BaseModel):
     items: list[FileEntry]
     total: int
+
+
+class Leftovers(BaseModel):
+    paths: list[str] = Field(description="Files that gridflow made, and that no instance makes any more.")
+    kept: dict[str, str] = Field(default={}, description="Those that stay, each with the reason.")
 
 
 class Preview(BaseModel):

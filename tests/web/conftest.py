@@ -1,13 +1,19 @@
 """`ssh` is a stand-in that connects to nothing, unless a test asks for the testbed's sshd."""
 
 import getpass
+import json
 import os
+import shutil
 import subprocess
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
-from gridflow.remote import detached
+from gridflow.remote import detached, pull
+from gridflow.remote.mirror import Mirror
+from gridflow.remote.shell import Shell
+from gridflow.remote.transfer import RemoteFolder
 from tests import testbed
 from tests.web import servers
 
@@ -64,6 +70,50 @@ def cluster(login_node, use_testbed):
     """The same, with Slurm behind it."""
     use_testbed("slurm")
     return login_node | {"scheduler": "slurm"}
+
+
+@pytest.fixture
+def terminal_to(tmp_path, monkeypatch):
+    """Given a connection, gives what starts `gridflow run --remote` on project/main.oxoflow."""
+
+    def connect(connection):
+        lines = [f"{key} = {json.dumps(value)}" for key, value in connection.items() if key != "id"]
+        (tmp_path / "server.toml").write_text("\n".join(["[clusters.hpc]", *lines]))
+        monkeypatch.setenv("GRIDFLOW_SERVER_CONFIG", str(tmp_path / "server.toml"))
+        (tmp_path / "project").mkdir()
+        return lambda *arguments, stderr=subprocess.STDOUT: subprocess.Popen(
+            [servers.GRIDFLOW, "run", "project/main.oxoflow", "--remote", "hpc", *arguments],
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+        )
+
+    return connect
+
+
+@pytest.fixture
+def mirror(here, there):
+    """Its other side is a bash on this machine."""
+    return Mirror(here, RemoteFolder(Shell.here(), str(there)))
+
+
+@pytest.fixture
+def here(tmp_path):
+    (tmp_path / "here").mkdir()
+    return tmp_path / "here"
+
+
+@pytest.fixture
+def there(tmp_path):
+    return tmp_path / "there"
+
+
+@pytest.fixture
+def room(monkeypatch):
+    """Sets how many bytes a fetch finds free on this side."""
+    return lambda size: monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: SimpleNamespace(free=pull.SPARE_BYTES + size)
+    )
 
 
 @pytest.fixture

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import pytest
 import uvicorn
 
+from gridflow.cli.clean import clean
 from gridflow.remote.detached import Progress
 from gridflow.remote.paths import LAUNCH
 from gridflow.remote.server_config import ServerConfig
@@ -23,6 +25,9 @@ from tests.testbed import until
 PASSWORD = "a long password"
 GRIDFLOW = str(Path(sys.executable).with_name("gridflow"))
 EXAMPLE = (Path(__file__).parents[2] / "gridflow/web/static/example.oxoflow").read_text()
+needs_leftovers = pytest.mark.skipif(
+    not any("--leftovers" in option.opts for option in clean.params), reason="gridflow clean has no --leftovers"
+)
 
 
 def one_rule(shell, output="out.txt"):
@@ -44,6 +49,13 @@ input = ["first.txt"]
 output = ["second.txt"]
 shell = "echo second >> {gate}.starts; cat {{input}} {{input}} > {{output}}"
 """
+
+
+def gathering(*names):
+    """A rule for each name, and one that reads the folder of them all."""
+    each = "[[rules]]\nname = '{0}'\noutput = ['each/{0}/name.txt']\nshell = 'echo {0} > {{output}}'\n"
+    whole = "[[rules]]\nname = 'all'\ninput = ['each']\noutput = ['all.txt']\nshell = 'cat each/*/* > {output}'\n"
+    return "[workflow]\nname = 'gathering'\n" + "".join(map(each.format, names)) + whole
 
 
 def starts(gate):

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.testbed import missing, until
-from tests.web.servers import PASSWORD, Client, gated, one_rule, starts
+from tests.web.servers import PASSWORD, Client, gated, gathering, needs_leftovers, one_rule, starts
 
 PATIENCE_MS = 180_000
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -24,8 +24,24 @@ LABELS = {
 }
 
 
+class Answers:
+    """The questions that a page has asked, and what the next are answered."""
+
+    def __init__(self):
+        self.questions, self.agrees = [], True
+
+    def give(self, dialog):
+        self.questions.append(dialog.message)
+        dialog.accept() if self.agrees else dialog.dismiss()
+
+
 @pytest.fixture
-def page():
+def answers():
+    return Answers()
+
+
+@pytest.fixture
+def page(answers):
     """A page that must raise no error, break no content policy and load nothing from another host."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or missing("Chromium is not on the PATH")
     expect.set_options(timeout=PATIENCE_MS)
@@ -36,7 +52,9 @@ def page():
         page.on("pageerror", faults.append)
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
-        page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog.message))
+        page.on(
+            "dialog", lambda dialog: answers.give(dialog) if dialog.type == "confirm" else faults.append(dialog.message)
+        )
         yield page
     assert faults == []
 
@@ -129,6 +147,54 @@ def test_a_run_outlives_a_restart_of_the_server(page, command, cluster, gate, qu
     click(page, "Results", "link")
     click(page, "second.txt", "link")
     expect(page.locator("#preview")).to_have_text("one one")
+
+
+def open_run(page, server, run):
+    page.goto(f"{server.address}/?token={server.server.personal_token}")
+    page.goto(server.address + run.removeprefix("/api"))
+
+
+def test_free_keeps_the_only_copy_and_delete_names_it_before_it_asks(page, answers, serve, login_node, room):
+    server = serve(clusters=[login_node])
+    room(500_000)
+    shell = "head -c 1000000 /dev/zero > {output}; echo small > small.txt"
+    server.owner().ended(run := server.owner().new_run(one_rule(shell, "large.bin"), cluster_id="testbed"))
+    (there,) = Path(login_node["remote_dir"], "runs").iterdir()
+    open_run(page, server, run)
+    click(page, "Free cluster space")
+    expect(page.locator("#actions")).to_contain_text("Cluster space freed")
+    assert "stay on the cluster:\nlarge.bin\n" in answers.questions[0]
+    assert [path.name for path in there.iterdir()] == ["large.bin"]
+
+    click(page, "Results", "link")
+    expect(page.locator("#view tr", has_text="large.bin")).to_contain_text("not fetched")
+    expect(page.locator("#view a")).to_have_count(0)
+    expect(page.locator("#not-fetched")).to_contain_text("Only on the cluster: large.bin.")
+    answers.agrees = False
+    click(page, "Delete")
+    until(lambda: page.title() and len(answers.questions) == 2)
+    assert "it will be lost:\nlarge.bin\n\nDelete this run" in answers.questions[1]
+    assert (there / "large.bin").exists()
+    answers.agrees = True
+    click(page, "Delete")
+    page.wait_for_url(f"{server.address}/")
+    assert not there.exists()
+
+
+@needs_leftovers
+def test_a_run_that_stopped_for_leftovers_offers_to_remove_them(page, answers, serve, login_node):
+    api = (server := serve(clusters=[login_node])).owner()
+    api.ended(run := api.new_run(gathering("a", "b"), cluster_id="testbed"))
+    api.ok("PUT", f"{run}/files?path=main.oxoflow", content=gathering("a"))
+    open_run(page, server, run)
+    expect(page.locator("#leftovers")).to_have_count(0)
+    click(page, "Resume")
+    click(page, "Remove leftovers")
+    expect(page.locator("#leftovers")).to_contain_text("Leftovers removed")
+    assert "each/b/name.txt" in answers.questions[0]
+    click(page, "Resume")
+    expect(page.locator("#status")).to_have_text("completed")
+    assert api.get(f"{run}/files?path=all.txt").text == "a\n"
 
 
 def test_an_admin_signs_in_and_what_users_name_stays_text(page, team):

@@ -13,7 +13,7 @@ from gridflow.errors import ConfigError
 from gridflow.remote import detached
 from gridflow.remote.connection import Connection
 from gridflow.remote.detached import DetachedRun
-from gridflow.remote.mirror import replacing
+from gridflow.remote.paths import replacing
 from gridflow.remote.probe import probe
 from tests.testbed import until
 from tests.web.servers import GRIDFLOW, gated, one_rule, starts
@@ -143,24 +143,14 @@ def test_a_run_whose_folder_vanishes_is_not_started_again(counter, login_node, t
 
 def test_a_record_from_a_newer_gridflow_is_refused(counter, tmp_path):
     (tmp_path / "project/.gridflow-launch").mkdir()
-    (tmp_path / "project/.gridflow-launch/on-testbed.json").write_text('{"version": 2}')
+    (tmp_path / "project/.gridflow-launch/on-testbed.json").write_text('{"version": 3}')
     with pytest.raises(ConfigError, match="newer gridflow"):
         counter()
 
 
 @pytest.fixture
-def terminal(cluster, tmp_path, monkeypatch):
-    """Starts `gridflow run --remote` on project/main.oxoflow."""
-    lines = [f"{key} = {json.dumps(value)}" for key, value in cluster.items() if key != "id"]
-    (tmp_path / "server.toml").write_text("\n".join(["[clusters.hpc]", *lines]))
-    monkeypatch.setenv("GRIDFLOW_SERVER_CONFIG", str(tmp_path / "server.toml"))
-    (tmp_path / "project").mkdir()
-    return lambda *arguments, stderr=subprocess.STDOUT: subprocess.Popen(
-        [GRIDFLOW, "run", "project/main.oxoflow", "--remote", "hpc", *arguments],
-        stdout=subprocess.PIPE,
-        stderr=stderr,
-        text=True,
-    )
+def terminal(cluster, terminal_to):
+    return terminal_to(cluster)
 
 
 def test_a_terminal_that_was_closed_takes_its_run_up_again(terminal, gate, queued):

@@ -1,6 +1,7 @@
 // The server renders and escapes every page. This script calls the API, and swaps in the parts that have changed.
 
 const REFRESH_MS = 2000;
+const NAMES_SHOWN = 15;
 const rendered = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part.id, part.outerHTML]));
 
 export async function call(method, path, body) {
@@ -82,10 +83,19 @@ async function keepFresh() {
   setTimeout(keepFresh, REFRESH_MS);
 }
 
+/** The question, after the names of the files that it is about. They are looked up now, since the page may be old. */
+async function questionOf({ confirm: question, names: route, namesAre }) {
+  const found = route ? await call("GET", route) : { paths: [] };
+  const paths = found.paths ?? found.items.map((item) => item.path);
+  if (!paths.length) return question;
+  const more = (found.total ?? paths.length) - NAMES_SHOWN;
+  return [namesAre, ...paths.slice(0, NAMES_SHOWN), ...(more > 0 ? [`and ${more} more`] : []), "", question].join("\n");
+}
+
 function send(source, body) {
   const { call: route, confirm: question, then, said } = source.dataset;
-  if (question && !confirm(question)) return;
   attempt(source, async () => {
+    if (question && !confirm(await questionOf(source.dataset))) return;
     const answer = await call(...route.split(" "), body);
     if (then) return then === "reload" ? location.reload() : location.assign(then);
     if (said) source.textContent = said;
