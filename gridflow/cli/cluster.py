@@ -14,6 +14,7 @@ import click
 from gridflow.backends.batch.commands import asker
 from gridflow.cli.rule_files import (
     checked_plan,
+    grown_plan,
     json_option,
     parsed_with,
     planning_options,
@@ -88,6 +89,10 @@ def submit(
     plan, _ = checked_plan(
         read_options(settings=settings, backend=_named_backend(backend) or "auto", for_scripts=True, **flags)
     )
+    if (plan := grown_plan(plan)).questions:
+        raise ConfigError(
+            "a checkpoint rule or a split's glob decides at run time which jobs there are: use gridflow run"
+        )
     scheduler = _scheduler(plan.site.settings.queue_manager, plan.site.settings, only_writes=True)
     scripts = Scripts(plan, scheduler, with_dependencies)
     texts = {os.path.join(output, script.name): script.text for script in scripts}

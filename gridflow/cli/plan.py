@@ -12,12 +12,15 @@ from gridflow.cli import BadInput
 from gridflow.cli.rule_files import (
     backend_option,
     checked_plan,
+    grown_plan,
     json_option,
     planning_options,
     print_lines,
     read_options,
+    show_warnings,
 )
-from gridflow.workflow.read.problems import Problems
+from gridflow.errors import ConfigError
+from gridflow.workflow.read.problems import Location, Problems
 
 
 @click.command()
@@ -34,9 +37,16 @@ def validate(as_json: bool, **flags: Any) -> None:
       gridflow validate analysis.oxoflow --profile slurm
     """
     from gridflow.workflow.plan.planner import make_plan
+    from gridflow.workflow.run.survey import source_test
 
     options, problems = read_options(**flags), Problems()
-    plan = make_plan(options, problems)
+    plan = make_plan(options, problems, source_test)
+    try:
+        plan = plan and grown_plan(plan)
+    except ConfigError as error:
+        plan = None
+        if not problems.of_level("error"):
+            Location(problems, options.file).error(None, error)
     if as_json:
         found = [dataclasses.asdict(problem) for problem in problems.all()]
         click.echo(json.dumps({"valid": plan is not None, "problems": found}, indent=2))
@@ -61,10 +71,16 @@ def dry_run(as_json: bool, **flags: Any) -> None:
     Example:
       gridflow dry-run analysis.oxoflow --samples first:2 min_quality=30
     """
+    from gridflow.workflow.run.survey import survey
     from gridflow.workflow.show.dry_run import DryRun
+    from gridflow.workflow.show.notices import obstacles
 
     plan, problems = checked_plan(read_options(**flags))
-    preview = DryRun(plan)
+    freshness = survey(plan)
+    for obstacle in obstacles(freshness):
+        Location(problems, plan.site.options.file).warn(None, f"the run would stop: {obstacle}")
+    show_warnings(problems)
+    preview = DryRun(freshness)
     print_lines(preview.as_json(problems.all()) if as_json else preview.as_lines())
 
 
@@ -83,7 +99,7 @@ def graph(form: str, instances: bool, output: Any, as_json: bool, **flags: Any) 
     """
     from gridflow.workflow.show.graph import as_dot, as_mermaid, build_graph
 
-    built = build_graph(checked_plan(read_options(**flags))[0], instances)
+    built = build_graph(grown_plan(checked_plan(read_options(**flags))[0]), instances)
     if as_json:
         nodes = [{"name": name, "instances": count} for name, count in built.nodes.items()]
         click.echo(json.dumps({"workflow": built.name, "nodes": nodes, "edges": built.edges}), output)

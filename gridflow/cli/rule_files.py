@@ -133,14 +133,26 @@ def _default_file(folder: str) -> str:
 def checked_plan(options: Options, missing: Level = "warning") -> tuple[Plan, Problems]:
     """The plan, with its warnings shown. Its errors are raised."""
     from gridflow.workflow.plan.planner import make_plan
+    from gridflow.workflow.run.survey import source_test
 
     problems = Problems(missing)
-    plan = make_plan(options, problems)
-    for warning in problems.of_level("warning"):
-        click.echo(f"warning: {warning}", err=True)
+    plan = make_plan(options, problems, source_test)
+    show_warnings(problems)
     problems.raise_errors()
     assert plan is not None
     return plan, problems
+
+
+def grown_plan(plan: Plan) -> Plan:
+    """With the samples and files that have been found already, by rules that are up to date."""
+    from gridflow.workflow.run.survey import survey
+
+    return survey(plan).plan if plan.questions else plan
+
+
+def show_warnings(problems: Problems) -> None:
+    for warning in problems.new_warnings():
+        click.echo(f"warning: {warning}", err=True)
 
 
 def print_lines(lines: Iterable[str]) -> None:

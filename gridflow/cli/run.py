@@ -143,7 +143,7 @@ def _run(ctx: click.Context, options: Options, as_json: bool) -> None:
 
     try:
         plan, _ = checked_plan(options, missing="error")
-        status = run_plan(plan, open_view(ctx.meta["verbose"]), with_links=as_json)
+        status = run_plan(plan, open_view(ctx.meta["verbose"]), with_instances=as_json)
     except (ConfigError, BackendError, OSError, KeyboardInterrupt) as error:
         if as_json:
             state = "cancelled" if isinstance(error, KeyboardInterrupt) else "failed"

@@ -70,15 +70,15 @@ def test_an_attempt_that_was_killed_unwatched_starts_again_without_what_it_wrote
     Path("go").touch()
     until(lambda: not is_queued(job))
     gridflow("run", *profile(site))
-    assert (text_of("o"), text_of("o.oxo-failed")) == ("half\nwhole\n", "mine\nhalf\n" * was_there)
+    assert (text_of("o"), text_of("o.oxo-kept")) == ("half\nwhole\n", "mine\n" * was_there)
 
 
-def test_a_retry_does_not_build_on_a_file_from_elsewhere_that_the_last_try_changed():
+def test_a_retry_does_not_build_on_a_file_from_elsewhere():
     write("it's o", "mine\n")
     shell = "echo try >> {output:q}; [ -e again ] || { touch again; false; }"
     workflow(rule("r", shell, output=["it's o"], retries=1, retry_delay="0s"))
     gridflow("run", "--rerun")
-    assert (text_of("it's o"), text_of("it's o.oxo-failed")) == ("try\n", "mine\ntry\n")
+    assert (text_of("it's o"), text_of("it's o.oxo-kept")) == ("try\n", "mine\n")
 
 
 def test_the_half_written_output_of_a_dropped_rule_is_not_read_as_a_source(start):
@@ -152,7 +152,7 @@ def test_the_end_of_a_stopped_orphan_is_on_the_disk_however_slow_the_engine_is_t
 def test_one_failed_look_at_a_folder_does_not_make_it_the_jobs_to_remove(monkeypatch):
     write("results/notes", "mine\n")
     workflow(rule("r", "echo made > results/made", output=["results"]))
-    sort_by_maker, lstat = Outputs.sort_by_maker, os.lstat
+    clear, lstat = Outputs.clear, os.lstat
 
     def fail_once(path, **options):
         if failed:
@@ -161,11 +161,10 @@ def test_one_failed_look_at_a_folder_does_not_make_it_the_jobs_to_remove(monkeyp
         raise OSError(errno.ESTALE, "Stale file handle")
 
     def stumble(outputs, *arguments):
-        assert outputs.shared_folders
         monkeypatch.setattr(os, "lstat", fail_once)
-        return sort_by_maker(outputs, *arguments)
+        return clear(outputs, *arguments)
 
     failed = []
-    monkeypatch.setattr(Outputs, "sort_by_maker", stumble)
+    monkeypatch.setattr(Outputs, "clear", stumble)
     invoke("run", "--rerun")
-    assert (failed, text_of("results/notes"), text_of("results/made")) == (["results"], "mine\n", "made\n")
+    assert (failed, text_of("results.oxo-kept/notes"), text_of("results/made")) == (["results"], "mine\n", "made\n")

@@ -9,6 +9,7 @@ from gridflow.workflow.plan.planner import make_plan
 from gridflow.workflow.read import schema
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Problems
+from gridflow.workflow.run.survey import source_test
 from tests.workflow.support import commands, only_error, problems, rule, samples, toml, workflow, write
 
 EFFECT, WARNING, ERROR, NOTHING = "effect", "warning", "error", "nothing to miss"
@@ -152,7 +153,7 @@ KEYS = [
     *((f"rules.1.{key}", ["a.txt"], ERROR) for key in ("temp_output", "protected_output", "ancient")),
     ("rules.1.checksum", "md5", ERROR),
     ("rules.1.checkpoint", True, ERROR),
-    ("rules.1.checkpoint_manifest", "m.toml", ERROR),
+    ("rules.1.checkpoint_manifest", "m.toml", WARNING),
     ("rules.1.temporary", False, NOTHING),
     ("rules.1.ancient", [], NOTHING),
     ("rules.1.shadow", "", NOTHING),
@@ -217,7 +218,7 @@ def outcome(changes):
     for path, text in files.items():
         write(path, text)
     found = Problems()
-    plan = make_plan(Options("main.oxoflow", profile=changes.get("--profile"), overrides=overrides), found)
+    plan = make_plan(Options("main.oxoflow", profile=changes.get("--profile"), overrides=overrides), found, source_test)
     return plan and (plan.name, [facts(instance) for instance in plan.instances]), found.all()
 
 

@@ -55,7 +55,7 @@ def finished():
         (lambda: chain(threads=2, memory="1G", description="new"), "it is up to date", ""),
         (lambda: write("source", "DATA\n"), "input source changed", "abc"),
         (lambda: write("out/a", "edited\n"), "input out/a changed", "bc"),
-        (lambda: chain("cat < {input} > {output}"), "its rule changed", "abc"),
+        (lambda: chain("cat < {input} > {output}"), "its rule changed", "a"),
         (lambda: chain(word="two"), "config.word changed", "bc"),
         (lambda: os.unlink("out/b"), "output out/b is missing", "bc"),
     ],
@@ -68,8 +68,9 @@ def test_a_second_run_does_only_what_is_outdated(finished, change, reason, expec
     assert not any(instance["will_run"] for instance in planned().values())
 
 
-def test_what_follows_a_rerun_target_is_outdated_later(finished):
-    gridflow("run", "--rerun", "-t", "a")
+def test_what_follows_a_target_is_outdated_later(finished):
+    write("source", "more\n")
+    gridflow("run", "-t", "a")
     assert ran() == ["a"]
     gridflow("run")
     assert ran() == ["b", "c"]
@@ -174,11 +175,8 @@ def test_a_failure_loses_no_file_that_was_there_before():
         write(path, "mine")
     workflow(rule("r", "echo more >> changed; false", input=["folder/input"], output=["kept", "changed", "folder"]))
     gridflow("run", "--rerun", status=1)
-    assert [Path(path).read_text() for path in ("kept", "changed.oxo-failed", "folder/input")] == [
-        "mine",
-        "minemore\n",
-        "mine",
-    ]
+    assert [Path(path).read_text() for path in ("kept.oxo-kept", "changed.oxo-kept", "folder/input")] == ["mine"] * 3
+    assert not os.path.exists("changed")
 
 
 def test_a_retry_starts_without_what_the_last_try_wrote():
@@ -283,7 +281,7 @@ def test_a_torn_checkpoint_is_read_and_a_newer_one_refused(finished):
     assert status()["state"] == "interrupted"
     gridflow("run")
     assert ran() == ["c"]
-    CHECKPOINT.write_text('{"format": 2}\n')
+    CHECKPOINT.write_text('{"format": 3}\n')
     assert "upgrade gridflow" in gridflow("run", status=2).stderr
 
 

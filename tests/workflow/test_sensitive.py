@@ -9,6 +9,7 @@ import pytest
 from gridflow.workflow.plan.planner import make_plan
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Problems
+from gridflow.workflow.run.survey import source_test
 from tests.environments.conftest import real  # noqa: F401
 from tests.workflow.support import (
     commands,
@@ -53,7 +54,7 @@ def files_with(text, *but):
 
 
 def only_instance(value):
-    (instance,) = make_plan(Options("main.oxoflow", overrides={"token": value}), Problems()).instances
+    (instance,) = make_plan(Options("main.oxoflow", overrides={"token": value}), Problems(), source_test).instances
     return instance
 
 

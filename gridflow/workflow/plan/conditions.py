@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 import re
 from collections import deque
 from collections.abc import Callable
@@ -13,7 +12,8 @@ from gridflow.errors import ConfigError
 from gridflow.workflow.read import limits
 from gridflow.workflow.read.values import as_number
 
-_Term = Callable[[], str]
+Exists = Callable[[str], bool]
+_Term = Callable[[Exists], str]
 
 _TOKEN = re.compile(r""""[^"]*"|'[^']*'|&&|\|\||[=!<>]=|[\w.+-]+|\S""")
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -30,20 +30,19 @@ _EXAMPLE = """config.mode == "WGS" && !file_exists("skip.txt")"""
 class Condition:
     """`setting` gives the text of a config key, and `path` fills the placeholders of a file's path."""
 
-    def __init__(self, text: str, setting: Callable[[str], str], path: Callable[[str], str], directory: str) -> None:
+    def __init__(self, text: str, setting: Callable[[str], str], path: Callable[[str], str]) -> None:
         self.text = text
         self.paths: list[str] = []
         """The files that it asks about."""
         self._setting = setting
         self._path = path
-        self._directory = directory
         self._tokens = deque(_TOKEN.findall(text))
         self._term = self._any(0)
         if self._tokens:
             raise self._unexpected()
 
-    def holds(self) -> bool:
-        return _is_true(self._term())
+    def holds(self, exists: Exists) -> bool:
+        return _is_true(self._term(exists))
 
     def _any(self, depth: int) -> _Term:
         return self._chain("||", any, lambda: self._chain("&&", all, lambda: self._negation(depth)))
@@ -52,19 +51,21 @@ class Condition:
         terms = [parse()]
         while self._take(joint):
             terms.append(parse())
-        return terms[0] if len(terms) == 1 else lambda: _spell(combine(_is_true(term()) for term in terms))
+        if len(terms) == 1:
+            return terms[0]
+        return lambda exists: _spell(combine(_is_true(term(exists)) for term in terms))
 
     def _negation(self, depth: int) -> _Term:
         if depth > limits.NESTING:
             raise ConfigError(f"nests deeper than the limit of {limits.NESTING}")
         if self._take("!"):
             term = self._negation(depth + 1)
-            return lambda: _spell(not _is_true(term()))
+            return lambda exists: _spell(not _is_true(term(exists)))
         left = self._operand(depth)
         if not self._tokens or self._tokens[0] not in _COMPARISONS:
             return left
         sign, right = self._tokens.popleft(), self._operand(depth)
-        return lambda: _spell(_compare(left(), sign, right()))
+        return lambda exists: _spell(_compare(left(exists), sign, right(exists)))
 
     def _operand(self, depth: int) -> _Term:
         if self._take("("):
@@ -75,9 +76,9 @@ class Condition:
             self._expect("(")
             self.paths.append(path := self._path(self._value()))
             self._expect(")")
-            return lambda: _spell(os.path.exists(os.path.join(self._directory, path)))
+            return lambda exists: _spell(exists(path))
         value = self._value()
-        return lambda: value
+        return lambda exists: value
 
     def _value(self) -> str:
         token: str = self._tokens[0] if self._tokens else ""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import itertools
 import math
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gridflow.errors import ConfigError, did_you_mean
-from gridflow.workflow.plan.conditions import Condition
-from gridflow.workflow.plan.fanout import Axes, combinations, own_axis
-from gridflow.workflow.plan.model import Instance
+from gridflow.workflow.plan.conditions import Condition, Exists
+from gridflow.workflow.plan.fanout import Axes, combinations, own_axis, split_glob
+from gridflow.workflow.plan.model import Findings, Instance
+from gridflow.workflow.plan.paths import may_overlap
 from gridflow.workflow.plan.site import Site
 from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES, StepBuilder
 from gridflow.workflow.plan.unfilled import mistaken, nearest_name
@@ -20,17 +24,30 @@ from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort
 from gridflow.workflow.read.schema import ExpandInput
 from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, placeholders
-from gridflow.workflow.read.text import file_name
+from gridflow.workflow.read.text import as_glob, file_name, path_key
 
 CHUNKS = ".oxo-flow/chunks"
+
+
+@dataclass(frozen=True, slots=True)
+class Knowledge:
+    """What an expansion has to go by, beside the rule file."""
+
+    findings: Findings
+    is_source: Exists
+    """Whether a file is there that no job of this rule file has made."""
+    may_grow: bool
+    """Whether a checkpoint rule may yet find samples or pairs."""
 
 
 class Expansion:
     """One rule on its way to its instances. Its size is known before any of them is made."""
 
-    def __init__(
-        self, workflow: Workflow, site: Site, source: RuleSource, axes: Axes, condition: Condition | None
-    ) -> None:
+    def __init__(self, workflow: Workflow, site: Site, source: RuleSource, axes: Axes, knowledge: Knowledge) -> None:
+        lists_read = workflow.config.lists_read
+        self.applies, condition = _decide(workflow, site, source, knowledge)
+        if not self.applies:
+            source = replace(source, location=source.location.muted())
         self.rule, self.location = source.rule, source.location
         self.instances: list[Instance] = []
         self.is_sound = source.is_whole
@@ -44,20 +61,34 @@ class Expansion:
         combining = StepBuilder(workflow, site, source, combine) if combine else None
         texts = [*inputs, *outputs, builder.pieces, combining.pieces if combining else []]
         used = {placeholder.name for pieces in texts for placeholder in placeholders(pieces)}
-        self._own = own_axis(workflow, source, site.options.directory)
+        files = knowledge.findings.splits.get(self.rule.name)
+        self._splits_files = split_glob(workflow, source)
+        self.open_glob = self._splits_files if files is None else None
+        self._own = own_axis(workflow, source, files, knowledge.may_grow)
         self.axes = axes.used_by(used - self._own.names if self._own else used)
         shared = frozenset().union(*(axis.names for axis in self.axes))
         self._known = shared | self._own.names if self._own else shared
+        self.fans_over_cohort = any(not axis.names.isdisjoint(("sample", "pair_id")) for axis in self.axes)
+        if workflow.can_grow and not all(axis.rows for axis in self.axes):
+            # Only the samples or pairs that are found can say which metadata there is.
+            self._is_whole = self.is_sound = False
         self._inputs = self._templates(inputs, "input", self._known)
         self._outputs = self._templates(outputs, "output", self._known)
         self._logs = self._templates(self._parse([self.rule.log] if self.rule.log else [], "log"), "log", self._known)
         self._lists = [found for table in self.rule.expand_inputs if (found := self._input_list(table))]
+        self._manifests = self._manifest_templates()
+        scripts = self._parse([builder.script_template] if builder.script_template else [], "script")
+        self._scripts = [path for pieces in scripts if not (path := PathTemplate(pieces, self._known)).unbound]
         self.step = builder.finish(self._known)
+        self._watched = tuple(self.step.scripts)
         self._combine = combining.finish(shared) if combining else None
         self.key = builder.key
         self.step.is_temporary = bool(self.rule.transform and self.rule.transform.cleanup and combine)
         for step in filter(None, (self.step, self._combine)):
             step.condition = condition
+        self.lists_cohort = workflow.config.lists_read > lists_read
+        """Whether more samples or pairs would change its instances, and not only add to them."""
+        self.may_grow = knowledge.may_grow and (self.lists_cohort or self.fans_over_cohort)
         if self.is_sound:
             self._check_command(builder, combining, axes.names)
 
@@ -86,6 +117,7 @@ class Expansion:
     def gather(self, scattered: Expansion) -> None:
         """Take a scatter's outputs as inputs: all of them, or those of the same sample if both fan out over it."""
         keys = [key for axis in self.axes if any(axis is other for other in scattered.axes) for key in axis.keys]
+        self.lists_cohort |= scattered.lists_cohort or scattered.fans_over_cohort
         outputs: dict[tuple[str, ...], list[str]] = {}
         for instance in scattered.instances:
             outputs.setdefault(tuple([instance.wildcards[key] for key in keys]), []).extend(instance.outputs)
@@ -110,7 +142,9 @@ class Expansion:
     def _instance(self, name: str, wildcards: Wildcards, outputs: tuple[str, ...]) -> Instance:
         log = self._logs[0].fill_output(wildcards) if self._logs else None
         inputs = tuple([template.fill(wildcards) for template in self._inputs])
-        return Instance(name, self.step, wildcards, outputs, log, inputs)
+        watched = self._watched or tuple([template.fill(wildcards) for template in self._scripts])
+        manifest = self._manifests[0].fill_output(wildcards) if self._manifests else None
+        return Instance(name, self.step, wildcards, outputs, log, inputs, watched, manifest)
 
     def _transform(self, name: str, wildcards: Wildcards, chunk_owners: dict[str, str]) -> list[Instance]:
         assert self._own
@@ -127,7 +161,11 @@ class Expansion:
             chunk = (
                 self._outputs[0].fill_output(values) if names_chunks else f"{folder}/{file_name(row[by])}.{extension}"
             )
-            instances.append(self._instance(name + suffix, values, (chunk,)))
+            instances.append(instance := self._instance(name + suffix, values, (chunk,)))
+            if self.open_glob:
+                instance.inputs, instance.outputs = self._as_globs(instance.inputs), self._as_globs(instance.outputs)
+            elif self._splits_files:
+                instance.watched += (str(row[by]),)
         if self._combine:
             if not (results := tuple(outputs[names_chunks:])):
                 raise ConfigError(f"the combine step has no output of its own: add one without {{{by}}}")
@@ -135,6 +173,23 @@ class Expansion:
             chunks = tuple([instance.outputs[0] for instance in instances])
             instances.append(Instance(f"{name}_combine", self._combine, wildcards, results, log, chunks))
         return instances
+
+    def _as_globs(self, paths: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple([as_glob(path) if str(self.open_glob) in path else path for path in paths])
+
+    def _manifest_templates(self) -> list[PathTemplate]:
+        rule, key = self.rule, "checkpoint_manifest"
+        if not rule.checkpoint:
+            if rule.checkpoint_manifest:
+                self.location.warn(key, "is ignored, unless the rule has checkpoint = true")
+            return []
+        if self.fans_over_cohort or rule.transform:
+            advice = "such a rule finds samples or pairs, so it cannot fan out over them or have a transform"
+            self.location.error("checkpoint", f"{advice}: move that part to another rule")
+        if not rule.checkpoint_manifest:
+            self.location.error(key, "is required with checkpoint = true: name the TOML file that the rule writes")
+            return []
+        return self._templates(self._parse([rule.checkpoint_manifest], key), key, self._known)
 
     def _parse(self, paths: Iterable[str] | Mapping[str, str], key: str) -> list[Pieces]:
         try:
@@ -197,17 +252,17 @@ class Expansion:
         return _how_to_bind(name, {*self._known, *FILE_NAMES, *RESOURCE_NAMES})
 
 
-def expand(workflow: Workflow, site: Site, cohort: Cohort) -> tuple[list[Expansion], list[Expansion]]:
+def expand(
+    workflow: Workflow, site: Site, cohort: Cohort, knowledge: Knowledge
+) -> tuple[list[Expansion], list[Expansion]]:
     """The rules that apply, and those whose `when` is false."""
-    workflow.config.injected = cohort.lists()
+    workflow.config.injected = _groups_to_be_found(workflow) | cohort.lists()
     axes = Axes(workflow, cohort)
     active: list[Expansion] = []
     disabled: list[Expansion] = []
     for source in workflow.rules:
-        applies, condition = _decide(workflow, site, source)
-        if not applies:
-            source = replace(source, location=source.location.muted())
-        (active if applies else disabled).append(Expansion(workflow, site, source, axes, condition))
+        expansion = Expansion(workflow, site, source, axes, knowledge)
+        (active if expansion.applies else disabled).append(expansion)
     rules = {expansion.rule.name: expansion for expansion in (*active, *disabled)}
     gathers = [(rules[name], one) for one in active if (name := one.rule.scatter and one.rule.scatter.gather) in rules]
     _check_size(workflow, list(rules.values()), sum(rule.gathered_paths(scattered) for rule, scattered in gathers))
@@ -221,7 +276,15 @@ def expand(workflow: Workflow, site: Site, cohort: Cohort) -> tuple[list[Expansi
     return active, disabled
 
 
-def _decide(workflow: Workflow, site: Site, source: RuleSource) -> tuple[bool, Condition | None]:
+def _groups_to_be_found(workflow: Workflow) -> dict[str, list[str]]:
+    """A manifest can bring a new group, so the list of one that is not there is empty, and no mistake."""
+    if not workflow.can_grow:
+        return {}
+    text = repr([workflow.config.values, [source.rule for source in workflow.rules]])
+    return {key: [] for key in re.findall(r"config\.(samples_[\w-]+)", text) if key not in workflow.config.values}
+
+
+def _decide(workflow: Workflow, site: Site, source: RuleSource, knowledge: Knowledge) -> tuple[bool, Condition | None]:
     """Whether the rule applies; and its condition, if that has to wait for the rules before it."""
     if not (text := source.rule.when or "").strip():
         return True, None
@@ -229,7 +292,7 @@ def _decide(workflow: Workflow, site: Site, source: RuleSource) -> tuple[bool, C
 
     def setting(key: str) -> str:
         if key in workflow.config.injected:
-            return ",".join(workflow.config.injected[key])
+            return ",".join(workflow.config.names(key))
         if workflow.config.get(key) is None:
             if hint := did_you_mean(key, workflow.config.values, 0.8):
                 source.location.warn("when", f"config.{key} is not set, so it counts as false{hint}")
@@ -237,20 +300,29 @@ def _decide(workflow: Workflow, site: Site, source: RuleSource) -> tuple[bool, C
         return parser.constant(f"{{config.{key}}}")
 
     try:
-        condition = Condition(text, setting, parser.constant, site.options.directory)
-        holds = condition.holds()
+        condition = Condition(text, setting, parser.constant)
+        holds = condition.holds(knowledge.is_source)
     except ConfigError as error:
         source.location.error("when", error)
         return True, None
-    if condition.paths and (source.rule.depends_on or _is_made(condition.paths, workflow)):
+    paths = [glob.escape(path_key(path or ".", site.options.directory)) for path in condition.paths]
+    if paths and (source.rule.depends_on or _is_made(paths, workflow, source, site.options.directory)):
         return True, condition
     return holds, None
 
 
-def _is_made(paths: list[str], workflow: Workflow) -> bool:
-    declared = (source.rule.output for source in workflow.rules)
-    outputs = (path for table in declared for path in (table.values() if isinstance(table, dict) else table))
-    return not set(paths).isdisjoint(outputs)
+def _is_made(paths: list[str], workflow: Workflow, asker: RuleSource, directory: str) -> bool:
+    """Whether another rule's output, with whatever values for its wildcards, can be or hold one of the paths."""
+    for rule in (source.rule for source in workflow.rules if source is not asker):
+        for text in rule.output.values() if isinstance(rule.output, dict) else rule.output:
+            with contextlib.suppress(ConfigError):
+                for pieces in Parser(workflow.config, rule.params).parse_paths(text):
+                    pattern = path_key(
+                        "".join(one if isinstance(one, str) else "*" for one in pieces) or ".", directory
+                    )
+                    if any(may_overlap(pattern, path) and pattern.count("/") <= path.count("/") for path in paths):
+                        return True
+    return False
 
 
 def _check_size(workflow: Workflow, rules: list[Expansion], gathered: int) -> None:

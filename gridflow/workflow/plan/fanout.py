@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort, Row
 from gridflow.workflow.read.schema import Scatter, Split
 from gridflow.workflow.read.templates import Parser
-from gridflow.workflow.read.text import as_data
+from gridflow.workflow.read.text import Glob, as_data, as_glob
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +49,20 @@ class Axes:
         return axes
 
 
-def own_axis(workflow: Workflow, source: RuleSource, directory: str) -> Axis | None:
-    """The values of the rule's scatter or split."""
+def split_glob(workflow: Workflow, source: RuleSource) -> Glob | None:
+    """The glob that gives the values of the rule's split, if one does."""
+    split = source.rule.transform and source.rule.transform.split
+    if not split or not split.glob or split.values or split.values_from or split.n:
+        return None
+    try:
+        return as_glob(Parser(workflow.config, {}).constant(split.glob))
+    except ConfigError as error:
+        source.location.error("transform.split", error)
+        return as_glob(split.by)
+
+
+def own_axis(workflow: Workflow, source: RuleSource, files: Sequence[str] | None, may_grow: bool) -> Axis | None:
+    """The values of the rule's scatter or split. `files` are those of its glob, if they are known."""
     rule = source.rule
     if rule.scatter and rule.transform:
         source.location.error("scatter", "a rule has either a scatter or a transform: keep one")
@@ -62,10 +73,11 @@ def own_axis(workflow: Workflow, source: RuleSource, directory: str) -> Axis | N
     try:
         if name in (*FILE_NAMES, *RESOURCE_NAMES):
             raise ConfigError(f'the name "{name}" is taken: choose another')
-        values = _own_values(workflow, table, directory)
-        if not values and isinstance(table, Split) and table.glob:
-            source.location.missing(key, f'no file matches "{table.glob}": it is read before anything runs')
-        elif not values:
+        if glob := split_glob(workflow, source):
+            values = [glob.pattern] if files is None else list(map(as_data, files))
+            if not values:
+                source.location.missing(key, f'no file matches "{glob}": check the glob, and the rule that makes them')
+        elif not (values := _own_values(workflow, table)) and not (may_grow and table.values_from):
             raise ConfigError('there is nothing to fan out over: give values = [...], or values_from = "config.x"')
     except ConfigError as error:
         source.location.error(key, error)
@@ -85,7 +97,7 @@ def combinations(axes: Sequence[Axis]) -> Iterator[tuple[str, Row]]:
         yield suffix, row
 
 
-def _own_values(workflow: Workflow, table: Scatter | Split, directory: str) -> list[str]:
+def _own_values(workflow: Workflow, table: Scatter | Split) -> list[str]:
     if table.values:
         return table.values
     if table.values_from:
@@ -94,9 +106,6 @@ def _own_values(workflow: Workflow, table: Scatter | Split, directory: str) -> l
         if table.n > limits.INSTANCES:
             raise ConfigError(f"n = {table.n} is above the limit of {limits.INSTANCES:,} instances")
         return [str(index) for index in range(table.n)]
-    if isinstance(table, Split) and table.glob:
-        pattern = Parser(workflow.config, {}).constant(table.glob)
-        return [as_data(path) for path in sorted(glob.glob(pattern, root_dir=directory, recursive=True))]
     return []
 
 

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-import fnmatch
-import functools
 import graphlib
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gridflow.errors import did_you_mean
 from gridflow.workflow.plan.expansion import Expansion
-from gridflow.workflow.plan.model import Barrier, Instance, Node, Step
-from gridflow.workflow.read.text import GLOB_PART, Glob, parents, path_key, starting_with
+from gridflow.workflow.plan.model import Barrier, Instance, Node, OpenSplit, Step, instances_of
+from gridflow.workflow.plan.paths import PathIndex
+from gridflow.workflow.read.text import Glob, matches, parents, path_key
 
 
 class Linker:
     def __init__(self, active: Sequence[Expansion], disabled: Sequence[Expansion], directory: str) -> None:
-        self.producers: dict[str, Instance] = {}
+        self.outputs: PathIndex[Instance] = PathIndex(directory)
         self.instances: dict[str, Instance] = {}
         self.sources: list[tuple[Instance, str]] = []
         """The inputs that no rule makes."""
+        self.splits: dict[Barrier, OpenSplit] = {}
+        """By what has to be done before the glob is read."""
         self._active = {expansion.rule.name: expansion for expansion in active}
         self._disabled = {expansion.rule.name: expansion for expansion in disabled}
+        self._growing = [one for one in active if one.open_glob or one.may_grow]
         self._directory = directory
         self._rule_barriers: dict[str, Barrier] = {}
         self._path_barriers: dict[tuple[str, Step], Barrier | None] = {}
-        self._glob_outputs: dict[str, list[tuple[str, Instance]]] = {}
-        """By the text before the first wildcard, so that a path is not tried against those of every sample."""
+        self._others: list[tuple[Step, Barrier, list[Instance]]] = []
         for expansion in active:
             expansion.instances = [instance for instance in expansion.instances if self._register(instance)]
         for expansion in active:
             self._link(expansion)
+        self._add_others()
+        for expansion in active:
+            if expansion.open_glob:
+                self._link_split(expansion, expansion.open_glob)
 
     def in_order(self) -> list[Node]:
         """Every node after all that it needs, and otherwise as the rule file has them."""
@@ -45,26 +50,31 @@ class Linker:
         return list(ordered)
 
     def _register(self, instance: Instance) -> bool:
-        keys = [path_key(path, self._directory) for path in instance.outputs]
-        location = instance.step.location
-        if keys and (other := self.producers.get(keys[0])) and _is_same_work(instance, other):
+        outputs, location = instance.products, instance.step.location
+        other = self.outputs.by_key.get(path_key(outputs[0], self._directory)) if outputs else None
+        if other and _is_same_work(instance, other):
             return False
         if (other := self.instances.setdefault(instance.name, instance)) is not instance:
             location.error("name", f'"{instance.name}" also names an instance of "{other.step.rule.name}": rename one')
             return False
-        for key, path in zip(keys, instance.outputs, strict=True):
-            if (other := self.producers.setdefault(key, instance)) is not instance:
+        for path in outputs:
+            if (other := self.outputs.add(path, instance)) is not instance:
                 fix = "put the rule's wildcards into the path" if other.step is instance.step else "change one of them"
                 location.error("output", f'"{path}" is an output of both "{other.name}" and "{instance.name}": {fix}')
-            if type(path) is Glob:
-                pattern = path_key(path.pattern, self._directory)
-                self._glob_outputs.setdefault(GLOB_PART.split(pattern)[0], []).append((pattern, instance))
         return True
 
     def _link(self, expansion: Expansion) -> None:
-        shared = list(self._named_needs(expansion, set()))
-        if condition := expansion.step.condition:
-            shared += filter(None, (self.producers.get(path_key(path, self._directory)) for path in condition.paths))
+        step = expansion.step
+        after = tuple(self._named_needs(expansion, set()))
+        shared = list(after)
+        for path in step.condition.paths if step.condition else ():
+            if barrier := self._barrier(step, [], self.outputs.covering(path_key(path or ".", self._directory))):
+                shared.append(barrier)
+        if expansion.open_glob and (barrier := self._makers(step, expansion.open_glob)):
+            shared.append(barrier)
+        for one in {step, *(instance.step for instance in expansion.instances)}:
+            one.after = after
+            one.unordered.add(one)
         for instance in expansion.instances:
             needs = list(shared)
             for path in instance.inputs:
@@ -75,62 +85,84 @@ class Linker:
                     self.sources.append((instance, path))
                 else:
                     needs.append(need)
+            for path in instance.watched:
+                if (need := self._maker(instance, path)) and getattr(need, "step", None) is not step:
+                    needs.append(need)
             instance.needs = tuple(needs if len(needs) < 2 else dict.fromkeys(needs))
+
+    def _link_split(self, expansion: Expansion, glob: Glob) -> None:
+        step = expansion.step
+        stand_ins = [instance for instance in expansion.instances if instance.step is step]
+        makers = self._makers(step, glob)
+        needs: Iterable[Node] = [*step.after, *([makers] if makers else [])]
+        if not needs and not matches(glob, self._directory):
+            # Then only a rule before it can make the files, without saying so.
+            needs = (need for instance in stand_ins for need in instance.needs)
+        barrier = Barrier(tuple(dict.fromkeys(one for need in needs for one in instances_of(need))))
+        for instance in stand_ins:
+            instance.needs += (barrier,)
+        if stand_ins:
+            self.splits[barrier] = OpenSplit(step, glob, stand_ins)
 
     def _named_needs(self, expansion: Expansion, seen: set[str]) -> Iterator[Node]:
         for name in expansion.rule.depends_on:
             if name in self._active:
                 if name not in self._rule_barriers:
                     self._rule_barriers[name] = Barrier(tuple(self._active[name].instances))
+                expansion.lists_cohort |= self._active[name].may_grow
                 yield self._rule_barriers[name]
             elif name in self._disabled:
                 # A rule that is switched off does not block, but what it would have waited for still comes first.
+                expansion.lists_cohort |= self._disabled[name].may_grow
                 if name not in seen:
                     seen.add(name)
                     yield from self._named_needs(self._disabled[name], seen)
+                    expansion.lists_cohort |= self._disabled[name].lists_cohort
             elif name in self.instances:
                 yield self.instances[name]
+            elif rule := next((one for one in self._growing if name.startswith(f"{one.rule.name}_")), None):
+                expansion.lists_cohort = True
+                yield Barrier(tuple(rule.instances if rule.open_glob else ()))
             else:
                 hint = did_you_mean(name, [*self._active, *self._disabled])
                 expansion.location.error("depends_on", f'there is no rule "{name}"{hint}')
 
     def _maker(self, instance: Instance, path: str) -> Node | None:
-        key = path_key(path, self._directory)
-        if producer := self.producers.get(key):
-            return producer
-        for folder in parents(key):
-            if (producer := self.producers.get(folder)) and producer is not instance:
-                return producer
-        if type(path) is Glob or key in self._folders:
-            if (key, instance.step) not in self._path_barriers:
-                found = (
-                    self._matching(path_key(path.pattern, self._directory)) if type(path) is Glob else self._within(key)
-                )
-                makers = tuple(dict.fromkeys(maker for maker in found if maker.step is not instance.step))
-                self._path_barriers[key, instance.step] = Barrier(makers) if makers else None
-            return self._path_barriers[key, instance.step]
-        for length in range(len(key) + 1) if self._glob_outputs else ():
-            for pattern, maker in self._glob_outputs.get(key[:length], ()):
-                if _regex(pattern).fullmatch(key):
-                    return maker
-        return None
+        key, outputs = path_key(path, self._directory), self.outputs
+        if (producer := outputs.by_key.get(key)) is instance:
+            return instance
+        if type(path) is Glob or key in outputs.folders:
+            return self._makers(instance.step, path)
+        return producer or next((maker for maker in outputs.covering(key) if maker is not instance), None)
 
-    @functools.cached_property
-    def _folders(self) -> set[str]:
-        return {folder for key in self.producers for folder in parents(key)}
+    def _makers(self, step: Step, path: str) -> Barrier | None:
+        """For a glob or a folder. It waits for the one that declares it or holds it, or else for all that it holds."""
+        key, outputs = path_key(path, self._directory), self.outputs
+        if (key, step) not in self._path_barriers:
+            holder = next(filter(None, map(outputs.by_key.get, (key, *parents(key)))), None)
+            inner = outputs.matching(path) if type(path) is Glob else outputs.within(key)
+            sure = [holder] if holder and holder.step is not step else [one for one in inner if one.step is not step]
+            self._path_barriers[key, step] = self._barrier(step, sure, outputs.overlapping(path))
+        return self._path_barriers[key, step]
 
-    @functools.cached_property
-    def _sorted_outputs(self) -> list[str]:
-        return sorted(self.producers)
+    def _barrier(self, step: Step, sure: list[Instance], possible: Iterable[Instance]) -> Barrier | None:
+        needs = dict.fromkeys(sure)
+        others = [maker for maker in dict.fromkeys(possible) if maker.step is not step and maker not in needs]
+        barrier = Barrier(tuple(needs))
+        if others:
+            self._others.append((step, barrier, others))
+        return barrier if needs or others else None
 
-    def _within(self, folder: str) -> Iterator[Instance]:
-        return (self.producers[key] for key in starting_with(f"{folder}/", self._sorted_outputs))
-
-    def _matching(self, pattern: str) -> Iterator[Instance]:
-        expression = _regex(pattern)
-        for key in starting_with(GLOB_PART.split(pattern)[0], self._sorted_outputs):
-            if expression.fullmatch(key) or any(map(expression.fullmatch, parents(key))):
-                yield self.producers[key]
+    def _add_others(self) -> None:
+        """A rule also waits for those that only may write what it reads, unless they come after it."""
+        if not self._others:
+            return
+        before = steps_before(self.instances.values())
+        for step, barrier, others in self._others:
+            for maker in dict.fromkeys(one.step for one in others):
+                if maker not in before[step] and maker not in step.unordered:
+                    (step.unordered if comes_after(maker, step, before) else before[step]).add(maker)
+            barrier.needs += tuple([one for one in others if one.step not in step.unordered])
 
     def _report_cycle(self) -> None:
         graph: dict[Node, Iterable[Node]] = {instance: instance.needs for instance in self.instances.values()}
@@ -173,13 +205,16 @@ def _is_same_work(one: Instance, other: Instance) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=4096)
-def _regex(pattern: str) -> re.Pattern[str]:
-    """Matches the paths that a glob would, were they on the disk."""
-    wildcards = {"*": "[^/]*", "**": ".*", "?": "[^/]"}
-    parts = GLOB_PART.split(pattern)
-    expression = "".join(
-        wildcards.get(part[:2]) or fnmatch.translate(part)[:-2] if index % 2 else re.escape(part)
-        for index, part in enumerate(parts)
-    )
-    return re.compile(expression.replace(".*/", "(?:.*/)?"))
+def steps_before(instances: Iterable[Instance]) -> dict[Step, set[Step]]:
+    before: dict[Step, set[Step]] = defaultdict(set)
+    for step, need in {(instance.step, need) for instance in instances for need in instance.needs}:
+        before[step].update(one.step for one in instances_of(need))
+    return before
+
+
+def comes_after(step: Step, other: Step, before: Mapping[Step, set[Step]]) -> bool:
+    seen, pending = {step}, [step]
+    while pending:
+        pending += (found := before.get(pending.pop(), set()) - seen)
+        seen |= found
+    return other in seen

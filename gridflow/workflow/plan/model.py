@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +11,10 @@ from gridflow.environments import Environment
 from gridflow.model import Request, Task
 from gridflow.workflow.plan.conditions import Condition
 from gridflow.workflow.plan.hiding import marked, with_masked_logs, with_values
+from gridflow.workflow.plan.paths import PathIndex
 from gridflow.workflow.plan.site import Site
-from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.manifests import Manifest
+from gridflow.workflow.read.problems import Location, Problems
 from gridflow.workflow.read.schema import Rule
 from gridflow.workflow.read.secrets import MASK, Secret
 from gridflow.workflow.read.templates import Pieces, Wildcards, render
@@ -29,7 +32,9 @@ class Step:
     command: Pieces
     hooks: Mapping[str, Pieces]
     definition: str
-    """A digest of the text and the environment. Resources are left out: they do not change a result."""
+    """A digest of the text as it is written, and of the environment."""
+    text: str
+    """A digest of the command, with all put in that its instances share."""
     config: Mapping[str, str]
     """A digest of each config value that the command uses."""
     wildcards: Sequence[str]
@@ -43,6 +48,12 @@ class Step:
     is_temporary: bool = False
     condition: Condition | None = None
     """A `when` that asks about files which the run may yet make."""
+    names_cohort: bool = False
+    """Whether the command holds a list of samples or pairs."""
+    after: tuple[Node, ...] = ()
+    """What `depends_on` names."""
+    unordered: set[Step] = field(default_factory=set)
+    """Those whose files its inputs can stand for, and that do not come before it. It is one of them."""
 
 
 @dataclass(slots=True, eq=False)
@@ -53,7 +64,15 @@ class Instance:
     outputs: tuple[str, ...]
     log: str | None = None
     inputs: tuple[str, ...] = ()
+    watched: tuple[str, ...] = ()
+    """Files that it reads, and that are not in {input}: its script, and the file of its split."""
+    manifest: str | None = None
     needs: tuple[Node, ...] = ()
+
+    @property
+    def products(self) -> tuple[str, ...]:
+        """Its outputs, with the manifest of a checkpoint rule."""
+        return (*self.outputs, self.manifest) if self.manifest and self.manifest not in self.outputs else self.outputs
 
     def command(self, pieces: Pieces | None = None, spell: Callable[[Secret], str] = lambda secret: MASK) -> str:
         """To be shown. What runs is in `task` and `hook_task`."""
@@ -67,12 +86,14 @@ class Instance:
     def fingerprint(self) -> str:
         """A digest of what the instance puts into its step's command."""
         values = [self.wildcards[name] for name in self.step.wildcards]
-        return digest("\0".join([*self.inputs, "", *self.outputs, "", *values]))
+        return digest("\0".join([*self.inputs, "", *self.products, "", *values]))
 
-    def task(self, preamble: str = "") -> Task:
+    def task(self, preamble: str = "", setting: str = "") -> Task:
+        """`preamble` runs before the environment is entered, and `setting` inside it."""
         step = self.step
         statement, command = self._texts(step.command)
-        inputs, outputs = plain_paths(self.inputs), plain_paths(self.outputs)
+        command = setting + command
+        inputs, outputs = plain_paths(self.inputs), plain_paths(self.products)
         if step.environment:
             written = (*outputs, self.log) if self.log else outputs
             command = step.environment.wrap(command, step.request, (*inputs, *step.outside_paths), written)
@@ -95,7 +116,7 @@ class Instance:
         return with_masked_logs(command, self.step.secrets, log) if self.step.secrets else command
 
     def depends_on(self) -> list[str]:
-        names = [one.name for need in self.needs for one in (need.needs if isinstance(need, Barrier) else (need,))]
+        names = [one.name for need in self.needs for one in instances_of(need)]
         return names if len(self.needs) < 2 else list(dict.fromkeys(names))
 
 
@@ -109,16 +130,63 @@ class Barrier:
 Node = Instance | Barrier
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """What a run has learnt that the rule file could not say."""
+
+    manifests: Mapping[str, Manifest | None] = field(default_factory=dict)
+    """By the instance of a checkpoint rule, in the order of their finding. One that was skipped has none."""
+    splits: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By rule, the files that its `split.glob` matched."""
+
+
+@dataclass(frozen=True, slots=True)
+class OpenSplit:
+    """A `split.glob` whose files are not known yet."""
+
+    step: Step
+    glob: Glob
+    stand_ins: list[Instance]
+    """They have the glob in the place of a file, and never run."""
+
+
+@dataclass
 class Plan:
     name: str
     site: Site
-    nodes: list[Node] = field(default_factory=list)
+    problems: Problems
+    nodes: list[Node]
     """Each after all that it needs."""
+    outputs: PathIndex[Instance]
+    """For the whole workflow, whatever the targets."""
+    by_name: dict[str, Instance]
+    """Likewise."""
+    findings: Findings
+    replan: Callable[[Findings], Plan]
+    whole_cohort: Callable[[], set[str]]
+    """The names of the instances that there are if `--samples` leaves out nothing."""
+    own_files: set[str]
+    """By `path_key`, the rule files, sheets and scripts."""
     skipped: dict[Instance, str] = field(default_factory=dict)
     """Those that are left out, each with the reason."""
-    producers: dict[str, Instance] = field(default_factory=dict)
-    """By `path_key`, for the whole workflow, whatever the targets."""
+    questions: dict[Node, OpenSplit | Instance] = field(default_factory=dict)
+    """The splits and the checkpoint rule that can be read once a node is done. The plan is then made again."""
+    held: set[Instance] = field(default_factory=set)
+    """Those that an answer can change, and that must not start before it."""
+    growing: set[str] = field(default_factory=set)
+    """The rules that may yet get more instances, even outside the targets."""
+
+    @property
+    def is_final(self) -> bool:
+        return not self.growing
+
+    @functools.cached_property
+    def logs(self) -> PathIndex[Instance]:
+        logs: PathIndex[Instance] = PathIndex(self.directory)
+        for instance in self.by_name.values():
+            if instance.log:
+                logs.add(instance.log, instance)
+        return logs
 
     @property
     def directory(self) -> str:
@@ -131,6 +199,17 @@ class Plan:
     @property
     def steps(self) -> list[Step]:
         return list(dict.fromkeys(instance.step for instance in self.instances))
+
+
+def instances_of(node: Node) -> tuple[Instance, ...]:
+    return node.needs if isinstance(node, Barrier) else (node,)
+
+
+def with_ancestors(wanted: set[Node], nodes: Sequence[Node]) -> set[Node]:
+    for node in reversed(nodes):
+        if node in wanted:
+            wanted.update(node.needs)
+    return wanted
 
 
 def digest(text: str) -> str:

@@ -3,41 +3,50 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.model.resources import MIB, format_memory, parse_memory
-from gridflow.workflow.plan.expansion import Expansion, expand
+from gridflow.workflow.plan.conditions import Exists
+from gridflow.workflow.plan.expansion import Expansion, Knowledge, expand
 from gridflow.workflow.plan.links import Linker
-from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step
+from gridflow.workflow.plan.model import Barrier, Findings, Instance, Node, Plan, Step, with_ancestors
+from gridflow.workflow.plan.questions import ask_questions, needed_for, open_checkpoint
 from gridflow.workflow.plan.site import Site, find_site
 from gridflow.workflow.read import limits
 from gridflow.workflow.read.document import Workflow, load
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Location, Problems, Unplannable
-from gridflow.workflow.read.samples import Cohort, choose, find_cohort, wants_ready
+from gridflow.workflow.read.samples import Cohort, choose, find_cohort, grow, wants_ready, with_all_samples
 from gridflow.workflow.read.text import Folders, matches, path_key
 
 
-def make_plan(options: Options, problems: Problems) -> Plan | None:
-    """The plan; or `None`, if there are errors among the problems."""
-    try:
-        with _no_garbage_collection():
-            plan = _plan(load(options, problems), options)
-    except Unplannable:
-        return None
-    except ConfigError as error:
-        Location(problems, options.file).error(None, error)
-        return None
-    return None if problems.of_level("error") else plan
+def make_plan(options: Options, problems: Problems, source_test: Callable[[Site], Exists]) -> Plan | None:
+    """The plan, before anything is found at run time; or `None`, if there are errors among the problems."""
+    with _reporting(options, problems):
+        plan = _Planner(load(options, problems), options, source_test).plan(Findings())
+        return None if problems.of_level("error") else plan
+    return None
 
 
 @contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
+def _reporting(options: Options, problems: Problems) -> Iterator[None]:
+    try:
+        with no_garbage_collection():
+            yield
+    except Unplannable:
+        pass
+    except ConfigError as error:
+        Location(problems, options.file).error(None, error)
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
     """A plan is millions of objects that all stay, and the collector would walk them again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -49,40 +58,98 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _plan(workflow: Workflow, options: Options) -> Plan:
-    site = find_site(workflow, options)
-    everyone = find_cohort(workflow, options)
-    cohort = choose(everyone, options, workflow.location)
-    if wants_ready(options):
-        absent = _absent_sources(_linked(workflow, site, cohort), options.directory)
-        cohort = cohort.without(dict(instance.wildcards) for instance, _ in absent if not instance.step.rule.optional)
-    active, disabled = expand(workflow, site, cohort)
-    linker = Linker(active, disabled, options.directory)
-    plan = Plan(workflow.header.name, site, linker.in_order(), producers=linker.producers)
-    _check_commands(expansion for expansion in active if expansion.is_sound)
-    for expansion in disabled:
-        plan.skipped.update(dict.fromkeys(expansion.instances, f"its condition is false: {expansion.rule.when}"))
-    _narrow_to_targets(plan, options.targets, workflow.location)
-    absent = _absent_sources(linker, options.directory, set(plan.nodes))
-    if absent and cohort != everyone:
-        _leave_out_other_samples(plan, absent, _linked(workflow, site, everyone))
-    _report_absent(plan, absent)
-    _warn_of_disk(plan)
-    workflow.config.warn_of_unused_overrides()
-    return plan
+class _Planner:
+    """Reads the rule file and the sheets once, so that an edit during a run does not reach the plan as it grows."""
+
+    def __init__(self, workflow: Workflow, options: Options, source_test: Callable[[Site], Exists]) -> None:
+        self._workflow, self._options = workflow, options
+        self._site = find_site(workflow, options)
+        self._is_source = functools.cache(source_test(self._site))
+        self._declared = find_cohort(workflow, options)
+        self._has_checkpoint = workflow.can_grow
+
+    def plan(self, findings: Findings) -> Plan:
+        workflow, options = self._workflow, self._options
+        knowledge = Knowledge(findings, self._is_source, self._has_checkpoint)
+        everyone = self._grown(self._declared, findings)
+        if self._has_checkpoint and not open_checkpoint(self._trial(everyone, knowledge).in_order(), findings):
+            knowledge = replace(knowledge, may_grow=False)
+        cohort = self._chosen(everyone, knowledge)
+        active, disabled = expand(workflow, self._site, cohort, knowledge)
+        linker = Linker(active, disabled, options.directory)
+        plan = Plan(
+            name=workflow.header.name,
+            site=self._site,
+            problems=workflow.location.problems,
+            nodes=linker.in_order(),
+            outputs=linker.outputs,
+            by_name=linker.instances,
+            findings=findings,
+            replan=self._replan,
+            whole_cohort=functools.cache(lambda: self._whole_cohort(knowledge)),
+            own_files=self._own_files(active, linker),
+            growing={
+                one.rule.name
+                for one in (*active, *disabled)
+                if one.may_grow or (one.applies and one.open_glob and one.size)
+            },
+        )
+        ask_questions(plan, active, linker, self._is_source)
+        _check_commands((expansion for expansion in active if expansion.is_sound), plan.held)
+        for expansion in disabled:
+            plan.skipped.update(dict.fromkeys(expansion.instances, f"its condition is false: {expansion.rule.when}"))
+        _narrow_to_targets(plan, options.targets, active, workflow.location)
+        absent = _absent_sources(linker, options.directory, set(plan.nodes) - plan.held)
+        if options.samples and absent and cohort != everyone:
+            _leave_out_other_samples(plan, absent, self._trial(everyone, knowledge))
+        _report_absent(plan, absent)
+        _warn_of_disk(plan)
+        workflow.config.warn_of_unused_overrides()
+        return plan
+
+    def _replan(self, findings: Findings) -> Plan:
+        problems = self._workflow.location.problems
+        with _reporting(self._options, problems):
+            plan = self.plan(findings)
+        problems.raise_errors()
+        return plan
+
+    def _grown(self, cohort: Cohort, findings: Findings) -> Cohort:
+        return grow(cohort, list(filter(None, findings.manifests.values())), self._workflow)
+
+    def _chosen(self, everyone: Cohort, knowledge: Knowledge) -> Cohort:
+        options, location = self._options, self._workflow.location
+        cohort = choose(everyone, options, location.muted() if knowledge.may_grow else location)
+        if not wants_ready(options):
+            return cohort
+        absent = _absent_sources(self._trial(cohort, knowledge), options.directory)
+        return cohort.without(dict(instance.wildcards) for instance, _ in absent if not instance.step.rule.optional)
+
+    def _whole_cohort(self, knowledge: Knowledge) -> set[str]:
+        if not self._options.samples:
+            return set()
+        workflow = replace(self._workflow, location=self._workflow.location.muted())
+        with contextlib.suppress(Unplannable):
+            everyone = find_cohort(workflow, with_all_samples(self._options))
+            return set(self._trial(self._grown(everyone, knowledge.findings), knowledge).instances)
+        return set()
+
+    def _trial(self, cohort: Cohort, knowledge: Knowledge) -> Linker:
+        """The real expansion reports whatever is wrong."""
+        rules = [replace(source, location=source.location.muted()) for source in self._workflow.rules]
+        return Linker(*expand(replace(self._workflow, rules=rules), self._site, cohort, knowledge), self._directory)
+
+    def _own_files(self, active: Sequence[Expansion], linker: Linker) -> set[str]:
+        files = {self._options.file, *self._workflow.sheets, *(one.location.file for one in self._workflow.rules)}
+        paths = [*map(os.path.abspath, files), *(path for one in active for path in one.step.scripts)]
+        return {path_key(path, self._directory) for path in paths}.difference(linker.outputs.by_key)
+
+    @property
+    def _directory(self) -> str:
+        return self._options.directory
 
 
-def _linked(workflow: Workflow, site: Site, cohort: Cohort) -> Linker:
-    """A trial expansion. The real one reports whatever is wrong."""
-    rules = workflow.rules
-    workflow.rules = [replace(source, location=source.location.muted()) for source in rules]
-    try:
-        return Linker(*expand(workflow, site, cohort), site.options.directory)
-    finally:
-        workflow.rules = rules
-
-
-def _check_commands(rules: Iterable[Expansion]) -> None:
+def _check_commands(rules: Iterable[Expansion], held: set[Instance]) -> None:
     characters = 0
     for expansion in rules:
         for instance in expansion.instances:
@@ -90,30 +157,32 @@ def _check_commands(rules: Iterable[Expansion]) -> None:
                 try:
                     characters += len(instance.command(pieces))
                 except ConfigError as error:
-                    expansion.location.error(key, error)
+                    if instance not in held:
+                        expansion.location.error(key, error)
             if characters > limits.COMMAND_CHARACTERS:
                 size = limits.COMMAND_CHARACTERS // 2**30
                 raise expansion.location.fatal(None, f"the commands pass the limit of {size} GiB in all: shorten them")
 
 
-def _narrow_to_targets(plan: Plan, targets: Sequence[str], location: Location) -> None:
+def _narrow_to_targets(plan: Plan, targets: Sequence[str], active: Sequence[Expansion], location: Location) -> None:
     instances = [*plan.instances, *plan.skipped]
     wanted: set[Node] = set() if targets else {instance for instance in instances if instance.step.rule.target}
+    may_be_found = not targets and any(one.rule.target and one.may_grow for one in active)
     for target in targets:
         found = [instance for instance in instances if target in (instance.name, instance.step.rule.name)]
         found = found or [instance for instance in instances if instance.name.startswith(target)]
-        if not found and (producer := plan.producers.get(path_key(target, plan.directory))):
-            found = [producer]
-        if not found:
+        found = found or list(plan.outputs.covering(path_key(target, plan.directory)))[:1]
+        may_be_found |= not found or any(one.may_grow and one.rule.name.startswith(target) for one in active)
+        if not found and plan.is_final and all(one.rule.name != target for one in active):
             hint = did_you_mean(target, {instance.step.rule.name for instance in instances})
             location.error("--target", f'no rule, instance or output is named "{target}"{hint}')
         wanted.update(found)
-    if not wanted:
+    if not (targets or wanted or any(one.rule.target for one in active)):
         return
-    for node in reversed(plan.nodes):
-        if node in wanted:
-            wanted.update(node.needs)
+    wanted |= needed_for(plan, with_ancestors(wanted, plan.nodes), may_be_found)
+    with_ancestors(wanted, plan.nodes)
     plan.nodes = [node for node in plan.nodes if node in wanted]
+    plan.questions = {node: question for node, question in plan.questions.items() if node in wanted}
     plan.skipped = {instance: reason for instance, reason in plan.skipped.items() if instance in wanted}
 
 
@@ -126,7 +195,7 @@ def _absent_sources(linker: Linker, directory: str, among: set[Node] | None = No
 
 def _leave_out_other_samples(plan: Plan, absent: list[tuple[Instance, str]], whole: Linker) -> None:
     """A rule that lists every sample's file by name has to wait for a run of all the samples."""
-    left: set[Node] = {instance for instance, path in absent if path_key(path, plan.directory) in whole.producers}
+    left: set[Node] = {instance for instance, path in absent if path_key(path, plan.directory) in whole.outputs.by_key}
     for node in plan.nodes:
         if node in left or not left.isdisjoint(node.needs):
             left.add(node)
@@ -151,8 +220,11 @@ def _report_absent(plan: Plan, absent: list[tuple[Instance, str]]) -> None:
             message += f', and "{maker.step.rule.name}" is skipped: give this rule the same when, or optional = true'
         else:
             message += f" in {plan.directory}, and no rule makes {'it' if len(paths) == 1 else 'them'}: check the path"
-        # A rule that is named in depends_on may make files that it does not declare.
-        (step.location.warn if step.rule.depends_on or step.condition else step.location.missing)("input", message)
+        if step.rule.depends_on or step.condition:
+            # A rule that is named in depends_on may make files that it does not declare.
+            step.location.warn("input", f"{message}. If it is still missing at its turn, the instance fails")
+        else:
+            step.location.missing("input", message)
 
 
 def _warn_of_disk(plan: Plan) -> None:

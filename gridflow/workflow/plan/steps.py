@@ -45,6 +45,15 @@ _MERGE_JSON = (
 )
 
 
+class _Capped(str):
+    """An amount that depends on the machine."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "capped"
+
+
 class StepBuilder:
     """A rule's command, parsed. Its placeholders tell what the rule fans out over, and then `finish` binds them."""
 
@@ -58,6 +67,9 @@ class StepBuilder:
         self._texts: list[str] = []
         self._scripts: list[str] = []
         self.key = "transform.combine" if combine else "transform.map" if source.rule.transform else "shell"
+        self.script_template: str | None = None
+        """The script's path, if that has placeholders."""
+        lists_read = workflow.config.lists_read
         parts = list(self._parts())
         self.has_command = bool(parts)
         if len(parts) > 1:
@@ -65,6 +77,7 @@ class StepBuilder:
             parts = [["(\n", *part, "\n)\n"] for part in parts]
         self._setting = self._setting_lines()
         self.pieces = [*self._setting, *(piece for part in parts for piece in part)] if parts else []
+        self._names_cohort = workflow.config.lists_read > lists_read
         self.written = {self.key: self.pieces}
         """The command and, after `finish`, the hooks, by key."""
 
@@ -79,10 +92,16 @@ class StepBuilder:
         definition = repr((self._texts, rule.params, environment)).replace(request.directory, "")
         if self._escapes_secret(command):
             definition += " with sensitive values as text"
+        text = repr(command).replace(request.directory, "")
+        if any(one.name.startswith("effective_") for one in placeholders(self.pieces)):
+            # What the rule asks for counts, and not what this machine has, or no result could move to another.
+            text += f"{request.resources.threads} {declared_memory(source)}"
+        if writes_log := any(placeholder.name == "log" for placeholder in placeholders(command)):
+            text += rule.log or ""
         texts = {
-            key: self._parse(text, key)
+            key: self._parse(hook, key)
             for key in HOOKS
-            if (text := getattr(rule, key)) and (self._combine or not (rule.transform and rule.transform.combine))
+            if (hook := getattr(rule, key)) and (self._combine or not (rule.transform and rule.transform.combine))
         }
         self.written |= texts
         hooks = {key: self._bind([*self._setting, *pieces], wildcards, request, key) for key, pieces in texts.items()}
@@ -101,11 +120,13 @@ class StepBuilder:
             command=command,
             hooks=hooks,
             definition=digest(definition),
+            text=digest(text),
             config={key: digest(repr(value)) for key, value in config.items()},
             wildcards=sorted({placeholder.name for placeholder in placeholders(command) if not placeholder.is_file}),
             outside_paths=[value for value in values if value.startswith("/") and "{" not in value],
             scripts=self._scripts,
-            writes_log=any(placeholder.name == "log" for placeholder in placeholders(command)),
+            writes_log=writes_log,
+            names_cohort=self._names_cohort,
             secrets=self._secrets,
         )
 
@@ -171,6 +192,8 @@ class StepBuilder:
                 script = shlex.quote(self._scripts[0] if interpreter else found) + script.removeprefix(path)
             elif interpreter:
                 self._location.missing("script", f'"{path}" does not exist: give its path from the rule file')
+        elif not any(sign in path for sign in "$'\""):
+            self.script_template = path
         return f"{interpreter} {script}" if interpreter else script
 
     def _environment(self) -> Environment | None:
@@ -233,7 +256,8 @@ class StepBuilder:
         if placeholder.name == "chunks" and self._combine:
             return placeholder._replace(name="input", is_file=True)
         if placeholder.name in RESOURCE_NAMES and placeholder.position is None:
-            return self._resource(placeholder.name, request)
+            amount = self._resource(placeholder.name, request)
+            return _Capped(amount) if placeholder.name.startswith("effective_") else amount
         if placeholder.name in wildcards and placeholder.position is None:
             return placeholder
         self.unfilled.add(placeholder)

@@ -40,6 +40,11 @@ class Workflow:
     values: list[Values] = field(default_factory=list)
     rules: list[RuleSource] = field(default_factory=list)
     includes: int = 0
+    sheets: set[str] = field(default_factory=set)
+
+    @property
+    def can_grow(self) -> bool:
+        return any(source.rule.checkpoint for source in self.rules)
 
 
 def load(options: Options, problems: Problems) -> Workflow:

@@ -35,6 +35,7 @@ class Problems:
         self.hidden: list[str] = []
         """Sensitive values, which no message may show."""
         self._found: dict[Problem, None] = {}
+        self._shown: set[Problem] = set()
         self._counts: Counter[tuple[Level, str, str | None, str | None]] = Counter()
 
     def add(self, problem: Problem) -> None:
@@ -54,6 +55,12 @@ class Problems:
 
     def of_level(self, level: Level) -> list[Problem]:
         return [problem for problem in self.all() if problem.level == level]
+
+    def new_warnings(self) -> list[Problem]:
+        """Those that this has not returned before. A plan that grows can bring more."""
+        warnings = [problem for problem in self.of_level("warning") if problem not in self._shown]
+        self._shown.update(warnings)
+        return warnings
 
     def raise_errors(self) -> None:
         if errors := self.of_level("error"):

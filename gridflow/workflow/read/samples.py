@@ -5,11 +5,12 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.workflow.read.document import Workflow
+from gridflow.workflow.read.manifests import Manifest
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Location
 from gridflow.workflow.read.schema import Pair, SampleGroup
@@ -73,17 +74,20 @@ def find_cohort(workflow: Workflow, options: Options) -> Cohort:
         if header.sample_pattern:
             groups += _discovered_group(workflow, options, {name for group in groups for name in group.samples})
     for choice in filter(names_sheet, options.samples):
-        groups += read_groups(Location(location.problems, choice.partition("@")[2]))
+        workflow.sheets.add(path := choice.partition("@")[2])
+        groups += read_groups(Location(location.problems, path))
         has_samples = True
     if header.pairs_file:
         pairs += read_pairs(_sheet(workflow, options, "pairs_file"))
     if header.pairs_pattern:
         found = _discover(workflow, options, "pairs_pattern", "pair_id")
         pairs += filter(None, (check(Pair, row, location, "workflow.pairs_pattern: ") for row in found))
-    if not has_samples and not has_pairs and (names := _named(options)):
+    if workflow.can_grow:
+        has_samples = has_pairs = True
+    elif not has_samples and not has_pairs and (names := _named(options)):
         groups += filter(None, [check(SampleGroup, {"name": UNNAMED_GROUP, "samples": names}, location, "--")])
         has_samples = True
-    if (has_samples or has_pairs) and not pairs and not any(group.samples for group in groups):
+    elif (has_samples or has_pairs) and not pairs and not any(group.samples for group in groups):
         location.missing("workflow", "no sample or pair was found: check the sheet, the pattern or the list")
     group_names = list(dict.fromkeys(group.name for group in groups))
     spellings: dict[str, str] = {}
@@ -97,6 +101,26 @@ def find_cohort(workflow: Workflow, options: Options) -> Cohort:
     )
     workflow.config.warn_of_replaced(cohort.lists)
     return cohort
+
+
+def grow(cohort: Cohort, manifests: Sequence[Manifest], workflow: Workflow) -> Cohort:
+    """With the samples and pairs that checkpoint rules have found."""
+    if not manifests:
+        return cohort
+    samples = {(row["group"], row["sample"]): row for row in cohort.samples or ()}
+    pairs = {row["pair_id"]: row for row in cohort.pairs or ()}
+    groups = list(cohort.groups)
+    for path, reentry in manifests:
+        location = Location(workflow.location.problems, path)
+        name = reentry.group or next(iter(cohort.groups), _DISCOVERED_GROUP)
+        metadata = next((group.metadata for group in workflow.groups if group.name == name), {})
+        groups += [name] * (name not in groups)
+        for row in _sample_rows([SampleGroup(name=name, samples=reentry.sample, metadata=metadata)], location):
+            samples.setdefault((name, row["sample"]), row)
+        for row in _pair_rows(reentry.pairs, location):
+            if pairs.setdefault(row["pair_id"], row) != row:
+                location.error("reentry.pairs", f'another pair has the pair_id "{row["pair_id"]}" already: rename one')
+    return Cohort(list(samples.values()), list(pairs.values()), groups)
 
 
 def choose(cohort: Cohort, options: Options, location: Location) -> Cohort:
@@ -113,6 +137,11 @@ def choose(cohort: Cohort, options: Options, location: Location) -> Cohort:
             kept = set(list(dict.fromkeys(row["sample"] for row in cohort.samples or ()))[: int(count)])
             cohort = Cohort(cohort.only(kept).samples, cohort.pairs and cohort.pairs[: int(count)], cohort.groups)
     return cohort
+
+
+def with_all_samples(options: Options) -> Options:
+    """The options with a `--samples` that only adds."""
+    return replace(options, samples=[f"+{one}" if one.startswith("@") else one for one in options.samples])
 
 
 def names_sheet(choice: str) -> bool:
@@ -167,6 +196,7 @@ def _setting(workflow: Workflow, key: str) -> str:
 def _sheet(workflow: Workflow, options: Options, key: str) -> Location:
     if not os.path.exists(path := options.locate(_setting(workflow, key))):
         raise workflow.location.fatal(f"workflow.{key}", f"{path} does not exist: give its path from the rule file")
+    workflow.sheets.add(path)
     return Location(workflow.location.problems, os.path.relpath(path))
 
 

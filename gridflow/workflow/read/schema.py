@@ -229,7 +229,7 @@ class Rule(Table):
         "named_output": 'write output = { name = "path" }',
     }
     unsupported = (
-        *("extends", "input_function", "checkpoint", "checkpoint_manifest", "pipe", "shadow", "scratch", "temporary"),
+        *("extends", "input_function", "pipe", "shadow", "scratch", "temporary"),
         *("temp_output", "protected_output", "ancient", "benchmark", "cache_key", "checksum"),
     )
 
@@ -262,6 +262,8 @@ class Rule(Table):
     optional: Flag = False
     localrule: Flag = False
     target: Flag = False
+    checkpoint: Flag = False
+    checkpoint_manifest: Name | None = None
 
 
 class Profile(Table):

@@ -101,7 +101,7 @@ class Parser:
     def _splice(self, placeholder: Placeholder, chain: tuple[str, ...]) -> Pieces:
         table, _, key = placeholder.name.partition(".")
         if table == "config" and key in self._config.injected:
-            names = self._config.injected[key]
+            names = self._config.names(key)
             if placeholder.quoted:
                 return [shlex.quote(",".join(names))]
             return [",".join([plain(name, placeholder.spelling) for name in names])]

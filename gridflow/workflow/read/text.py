@@ -34,6 +34,12 @@ class Glob(str):
     pattern: str
 
 
+def as_glob(pattern: str) -> Glob:
+    path = Glob(pattern)
+    path.pattern = str(pattern)
+    return path
+
+
 def as_data(text: str) -> str:
     return text if _PLAIN_NAME.fullmatch(text) else UnsafeName(text)
 

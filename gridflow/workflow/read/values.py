@@ -30,6 +30,8 @@ class Config:
         self.values: dict[str, str | list[str]] = {}
         self.injected: dict[str, list[str]] = {}
         """The lists of samples and pairs, which a command sees joined with commas."""
+        self.lists_read = 0
+        """How often one of those has been asked for, which tells whether a rule depends on them."""
         self.sensitive: set[str] = set()
         self.secrets: dict[str, list[Secret]] = {}
         """The items of each sensitive value that is set."""
@@ -90,6 +92,10 @@ class Config:
         self._stray_flags.pop(key, None)
         return self.values.get(key)
 
+    def names(self, key: str) -> list[str]:
+        self.lists_read += 1
+        return self.injected[key]
+
     def require(self, key: str) -> str | list[str]:
         if (value := self.get(key)) is None:
             hint = did_you_mean(key, [*self.values, *self.injected])
@@ -100,7 +106,7 @@ class Config:
         """The list that `config.x` names. Text is split at its commas."""
         key = reference.removeprefix("config.")
         if key in self.injected:
-            return self.injected[key]
+            return self.names(key)
         value = self.require(key)
         self.warn_if_sensitive(key, "the names of instances")
         return value if isinstance(value, list) else _split(value)

@@ -3,37 +3,77 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gridflow.environments.base import or_fail
 from gridflow.model import Task
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord
 from gridflow.store.records import read_owned
-from gridflow.workflow.plan.model import Instance, digest
+from gridflow.workflow.plan.model import Instance, digest, plain_paths
+from gridflow.workflow.read.text import Glob, as_glob, quote
 from gridflow.workflow.run.checkpoint import InstanceRecord
-from gridflow.workflow.run.outputs import removal_command, setting_aside_command
+from gridflow.workflow.run.inputs import ignoring
+from gridflow.workflow.run.leftovers import FAILED_SUFFIX
 
 
-def new_task(instance: Instance, attempt: InstanceRecord, own: Sequence[str]) -> Task:
+def new_task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignored: Sequence[str]) -> Task:
     """Also notes in the attempt what is asked for."""
-    task = instance.task(removal_command(own))
+    task = _task(instance, attempt, own, ignored)
     attempt["command"] = digest(task.command)
-    return _identified(task, attempt, f"{attempt['token']} {instance.name}")
+    return replace(task, identity=f"{attempt['token']} {instance.name}")
 
 
-def task_to_adopt(instance: Instance, record: InstanceRecord) -> Task | None:
+def task_to_adopt(instance: Instance, record: InstanceRecord, ignored: Sequence[str]) -> Task | None:
     """The task that the record's attempt asked for, or `None` if the instance would now ask for another."""
-    task, attempt = instance.task(removal_command(record["made"])), record["attempt"]
-    if digest(task.command) == attempt["command"]:
-        return _identified(task, attempt, f"{attempt['token']} {instance.name}")
+    attempt = record["attempt"]
+    identity = f"{attempt['token']} {instance.name}"
+    if "others" in attempt:
+        task = _task(instance, attempt, record["made"], ignored)
+        return replace(task, identity=identity) if digest(task.command) == attempt["command"] else None
+    task = instance.task(_removal(record["made"]))
     # The first release put the token before the command, and knew the job by that whole text.
-    pasted = f": {attempt['token']}; {task.command}"
-    return _identified(task, attempt, pasted) if digest(pasted) == attempt["command"] else None
+    if digest(task.command) != attempt["command"]:
+        identity = f": {attempt['token']}; {task.command}"
+        if digest(identity) != attempt["command"]:
+            return None
+    return replace(task, command=_setting_aside(attempt["foreign"]) + task.command, identity=identity)
 
 
-def _identified(task: Task, attempt: InstanceRecord, identity: str) -> Task:
-    return replace(task, command=setting_aside_command(attempt["foreign"]) + task.command, identity=identity)
+def _task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignored: Sequence[str]) -> Task:
+    """Each try, a retry too, starts without what an earlier one wrote, and fails if a glob has no file.
+
+    The job does this itself, because only the engine knows whether a task is started or adopted.
+    """
+    preamble = _removal(own)
+    for pattern in attempt.get("globs", ()):
+        preamble += f"printf '%s\\0' {quote(as_glob(pattern))} | xargs -0 rm -rf --; "
+    inner = (*plain_paths(instance.products), *filter(None, [instance.log]))
+    if folders := [os.path.dirname(path) for path in inner if any(path.startswith(f"{one}/") for one in own)]:
+        preamble += f"mkdir -p -- {shlex.join(folders)}; "
+    task = instance.task(preamble, ignoring(ignored))
+    checks = "".join(
+        f"; set -- {quote(path)}; " + or_fail('[ -e "$1" ]', f"no file matches the output {path}")
+        for path in instance.products
+        if type(path) is Glob
+    )
+    return replace(task, command=f"(eval {shlex.quote(task.command)}){checks}") if checks else task
+
+
+def _removal(own: Sequence[str]) -> str:
+    tests = " || ".join(f"-e {word} || -L {word}" for word in map(shlex.quote, own))
+    return f"if [[ {tests} ]]; then rm -rf -- {shlex.join(own)}; fi; " if own else ""
+
+
+def _setting_aside(foreign: Mapping[str, list[int]]) -> str:
+    """For a file from elsewhere that the first release left in place. BusyBox's `stat` has only whole seconds."""
+    return "".join(
+        f"if [[ -f {word} && $(stat -Lc '%s %Y' -- {word}) != '{size} {modified // 10**9}' ]]; "
+        f"then mv -f -- {word} {word}{FAILED_SUFFIX}; fi; "
+        for word, (size, modified) in zip(map(shlex.quote, foreign), foreign.values(), strict=True)
+    )
 
 
 def find_jobs(folder: StateFolder, records: Mapping[str, InstanceRecord], only_open: bool) -> dict[str, AttemptRecord]:

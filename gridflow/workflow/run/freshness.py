@@ -1,133 +1,339 @@
-"""Which instances a run has to do, and why."""
+"""The one rule of freshness: an instance is current if its command, the files that it read and those it made stand."""
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan
-from gridflow.workflow.read.text import Folders, matches, path_key
-from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord
-from gridflow.workflow.run.stamps import Stamper
+from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step, digest, instances_of
+from gridflow.workflow.plan.paths import PathIndex, index_of
+from gridflow.workflow.read.text import Glob, path_key
+from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord, recorded_outputs
+from gridflow.workflow.run.inputs import Inputs
+from gridflow.workflow.run.leftovers import Leftovers, named
+from gridflow.workflow.run.outputs import Outputs
+from gridflow.workflow.run.stamps import FOLDER, Stamps
+from gridflow.workflow.run.upgrade import FirstFormat, is_first_format
+
+_NO_RECORD: InstanceRecord = {}
+
+
+class Skip(NamedTuple):
+    reason: str
+    leaves_leftovers: bool
 
 
 @dataclass(slots=True)
-class Freshness:
+class Forecast:
     to_run: dict[Node, str] = field(default_factory=dict)
     """In the plan's order, each with the reason."""
+    unsure: set[Node] = field(default_factory=set)
+    """Those of them that run only if what comes before them changes their inputs, or their condition holds."""
     skipped: dict[Instance, str] = field(default_factory=dict)
-    found_done: dict[Instance, int] = field(default_factory=dict)
-    """Those without a record whose outputs are newer than their inputs, each with the last serial before it."""
+    in_the_way: dict[Instance, list[str]] = field(default_factory=dict)
+    """The leftovers that stop the run."""
 
 
-def signature(instance: Instance) -> InstanceRecord:
-    """What has to stay the same, apart from the inputs' content, for a result to stand."""
-    return {"definition": instance.step.definition, "config": instance.step.config, "files": instance.fingerprint()}
+@dataclass(slots=True)
+class Progress:
+    """What a run has done so far, by the instances' names. It outlasts each of the plans that the run grows through."""
+
+    settled: set[str] = field(default_factory=set)
+    """Those that are not judged again."""
+    skipped: dict[str, Skip] = field(default_factory=dict)
+    started: set[str] = field(default_factory=set)
+    """Those that were not current at their turn."""
+    accepted: list[Instance] = field(default_factory=list)
+    """Those whose record was made without a job, so that their files have no digests yet."""
+    edited: dict[str, str] = field(default_factory=dict)
+    """The outputs that a person has changed, each with its instance."""
+    has_news: bool = False
+    """Whether a record has changed before the run's first writing of the checkpoint."""
 
 
-def difference(instance: Instance, then: InstanceRecord, stamper: Stamper) -> str | None:
-    """How the instance has changed since an attempt at it began."""
-    step = instance.step
-    if then["definition"] != step.definition:
-        return "its rule changed"
-    if key := next((key for key, value in step.config.items() if then["config"].get(key) != value), None):
-        return f"config.{key} changed"
-    if then["files"] != instance.fingerprint():
-        return "its list of files or its wildcards changed"
-    path = stamper.changed(instance, then["inputs"])
-    return f"input {path} changed" if path else None
+class Freshness:
+    """Answers before a run and during it, so that a dry run and the run cannot disagree."""
 
+    def __init__(
+        self,
+        plan: Plan,
+        checkpoint: Checkpoint,
+        stamps: Stamps,
+        progress: Progress,
+        first_format: FirstFormat,
+        confirm: Callable[[], None],
+    ) -> None:
+        self.plan, self.checkpoint, self.stamps, self.progress = plan, checkpoint, stamps, progress
+        self.leftovers = Leftovers(plan, checkpoint, stamps)
+        self.inputs = Inputs(plan, stamps, self.leftovers)
+        self.outputs = Outputs(plan, stamps, self.leftovers, self.inputs, confirm)
+        self.wanted_again: set[Instance] = set()
+        """Those whose chunks were cleaned up, and are needed after all."""
+        self.confirm = confirm
+        """Comes before each change of a file, and raises once another run has taken over."""
+        self.first_format = first_format
+        first_format.plan = plan
+        self._records, self._directory = checkpoint.records, plan.directory
+        self._is_rerun = plan.site.options.rerun
+        self._after: dict[Step, str] = {}
+        self._skipped: set[Instance] = set()
+        self._without_samples: set[Node] = set()
+        """Those that are skipped since --samples leaves out what they read."""
+        self._may_lack_samples: set[Node] = set()
+        self._early_inputs = Inputs(plan, stamps, self.leftovers)
+        """For a look before an instance's turn, which must not stand in for the look at its turn."""
+        self.forecast = self._forecast()
 
-def reason_to_skip(instance: Instance, directory: str) -> str | None:
-    """To be asked once everything that the instance needs is done."""
-    step = instance.step
-    if step.condition and not step.condition.holds():
-        return f"its condition is false: {step.condition.text}"
-    if step.rule.optional and (path := next((path for path in instance.inputs if not matches(path, directory)), None)):
-        return f"it is optional, and {path} does not exist"
-    return None
+    def anew(self, plan: Plan | None = None) -> Freshness:
+        """The judgement after the plan has grown, or the disk has changed."""
+        return Freshness(
+            plan or self.plan, self.checkpoint, self.stamps, self.progress, self.first_format, self.confirm
+        )
 
+    def evidence(self, instance: Instance) -> InstanceRecord:
+        """What has to stay the same for a result to stand."""
+        step = instance.step
+        evidence = {"definition": step.definition, "text": step.text, "files": instance.fingerprint()}
+        optional = {
+            "config": step.config,
+            "inputs": self.inputs.versions(instance, may_read=False),
+            "after": step.after and self._after_digest(step),
+        }
+        return evidence | {key: value for key, value in optional.items() if value}
 
-class FreshnessCheck:
-    def __init__(self, plan: Plan, checkpoint: Checkpoint, stamper: Stamper) -> None:
-        self._plan = plan
-        self._directory = plan.directory
-        self._records = checkpoint.records
-        self._stamper = stamper
-        self._recorded_outputs = {path for record in self._records.values() for path in record.get("outputs", ())}
-        self._wanted_again: set[Instance] = set()
-        self._folders: Folders = {}
-
-    def freshness(self) -> Freshness:
-        while True:
-            freshness = self._pass()
-            # Chunks that were cleaned up are made again only when something that reads them has to run.
-            users = (node for node in freshness.to_run if isinstance(node, Instance))
-            needs = (need for user in users for need in user.needs if isinstance(need, Instance))
-            gone = {need for need in needs if need.step.is_temporary and need not in freshness.to_run}
-            if not (gone := {need for need in gone - self._wanted_again if self._missing_output(need)}):
-                return freshness
-            self._wanted_again |= gone
-
-    def _pass(self) -> Freshness:
-        freshness = Freshness(skipped=dict(self._plan.skipped))
-        to_run = freshness.to_run
-        serials: dict[Node, int] = {}
-        for node in self._plan.nodes:
-            waits_for = next(filter(to_run.__contains__, node.needs), None)
-            serial = 0 if waits_for else max([serials.get(need, 0) for need in node.needs], default=0)
-            if isinstance(node, Barrier):
-                serials[node] = serial
-                if isinstance(waits_for, Instance):
-                    to_run[node] = waits_for.name
-            elif waits_for:
-                name = waits_for.name if isinstance(waits_for, Instance) else to_run[waits_for]
-                is_new = "done" not in self._records.get(node.name, ())
-                to_run[node] = self._why_not_done(node) if is_new else f"{name} runs before it"
-            elif reason := reason_to_skip(node, self._directory):
-                freshness.skipped[node] = reason
-            elif reason := self._reason(node, serial, freshness):
-                to_run[node] = reason
-            else:
-                serials[node] = self._records.get(node.name, {}).get("done", {}).get("serial", serial)
-        return freshness
-
-    def _reason(self, instance: Instance, upstream_serial: int, freshness: Freshness) -> str | None:
-        if self._plan.site.options.rerun:
-            return "--rerun asks for it"
-        record = self._records.get(instance.name)
-        if record is None and self._looks_done(instance):
-            freshness.found_done[instance] = upstream_serial
+    def difference(self, instance: Instance, then: InstanceRecord, pending: set[Node] | None = None) -> str | None:
+        """How the instance has changed since an attempt at it began, apart from what the `pending` may yet change."""
+        step = instance.step
+        if then["definition"] != step.definition:
+            return "its rule changed"
+        for key, value in step.config.items():
+            if then.get("config", _NO_RECORD).get(key) != value:
+                return f"config.{key} changed"
+        if instance not in self.plan.held and then["files"] != instance.fingerprint():
+            return "its list of files or its wildcards changed"
+        if is_first_format(then):
+            return None if pending else self.first_format.difference(instance, then, self.inputs)
+        if instance in self.plan.held:
             return None
-        if record is None or "done" not in record:
-            return self._why_not_done(instance)
-        may_be_gone = instance.step.is_temporary and instance not in self._wanted_again
-        if not may_be_gone and (path := self._missing_output(instance)):
-            return f"output {path} is missing"
-        if reason := difference(instance, record["done"], self._stamper):
-            return reason
-        return "something that it needs has run since" if upstream_serial > record["done"]["serial"] else None
-
-    def _why_not_done(self, instance: Instance) -> str:
-        record = self._records.get(instance.name, {})
-        if "attempt" in record:
-            return "the last run left its job behind, which is adopted if nothing has changed"
-        if (state := record.get("state", "waiting")) in ("waiting", "blocked", "skipped"):
-            return "it has not run yet"
-        return f"it did not complete last time ({state})"
-
-    def _missing_output(self, instance: Instance) -> str | None:
-        for path in instance.outputs:
-            if not matches(path, self._directory, self._folders):
-                return path
+        if then["text"] != step.text:
+            return "its command changed"
+        paths = (*instance.inputs, *instance.watched)
+        if len(versions := then.get("inputs", ())) != len(paths):
+            return "its list of files or its wildcards changed"
+        for path, version in zip(paths, versions, strict=True):
+            if (
+                not (pending and self._may_change(instance, path, pending))
+                and self.inputs.version(step, path) != version
+            ):
+                return f"input {path} changed"
+        if step.after and not pending and then.get("after") != self._after_digest(step):
+            return "something that it depends on has run or changed since"
         return None
 
-    def _looks_done(self, instance: Instance) -> bool:
+    def reason_to_run(self, instance: Instance, pending: set[Node] | None = None) -> str | None:
+        """`pending` holds what is to run before it. Without any, `None` means that it is current."""
+        if self._is_rerun:
+            return "--rerun asks for it"
+        record = self._records.get(instance.name, _NO_RECORD)
+        if "done" not in record:
+            is_found = "ran" not in record and instance.products and not self.outputs.missing(instance)
+            return None if is_found and (pending or self._accept(instance)) else _why_not_done(record)
+        done = record["done"]
+        if reason := self._spoiled_output(instance, done) or self.difference(instance, done, pending):
+            return reason
+        if is_first_format(done) and not pending:
+            self._note_done(instance, done["serial"], self.first_format.members(instance))
+        return None
+
+    def skip(self, instance: Instance) -> str | None:
+        """To be asked once everything that the instance needs is done."""
+        step = instance.step
+        if step.condition and not step.condition.holds(lambda path: self.inputs.exists(step, path)):
+            return self._note_skip(instance, Skip(f"its condition is false: {step.condition.text}", True))
+        if step.rule.optional and (path := self.inputs.missing(instance, looks_again=bool(self.progress.started))):
+            return self._note_skip(instance, Skip(f"it is optional, and {path} does not exist", True))
+        if self.plan.site.options.samples and self._lacks_samples(instance, self.inputs):
+            return self._note_skip(instance, Skip("it needs samples that --samples leaves out", False))
+        return None
+
+    def cleaned_up_needs(self, instance: Instance) -> list[Instance]:
+        needs = (need for need in instance.needs if isinstance(need, Instance) and need.step.is_temporary)
+        return [need for need in needs if need not in self._skipped and self.outputs.missing(need)]
+
+    def _forecast(self) -> Forecast:
+        forecast = Forecast(skipped=dict(self.plan.skipped))
+        to_run, unsure, progress = forecast.to_run, forecast.unsure, self.progress
+        pending: set[Node] = set()
+        for node in self.plan.nodes:
+            first = next(filter(pending.__contains__, node.needs), None) if pending else None
+            if isinstance(node, Barrier):
+                if isinstance(first, Instance):
+                    to_run[node] = first.name
+                    unsure.update([node] * all(need in unsure or need not in pending for need in node.needs))
+            elif node.name in progress.settled:
+                if skip := progress.skipped.get(node.name):
+                    forecast.skipped[node] = self._note_skip(node, skip)
+            elif node.name in progress.started:
+                to_run[node] = "it has been started"
+            elif first or node in self.plan.held:
+                self._foresee(node, first, pending, forecast)
+            elif reason := self.skip(node):
+                forecast.skipped[node] = reason
+            elif reason := self.reason_to_run(node):
+                to_run[node] = reason
+            if node in to_run:
+                pending.add(node)
+        self._want_chunks(forecast)
+        self._find_obstacles(forecast)
+        return forecast
+
+    def _foresee(self, instance: Instance, first: Node | None, pending: set[Node], forecast: Forecast) -> None:
+        step, is_held = instance.step, instance in self.plan.held
+        name = first.name if isinstance(first, Instance) else forecast.to_run[first] if first else ""
+        waiting = "it is known only at run time" if is_held else f"{name} runs before it"
+        reason = self.reason_to_run(instance, pending | {instance} if is_held and not pending else pending)
+        is_forced = any(need in pending and need not in forecast.unsure for need in step.after)
+        forecast.to_run[instance] = reason or waiting
+        if self.plan.site.options.samples and (
+            self._lacks_samples(instance, self._early_inputs)
+            or any(one in instances_of(need) for one in self._may_lack_samples for need in instance.needs)
+        ):
+            self._may_lack_samples.add(instance)
+        may_be_skipped = step.condition or step.rule.optional or instance in self._may_lack_samples
+        if is_held or may_be_skipped or not (reason or is_forced):
+            forecast.unsure.add(instance)
+
+    def _want_chunks(self, forecast: Forecast) -> None:
+        """Chunks that were cleaned up are made again only when something that reads them has to run."""
+        to_run, is_wanted = forecast.to_run, False
+        for reader in [node for node in to_run if isinstance(node, Instance) and node.step.rule.transform]:
+            for need in self.cleaned_up_needs(reader):
+                if reader not in forecast.unsure:
+                    self.wanted_again.add(need)
+                    forecast.unsure.discard(need)
+                elif need not in to_run:
+                    forecast.unsure.add(need)
+                is_wanted |= need not in to_run
+                to_run.setdefault(need, f"output {self.outputs.missing(need)} is missing")
+        if is_wanted:
+            forecast.to_run = {node: to_run[node] for node in self.plan.nodes if node in to_run}
+
+    def _find_obstacles(self, forecast: Forecast) -> None:
+        """Those that are known already. A file that a job of this run will replace is none."""
+        if not (self.leftovers.files or self.leftovers.folders) or not self.plan.is_final:
+            return
+        for node in forecast.to_run:
+            if isinstance(node, Barrier) or node.step.rule.optional or node.step.condition:
+                continue
+            if not (node.step.after and any(map(forecast.to_run.__contains__, node.step.after))) and (
+                keys := [key for key in self._early_inputs.in_the_way(node) if self._stays(key, forecast)]
+            ):
+                forecast.in_the_way[node] = keys
+
+    def _stays(self, key: str, forecast: Forecast) -> bool:
+        is_replaced = any(map(forecast.to_run.__contains__, self.plan.outputs.covering(key)))
+        return not is_replaced and not self.leftovers.is_left_out(key)
+
+    def _lacks_samples(self, instance: Instance, inputs: Inputs) -> bool:
+        if self._without_samples and any(not self._without_samples.isdisjoint(instances_of(n)) for n in instance.needs):
+            return True
+        keys = inputs.in_the_way(instance) if self.leftovers.files else []
+        return any(map(self.leftovers.is_left_out, keys))
+
+    def _note_skip(self, instance: Instance, skip: Skip) -> str:
+        self.progress.skipped[instance.name] = skip
+        self._skipped.add(instance)
+        if skip.leaves_leftovers:
+            self.leftovers.add_skipped(instance)
+        else:
+            self._without_samples.add(instance)
+        return skip.reason
+
+    def _may_change(self, instance: Instance, path: str, pending: set[Node]) -> bool:
+        key = path_key(path, self._directory)
+        if not pending.isdisjoint(instance.step.after):
+            return True
+        if type(path) is Glob or key in self.plan.outputs.folders or os.path.isdir(self.stamps.path(key)):
+            return True
+        return not pending.isdisjoint(self.plan.outputs.covering(key))
+
+    def _spoiled_output(self, instance: Instance, done: InstanceRecord) -> str | None:
+        """An output that a person has changed is not spoiled: it stands, and is noted."""
+        keys = [path_key(path, self._directory) for path in instance.products if type(path) is not Glob]
+        members = done.get("members", ())
+        if len(keys) < len(instance.products) and not members and (path := self.outputs.missing(instance)):
+            return f"output {path} is missing"
+        for key in (*keys, *members):
+            if not (stamp := self.stamps.look(key)):
+                may_be_gone = instance.step.is_temporary and instance not in self.wanted_again
+                if may_be_gone or (key not in keys and os.path.islink(self.stamps.path(key))):
+                    continue
+                return f"output {key} is missing"
+            if stamp.owner != instance.name and stamp.owner and stamp.size != FOLDER:
+                return f"output {key} has been made by {stamp.owner} since"
+            if isinstance(stamp.made, int) and stamp.made != stamp.version:
+                self.progress.edited[key] = instance.name
+        return None
+
+    def _accept(self, instance: Instance) -> bool:
         """Outputs that gridflow has never had a hand in are judged as make would."""
-        if not instance.outputs or self._missing_output(instance):
+        named_needs = (one for need in instance.step.after for one in instances_of(need))
+        if instance.step.after and any(one.name in self.progress.started for one in named_needs):
             return False
-        if any(path_key(path, self._directory) in self._recorded_outputs for path in instance.outputs):
+        times = []
+        for path in instance.products:
+            if any(self._unfinished.overlapping(path)):
+                return False
+            contents = self.outputs.contents(instance, path)
+            keys = [] if contents.is_common_folder else contents.files()
+            for key in keys or [path_key(path, self._directory)]:
+                stamp, status = self.stamps.known.get(key), self.stamps.status(key)
+                if stamp and stamp.owner and (stamp.made is None or self.stamps.is_as_made(key)):
+                    return False
+                times += [status.st_mtime_ns] if status else []
+        if self.inputs.missing(instance) or self.inputs.newest(instance) > min(times, default=0):
             return False
-        names = (name for path in instance.outputs for name in matches(path, self._directory, self._folders))
-        oldest = min(os.stat(os.path.join(self._directory, name)).st_mtime_ns for name in names)
-        return all(self._stamper.newest(path) <= oldest for path in (*instance.inputs, *instance.step.scripts))
+        self._note_done(instance, 0, self.outputs.accept(instance))
+        return True
+
+    @functools.cached_property
+    def _unfinished(self) -> PathIndex[bool]:
+        """The outputs of the jobs that began and did not complete, under whatever name."""
+        records = (record for record in self._records.values() if "ran" in record and "done" not in record)
+        return index_of((path for record in records for path in recorded_outputs(record)), self._directory)
+
+    def _note_done(self, instance: Instance, serial: int, members: list[str]) -> None:
+        done = {**self.evidence(instance), "serial": serial, **({"members": members} if members else {})}
+        self.checkpoint.update({"name": instance.name, "done": done})
+        self.progress.has_news = True
+        self.progress.accepted.append(instance)
+
+    def _after_digest(self, step: Step) -> str:
+        """What `depends_on` names may write files that it does not declare, so each of its runs counts."""
+        if step not in self._after:
+            lines = []
+            for need in (one for node in step.after for one in instances_of(node)):
+                done = _NO_RECORD if need in self._skipped else self._records.get(need.name, {}).get("done", {})
+                keys = (*(path_key(path, self._directory) for path in need.products), *done.get("members", ()))
+                stamps = filter(None, map(self.stamps.known.get, keys)) if done else ()
+                lines.append(f"{need.name} {done.get('serial')} {[stamp.version for stamp in stamps]}")
+            self._after[step] = digest("\0".join(sorted(lines)))
+        return self._after[step]
+
+
+def describe_obstacle(reader: str, keys: list[str]) -> str:
+    return (
+        f"{reader} would read the leftover {named(keys)}, which no instance makes any more: "
+        "see `gridflow clean --leftovers`, or move it away"
+    )
+
+
+def _why_not_done(record: InstanceRecord) -> str:
+    if "attempt" in record:
+        return "the last run left its job behind, which is adopted if nothing has changed"
+    if (state := record.get("state", "waiting")) in ("waiting", "blocked", "skipped"):
+        return "it has not run yet"
+    return f"it did not complete last time ({state})"

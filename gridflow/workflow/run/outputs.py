@@ -1,100 +1,334 @@
-"""Removing what an unfinished job wrote, and nothing that gridflow's jobs did not make."""
+"""The files at an instance's outputs: whose they are, and clearing them away before it runs and after it fails."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
-import shlex
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gridflow.errors import Replaced
 from gridflow.model.rereading import if_readable, reread
-from gridflow.workflow.plan.model import Instance, Plan, plain_paths
-from gridflow.workflow.read.text import parents, path_key
+from gridflow.store.files import refresh
+from gridflow.workflow.plan.model import Instance, Plan
+from gridflow.workflow.plan.paths import PathIndex, index_of
+from gridflow.workflow.read.text import GLOB_PART, Folders, Glob, as_glob, matches, parents, path_key
 from gridflow.workflow.run.checkpoint import InstanceRecord
+from gridflow.workflow.run.inputs import Inputs
+from gridflow.workflow.run.leftovers import FAILED_SUFFIX, KEPT_SUFFIX, Leftovers
+from gridflow.workflow.run.stamps import Stamps
+from gridflow.workflow.run.walk import walk
 
 logger = logging.getLogger(__name__)
 
-FAILED_SUFFIX = ".oxo-failed"
+_DEVICES = ("/dev/null", "/dev/std", "/dev/fd/", "/dev/tty", "/proc/")
+
+
+@dataclass(slots=True)
+class Contents:
+    """What is on the disk at one declared output."""
+
+    entries: dict[str, bool] = field(default_factory=dict)
+    """By `path_key`, whether each is a folder. A folder comes before what it holds."""
+    spared: set[str] = field(default_factory=set)
+    """Those that are inputs, logs or another's outputs."""
+    is_shared: bool = False
+    """Whether such files are there or may come, so that not all of it can be removed."""
+    is_common_folder: bool = False
+    """Whether it is a folder with inputs or another's outputs in it. An unknown file there may be anybody's."""
+    has_other_writers: bool = False
+    """Then even a file that came with the job may be another job's."""
+
+    def files(self) -> list[str]:
+        return [key for key, is_folder in self.entries.items() if not is_folder and key not in self.spared]
+
+
+@dataclass(slots=True)
+class Clearing:
+    """How an instance's outputs were made ready for a job."""
+
+    paths: list[str] = field(default_factory=list)
+    globs: list[str] = field(default_factory=list)
+    """With `paths`, what each try of the job removes first."""
+    others: list[str] = field(default_factory=list)
+    """The files that stay at its outputs, and are not its own."""
+    set_aside: dict[str, str] = field(default_factory=dict)
 
 
 class Outputs:
-    def __init__(self, plan: Plan, confirm: Callable[[], None]) -> None:
+    def __init__(
+        self, plan: Plan, stamps: Stamps, leftovers: Leftovers, inputs: Inputs, confirm: Callable[[], None]
+    ) -> None:
+        self._plan, self._stamps, self._leftovers, self._inputs = plan, stamps, leftovers, inputs
         self._confirm = confirm
-        self._plan = plan
         self._directory = plan.directory
+        self._script = leftovers.rule_file.name
+        self._folders: Folders = {}
 
-    def sort_by_maker(self, instance: Instance, record: InstanceRecord) -> tuple[list[str], dict[str, list[int]]]:
-        """The outputs that are the job's own to remove, and the size and time of files that someone else put there."""
-        own, foreign = [], {}
-        for path in plain_paths(instance.outputs):
-            full_path = os.path.join(self._directory, path)
-            if path_key(path, self._directory) in self.shared_folders:
-                continue
-            # What seems absent is the job's to remove, so `lexists`, which hides a failed read, will not do.
-            if not (found := if_readable(os.lstat, full_path)):
-                own.append(path)
-            elif stat.S_ISDIR(found.st_mode):
-                # People may have put their own files into a folder that was there before.
-                continue
-            elif path in record.get("made", ()):
-                own.append(path)
-            elif os.path.isfile(full_path):
-                foreign[path] = _size_and_time(full_path)
-        return own, foreign
+    def forget_listings(self) -> None:
+        self._folders.clear()
 
-    def discard(self, own: Iterable[str], foreign: Mapping[str, list[int]]) -> None:
+    def missing(self, instance: Instance) -> str | None:
+        for path in instance.products:
+            if type(path) is not Glob:
+                if not self._stamps.status(path):
+                    return path
+            elif not (contents := self.contents(instance, path)).entries.keys() - contents.spared:
+                return path
+        return None
+
+    def contents(self, instance: Instance, path: str, others: Collection[str] | None = None) -> Contents:
+        """After a job, `others` are the files that were left in place for it."""
+        plan, key, contents = self._plan, path_key(path, self._directory), Contents()
+        if key in self._never_cleared or key.startswith(_DEVICES):
+            return Contents(is_shared=True, is_common_folder=True)
+        roots = matches(path, self._directory, self._folders) if type(path) is Glob else [key]
+        for root in roots:
+            self._add_entries(contents, path_key(root, self._directory))
+        if is_link := type(path) is not Glob and self._leads_elsewhere(key, others):
+            contents.spared.add(key)
+            contents.entries.update(walk(key, self._directory, through_links=False))
+        elif type(path) is not Glob and not (contents.entries.get(key) or key in self._holding_folders):
+            return contents
+        self._inputs.versions(instance, may_read=False)
+        read = self._inputs.read_by(instance)
+        inputs = {one for one, is_folder in contents.entries.items() if not is_folder and any(one in of for of in read)}
+        contents.spared.update(inputs, (one for one in contents.entries if self._is_anothers(one, instance)))
+        inner = itertools.chain(plan.outputs.overlapping(path), plan.logs.overlapping(path))
+        holders = set(plan.outputs.covering(key))
+        has_others = any(one is not instance and (type(path) is Glob or one not in holders) for one in inner)
+        anothers = contents.spared - {path_key(instance.log or ".", self._directory)}
+        contents.is_shared = has_others or bool(anothers)
+        if type(path) is not Glob:
+            contents.has_other_writers = has_others
+            contents.is_common_folder = has_others or is_link or bool(inputs or anothers & plan.own_files)
+        return contents
+
+    def clear(self, instance: Instance) -> Clearing:
+        """Set aside what gridflow cannot show that it made. The job removes the rest, unless the place is shared."""
+        clearing = Clearing()
+        for path in instance.products:
+            contents = self.contents(instance, path)
+            own, found = [], []
+            for key in contents.files():
+                if contents.is_common_folder and not self._is_owner(instance, key):
+                    clearing.others.append(key)
+                elif not contents.has_other_writers and self._stamps.is_as_made(key) and self._is_ours(key, path):
+                    own.append(key)
+                else:
+                    found.append(key)
+            clearing.others += [key for key in contents.spared if not contents.entries[key]]
+            clearing.set_aside |= self._set_aside(contents, found)
+            if contents.is_shared:
+                self._remove(own, contents)
+            elif type(path) is Glob:
+                clearing.globs.append(path.pattern)
+            else:
+                clearing.paths.append(path.rstrip("/"))
+        return clearing
+
+    def set_all_aside(self, instance: Instance) -> dict[str, str]:
+        moved: dict[str, str] = {}
+        for path in instance.products:
+            contents = self.contents(instance, path)
+            moved |= self._set_aside(contents, [key for key in contents.files() if self._is_owner(instance, key)])
+        return moved
+
+    def claim(self, instance: Instance, others: Collection[str], is_open: Callable[[str], bool]) -> list[str]:
+        """Note what a job has made. Returns the files that its globs and folders must keep having."""
+        members = []
+        for path in instance.products:
+            contents = self.contents(instance, path, others)
+            made = [key for key in contents.entries if key not in others and self._is_new(key, contents, is_open)]
+            for key in made:
+                self._stamps.claim(key, instance.name, self._script)
+                self._leftovers.files.pop(key, None)
+                self._leftovers.folders.pop(key, None)
+            self._stamps.read_soon(made)
+            if not contents.is_common_folder:
+                members += [key for key in made if key != path_key(path, self._directory)]
+        return members
+
+    def claim_log(self, instance: Instance) -> None:
+        key = instance.log and path_key(instance.log, self._directory)
+        if key and key not in self._plan.outputs.by_key and not key.startswith(_DEVICES):
+            self._stamps.claim(key, instance.name, self._script)
+
+    def accept(self, instance: Instance) -> list[str]:
+        """The same for outputs that a person has supplied."""
+        members = []
+        for path in instance.products:
+            contents = self.contents(instance, path)
+            for key in contents.entries.keys() - contents.spared if not contents.is_common_folder else ():
+                self._stamps.accept(key, instance.name, self._script)
+                members += [key] * (key != path_key(path, self._directory))
+        return sorted(members)
+
+    def look_again(self, instance: Instance) -> None:
+        """NFS goes on showing the files that a node has replaced, until their folder is touched and they are opened."""
+        for path in instance.products:
+            refresh(os.path.dirname(self._stamps.path(GLOB_PART.split(path_key(path, self._directory))[0] or "x")))
+            self.forget_listings()
+            for key, is_folder in self.contents(instance, path).entries.items():
+                if is_folder:
+                    refresh(self._stamps.path(key))
+                elif os.path.isfile(self._stamps.path(key)):
+                    with contextlib.suppress(OSError):
+                        os.close(os.open(self._stamps.path(key), os.O_RDONLY))
+
+    def discard(self, record: InstanceRecord, instance: Instance | None) -> None:
+        """Take away what an unfinished attempt wrote."""
+        attempt = record["attempt"]
+        self.forget_listings()
         try:
-            for path in own:
-                remove(os.path.join(self._directory, path), self._confirm)
-            for path, before in foreign.items():
-                full_path = os.path.join(self._directory, path)
-                if os.path.isfile(full_path) and _size_and_time(full_path) != before:
-                    self._confirm()
-                    os.replace(full_path, full_path + FAILED_SUFFIX)
+            for path in (*record.get("made", ()), *map(as_glob, attempt.get("globs", ()))):
+                for found in matches(path, self._directory) if type(path) is Glob else [path]:
+                    remove(self._stamps.path(found), self._confirm)
+            self._set_aside_changed(attempt.get("foreign", {}))
+            if instance and "others" in attempt:
+                for path in instance.products:
+                    self._discard_shared(instance, path, set(attempt["others"]))
         except Replaced:
             raise
         except OSError as error:
             logger.warning("an unfinished output stays, though it will not be trusted: %s", error)
 
-    def remove_chunks(self, paths: Iterable[str]) -> None:
+    def remove_chunks(self, instances: Iterable[Instance]) -> None:
         folders: dict[str, None] = {}
-        for path in paths:
-            self.discard([path], {})
-            folders.update(dict.fromkeys(parents(path) if path.startswith(".oxo-flow/") else ()))
+        for instance in instances:
+            for path in instance.outputs:
+                contents = self.contents(instance, path)
+                if not contents.is_shared and all(map(self._stamps.is_as_made, contents.files())):
+                    self._remove(contents.files(), contents)
+                folders.update(dict.fromkeys(parents(path) if path.startswith(".oxo-flow/") else ()))
+        self._remove_if_empty(folders)
+
+    def _add_entries(self, contents: Contents, root: str) -> None:
+        # What seems absent is the job's to remove, so `lexists`, which hides a failed read, will not do.
+        if found := if_readable(os.lstat, self._stamps.path(root)):
+            contents.entries[root] = stat.S_ISDIR(found.st_mode)
+            if contents.entries[root]:
+                contents.entries.update(walk(root, self._directory, through_links=False))
+
+    def _leads_elsewhere(self, key: str, others: Collection[str] | None) -> bool:
+        """Whether a person has put a link there, so that the output is written to another disk."""
+        if not os.path.islink(path := self._stamps.path(key)):
+            return False
+        return key in others if others is not None else not (os.path.isfile(path) or self._stamps.is_as_made(key))
+
+    def _is_anothers(self, key: str, instance: Instance) -> bool:
+        plan, stamp = self._plan, self._stamps.known.get(key)
+        if key in plan.own_files or (key in plan.logs.by_key and key not in plan.outputs.by_key):
+            return True
+        if key in plan.outputs.by_key:
+            return plan.outputs.by_key[key] is not instance
+        if stamp and stamp.owner and not self._leftovers.rule_file.owns(stamp):
+            return stamp.owner != instance.name
+        makers = list(plan.outputs.covering(key))
+        owner = plan.by_name.get(stamp.owner or "") if stamp else None
+        return (owner if owner in makers else next(iter(makers), instance)) is not instance
+
+    def _is_new(self, key: str, contents: Contents, is_open: Callable[[str], bool]) -> bool:
+        """A file that also matches another's glob is this job's if it has come with it, and the other has no job."""
+        if key not in contents.spared:
+            return True
+        plan = self._plan
+        if key in self._stamps.known or key in plan.outputs.by_key or key in plan.logs.by_key or contents.entries[key]:
+            return False
+        return not contents.is_common_folder and not is_open(next(plan.outputs.covering(key)).name)
+
+    def _is_owner(self, instance: Instance, key: str) -> bool:
+        return (stamp := self._stamps.known.get(key)) is not None and stamp.owner == instance.name
+
+    def _is_ours(self, key: str, path: str) -> bool:
+        """A leftover is not deleted unasked, unless this very output takes its place."""
+        return key not in self._leftovers.files or key == path_key(path, self._directory)
+
+    def _discard_shared(self, instance: Instance, path: str, others: set[str]) -> None:
+        contents = self.contents(instance, path, others)
+        if contents.is_shared:
+            written = [key for key in contents.files() if key not in others]
+            if contents.has_other_writers:
+                # A job that is still running may have written these, so they stay until the next attempt.
+                for key in written:
+                    self._stamps.claim(key, instance.name, self._script)
+            else:
+                self._remove(written, contents)
+
+    def _set_aside(self, contents: Contents, keys: Sequence[str]) -> dict[str, str]:
+        """A folder that has only such files goes as a whole."""
+        going = set(keys)
+        staying = (key for key, is_folder in contents.entries.items() if not is_folder and key not in going)
+        kept_folders = (
+            {folder for key in (*staying, *contents.spared) for folder in (key, *parents(key))} if keys else ()
+        )
+        moved: dict[str, str] = {}
+        for key in keys:
+            folders = [one for one in parents(key) if contents.entries.get(one) and one not in kept_folders]
+            if (source := folders[-1] if folders and not contents.is_shared else key) not in moved:
+                target = moved[source] = self._place_aside(source)
+                self._confirm()
+                os.makedirs(os.path.dirname(self._stamps.path(target)), exist_ok=True)
+                shutil.move(self._stamps.path(source), self._stamps.path(target))
+                self.forget_listings()
+        return moved
+
+    def _place_aside(self, key: str) -> str:
+        """Beside the file; or beside its folder, if a glob or a folder of the rule file would reach it there."""
+        places = [(place, key.removeprefix(place)) for place in (key, *parents(key))]
+        top = os.path.dirname(places[-1][0] if key[0] != "/" else key)
+        for place, rest in places:
+            if not any(self._reached.covering(f"{place}{KEPT_SUFFIX}{rest}")):
+                break
+        else:
+            place, rest = os.path.join(top, ""), f"/{os.path.relpath(key, top or '.')}"
+        names = (f"{place}{KEPT_SUFFIX}{number if number > 1 else ''}{rest}" for number in itertools.count(1))
+        return next(name for name in names if self._is_free(name))
+
+    def _is_free(self, key: str) -> bool:
+        holders = (self._stamps.path(folder) for folder in parents(key))
+        is_blocked = any(os.path.lexists(folder) and not os.path.isdir(folder) for folder in holders)
+        return not is_blocked and not if_readable(os.lstat, self._stamps.path(key))
+
+    def _set_aside_changed(self, foreign: Mapping[str, list[int]]) -> None:
+        """The first release left a file from elsewhere in its place, and noted its size and time."""
+        for path, before in foreign.items():
+            if os.path.isfile(full_path := self._stamps.path(path)):
+                status = reread(os.stat, full_path)
+                if [status.st_size, status.st_mtime_ns] != before:
+                    self._confirm()
+                    os.replace(full_path, full_path + FAILED_SUFFIX)
+
+    def _remove(self, keys: Iterable[str], contents: Contents) -> None:
+        for key in keys:
+            remove(self._stamps.path(key), self._confirm)
+        folders = (key for key, is_folder in contents.entries.items() if is_folder and key not in contents.spared)
+        self._remove_if_empty(key for key in folders if key not in self._holding_folders and key in self._stamps.known)
+        self.forget_listings()
+
+    def _remove_if_empty(self, folders: Iterable[str]) -> None:
         for folder in sorted(folders, reverse=True):
             self._confirm()
             with contextlib.suppress(OSError):
-                os.rmdir(os.path.join(self._directory, folder))
+                os.rmdir(self._stamps.path(folder))
 
     @functools.cached_property
-    def shared_folders(self) -> set[str]:
-        """Those that hold other outputs or logs, or the working directory itself."""
-        logs = (path_key(instance.log, self._directory) for instance in self._plan.instances if instance.log)
-        inner = (*self._plan.producers, *logs, f"{self._directory}/x")
-        return {".", "..", "/"}.union(folder for key in inner for folder in parents(key))
+    def _never_cleared(self) -> set[str]:
+        return {".", "..", "/", self._directory, *parents(self._directory)}
 
+    @functools.cached_property
+    def _holding_folders(self) -> set[str]:
+        return self._plan.outputs.folders | self._plan.logs.folders
 
-def removal_command(own: Sequence[str]) -> str:
-    """Makes each try, a retry too, start without what an earlier one wrote.
-
-    The job does this itself, because only the engine knows whether a task is started or adopted.
-    """
-    tests = " || ".join(f"-e {word} || -L {word}" for word in map(shlex.quote, own))
-    return f"if [[ {tests} ]]; then rm -rf -- {shlex.join(own)}; fi; " if own else ""
-
-
-def setting_aside_command(foreign: Mapping[str, list[int]]) -> str:
-    """The same for a file from elsewhere that an earlier try has changed. BusyBox's `stat` has only whole seconds."""
-    return "".join(
-        f"if [[ -f {word} && $(stat -Lc '%s %Y' -- {word}) != '{size} {modified // 10**9}' ]]; "
-        f"then mv -f -- {word} {word}{FAILED_SUFFIX}; fi; "
-        for word, (size, modified) in zip(map(shlex.quote, foreign), foreign.values(), strict=True)
-    )
+    @functools.cached_property
+    def _reached(self) -> PathIndex[bool]:
+        paths = (path for one in self._plan.by_name.values() for path in (*one.inputs, *one.products))
+        return index_of(paths, self._directory)
 
 
 def remove(path: str, confirm: Callable[[], None]) -> None:
@@ -104,8 +338,3 @@ def remove(path: str, confirm: Callable[[], None]) -> None:
     else:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
-
-
-def _size_and_time(path: str) -> list[int]:
-    status = reread(os.stat, path)
-    return [status.st_size, status.st_mtime_ns]

@@ -3,59 +3,79 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
+import json
 import os
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Iterator
 
 from gridflow.model import Result, State, Task
 from gridflow.workflow.plan.model import Barrier, Instance, Plan
+from gridflow.workflow.plan.paths import index_of
 from gridflow.workflow.read.text import path_key
 from gridflow.workflow.run.attempts import new_task, task_to_adopt
-from gridflow.workflow.run.checkpoint import INCOMPLETE, SKIPPED, WAITING, Checkpoint, CheckpointWriter, InstanceRecord
-from gridflow.workflow.run.freshness import FreshnessCheck, difference, signature
-from gridflow.workflow.run.outputs import Outputs
+from gridflow.workflow.run.checkpoint import (
+    FORMAT,
+    INCOMPLETE,
+    SKIPPED,
+    WAITING,
+    CheckpointWriter,
+    InstanceRecord,
+    recorded_outputs,
+)
+from gridflow.workflow.run.freshness import Freshness
 from gridflow.workflow.run.rule_logs import log_fields
-from gridflow.workflow.run.stamps import Stamper
+from gridflow.workflow.run.upgrade import is_first_format
 
 _OF_ONE_JOB = dict.fromkeys(("job_id", "exit_status", "cause", "log", "wall_t", "cpu_t", "max_rss"))
+_EVIDENCE = ("definition", "text", "files", "config", "inputs", "after")
+# Below this, a second writing of the file costs more than the next reading would gain.
+_SPARE_LINES_KEPT = 1000
 
 Listener = Callable[[InstanceRecord, str], None]
 """Is given a record that has changed, and the state that it had."""
 
 
 class Recorder:
-    def __init__(self, plan: Plan, checkpoint: Checkpoint, confirm: Callable[[], None]) -> None:
-        """`confirm` comes before each change of a file, and raises once another run has taken over."""
-        self.confirm = confirm
-        self.checkpoint = checkpoint
-        self.stamper = Stamper(plan)
-        self.outputs = Outputs(plan, confirm)
-        self.freshness = FreshnessCheck(plan, checkpoint, self.stamper).freshness()
+    def __init__(self, freshness: Freshness, folder: str) -> None:
+        self.freshness = freshness
+        """That of the plan as it has grown so far."""
+        self.confirm = freshness.confirm
+        self.checkpoint = freshness.checkpoint
         self.listener: Listener = lambda record, before: None
-        self.writer: CheckpointWriter
-        self._plan = plan
-        self._directory = plan.directory
-        self._records = checkpoint.records
+        self.notify: Callable[[str], None] = lambda notice: None
+        self._writer: CheckpointWriter | None = None
+        self._folder = folder
+        self._directory = freshness.plan.directory
+        self._records = self.checkpoint.records
+        self._stamps = freshness.stamps
         self._run = os.urandom(6).hex()
-        self._script = os.path.relpath(plan.site.options.script, os.path.realpath(plan.directory))
-        last = max((record["done"]["serial"] for record in self._records.values() if "done" in record), default=0)
-        self._serials = itertools.count(last + 1)
+        self._script = freshness.leftovers.rule_file.name
+
+    @property
+    def plan(self) -> Plan:
+        return self.freshness.plan
 
     def stale_attempts(self, completed: Collection[str]) -> dict[str, InstanceRecord]:
         """Those, left by a run that died, that would clash with this run. The jobs of `completed` have succeeded."""
-        if not (left := self.checkpoint.open_attempts()):
+        started = self.freshness.progress.started
+        if not (left := {name: one for name, one in self.checkpoint.open_attempts().items() if name not in started}):
             return {}
-        planned = {instance.name: instance for instance in (*self._plan.instances, *self._plan.skipped)}
-        doing = [node for node in self.freshness.to_run if isinstance(node, Instance)]
-        written = {self._key(path) for instance in doing for path in instance.outputs}
-        read = {self._key(path) for instance in doing for path in instance.inputs}
+        planned = {instance.name: instance for instance in (*self.plan.instances, *self.plan.skipped)}
+        doing = [node for node in self.freshness.forecast.to_run if isinstance(node, Instance)]
+        written = index_of((path for instance in doing for path in instance.products), self._directory)
+        read = index_of((path for instance in self.plan.instances for path in instance.inputs), self._directory)
 
         def clashes(name: str, record: InstanceRecord) -> bool:
             if name in planned:
                 return not self._is_adoptable(planned[name], record)
-            if name not in completed and not read.isdisjoint(record["outputs"]):
+            outputs = recorded_outputs(record)
+            is_unfit = name not in completed or self.is_own(record)
+            if is_unfit and any(any(read.overlapping(path)) for path in outputs):
                 return True
-            return not written.isdisjoint([*record["outputs"], *map(self._key, record["attempt"]["inputs"])])
+            inputs = record["attempt"].get("reads") or record["attempt"].get("inputs", ())
+            return any(any(written.overlapping(path)) for path in (*outputs, *inputs) if isinstance(path, str))
 
         return {name: record for name, record in left.items() if clashes(name, record)}
 
@@ -66,103 +86,196 @@ class Recorder:
     def abandon(self, name: str) -> None:
         """Close an attempt whose job has been stopped."""
         record = self._records[name]
-        self.outputs.discard(record.get("made", ()), record["attempt"]["foreign"])
-        self.checkpoint.update({"name": name, "state": INCOMPLETE, "attempt": None, "made": None})
+        self.freshness.outputs.discard(record, self.plan.by_name.get(name))
+        self.checkpoint.update({"name": name, "state": INCOMPLETE, "attempt": None, "made": None, "done": None})
+        self.freshness.progress.has_news = True
 
-    def begin(self, folder: str) -> None:
-        plan, options = self._plan, self._plan.site.options
+    def begin(self) -> None:
+        """Write the plan into the checkpoint, unless the last run has left that just as it would be written."""
+        plan, options, last = self.plan, self.plan.site.options, self.checkpoint.header
         barriers = {node: index for index, node in enumerate(n for n in plan.nodes if isinstance(n, Barrier))}
-        for instance in (*plan.instances, *plan.skipped):
-            needs = () if instance in plan.skipped else instance.needs
-            # Moved to the end, so that the file lists the instances in the plan's order.
-            self._records[instance.name] = self._records.pop(instance.name, {})
-            self.checkpoint.update(
-                {
-                    "name": instance.name,
-                    "rule": instance.step.rule.name,
-                    "run": self._run,
-                    "needs": [barriers[need] if isinstance(need, Barrier) else need.name for need in needs],
-                    "outputs": [self._key(path) for path in instance.outputs],
-                    **self._first_state(instance),
-                }
-            )
         kept = dataclasses.replace(options, file=os.path.relpath(options.file, self._directory), rerun=False)
-        self.checkpoint.header = {
+        header = {
             "workflow": plan.name,
-            "run": self._run,
-            "directory": os.path.relpath(self._directory, folder),
-            "options": dataclasses.asdict(kept.without_secrets()),
+            "directory": os.path.relpath(self._directory, self._folder),
+            "options": _as_json(dataclasses.asdict(kept.without_secrets())),
             "barriers": [[instance.name for instance in barrier.needs] for barrier in barriers],
         }
-        self.writer = CheckpointWriter(folder, self.checkpoint, self.confirm)
+        is_idle = not (self.freshness.forecast.to_run or self.freshness.progress.has_news or self._stamps.news)
+        if is_idle and last == {**header, "format": FORMAT, "run": last.get("run"), "state": "completed"}:
+            shown = (record for record in self._records.values() if record.get("run") == last["run"])
+            pairs = itertools.zip_longest(shown, self._first_states(barriers))
+            if all(old and new and all(old.get(key) == value for key, value in new.items()) for old, new in pairs):
+                return
+        for record in self._records.values() if self._writer else ():
+            record.pop("run", None)
+        for change in self._first_states(barriers):
+            # Moved to the end, so that the file lists the instances in the plan's order.
+            self._records[change["name"]] = self._records.pop(change["name"], {})
+            self.checkpoint.update({**change, "run": self._run})
+        self.checkpoint.header = {**header, "run": self._run}
+        self._rewrite()
+
+    def end(self, ending: str) -> None:
+        if self._writer:
+            self._add(state=ending)
+
+    def flush(self, durably: bool = False) -> None:
+        if self._writer:
+            self._stamps.take_digests()
+            self._add_stamps(self._writer)
+            self._writer.sync() if durably else self._writer.flush()
+
+    def close(self) -> None:
+        self._stamps.close()
+        if self._writer:
+            try:
+                self._add_stamps(self._writer)
+            finally:
+                self._writer.close()
+
+    def tidy(self) -> None:
+        """Leave the next run with no file to read for a digest, and with a short checkpoint."""
+        for instance in self.freshness.progress.accepted:
+            self.freshness.inputs.read_soon(instance)
+            members = self.record(instance).get("done", {}).get("members", ())
+            self._stamps.read_soon([*map(self._key, instance.products), *members])
+        self._stamps.take_digests(wait=True)
+        if self._writer and self.checkpoint.spare_lines + len(self._stamps.news) > _SPARE_LINES_KEPT:
+            self._rewrite()
 
     def record(self, instance: Instance) -> InstanceRecord:
         return self._records[instance.name]
 
     def start(self, instance: Instance) -> Task:
         """The task for a new attempt, or the very task of an attempt that is to be adopted."""
-        record = self.record(instance)
-        if "attempt" in record and (task := task_to_adopt(instance, record)):
-            self.change(instance, State.PENDING)
+        record, freshness = self.record(instance), self.freshness
+        ignored, evidence = freshness.inputs.ignored(instance), freshness.evidence(instance)
+        if "attempt" in record and (task := task_to_adopt(instance, record, ignored)):
+            attempt = record["attempt"]
+            if is_first_format(attempt):
+                attempt = {key: value for key, value in attempt.items() if key not in _EVIDENCE} | evidence
+            self.change(instance, State.PENDING, attempt=attempt)
             return task
-        own, foreign = self.outputs.sort_by_maker(instance, record)
-        attempt = {**self._evidence(instance), "token": self._run, "script": self._script, "foreign": foreign}
-        task = new_task(instance, attempt, own)
-        self.change(instance, State.PENDING, done=None, attempt=attempt, made=own, **log_fields(instance, record))
+        clearing = freshness.outputs.clear(instance)
+        for source, target in clearing.set_aside.items():
+            self.notify(f"{source} is kept as {target}, since gridflow cannot show that {instance.name} made it so")
+        attempt = {**evidence, "token": self._run, "script": self._script, "others": clearing.others}
+        attempt |= {key: value for key, value in (("globs", clearing.globs), ("reads", instance.inputs)) if value}
+        task = new_task(instance, attempt, clearing.paths, ignored)
+        fields = {key: None for key in _OF_ONE_JOB if key in record} | log_fields(instance, record)
+        self.change(instance, State.PENDING, done=None, attempt=attempt, made=clearing.paths, ran=self._run, **fields)
         return task
 
     def finish(self, instance: Instance, result: Result, was_stopped: bool) -> None:
-        record = self.record(instance)
+        record, outputs = self.record(instance), self.freshness.outputs
         attempt = record["attempt"]
         figures = {key: getattr(result, key) for key in _OF_ONE_JOB if key != "log"}
-        figures.update(attempt=None, log=self.relative(result.stdout_path and result.stdout_path.removesuffix(".out")))
+        figures.update(attempt=None, made=None, log=self.relative(result._log))
         if result.state is State.COMPLETED:
-            done = {key: attempt[key] for key in ("definition", "config", "files", "inputs")}
-            self.change(instance, result.state, done={**done, "serial": next(self._serials)}, **figures)
-        elif was_stopped and result.job_id is None:
+            members = outputs.claim(instance, set(attempt.get("others", ())), self._has_attempt)
+            self.freshness.inputs.read_soon(instance)
+            done = {key: attempt[key] for key in _EVIDENCE if key in attempt} | {"serial": next(self._serials)}
+            self.change(instance, result.state, done=done | ({"members": members} if members else {}), **figures)
+        elif was_stopped and result.job_id is None and attempt["token"] != self._run:
             # An earlier run's job that was not adopted in time is still out there.
-            self.change(instance, WAITING, attempt=None if attempt["token"] == self._run else attempt)
+            self.change(instance, WAITING)
+        elif was_stopped and result.job_id is None:
+            self.change(instance, WAITING, attempt=None, made=None)
         else:
-            self.outputs.discard(record["made"], attempt["foreign"])
-            self.change(instance, INCOMPLETE if was_stopped else result.state, made=None, **figures)
+            outputs.discard(record, instance)
+            self.change(instance, INCOMPLETE if was_stopped else result.state, **figures)
 
     def complete_without_job(self, instance: Instance) -> None:
-        self.change(instance, State.COMPLETED, done={**self._evidence(instance), "serial": next(self._serials)})
+        self.change(
+            instance, State.COMPLETED, done={**self.freshness.evidence(instance), "serial": next(self._serials)}
+        )
+
+    def keep(self, instance: Instance) -> None:
+        """For one that has turned out to be current at its turn."""
+        self.change(instance, State.COMPLETED, done=self.record(instance)["done"])
+
+    def fail_without_job(self, instance: Instance, cause: str) -> None:
+        self.change(instance, State.FAILED, **{**_OF_ONE_JOB, "cause": cause})
+
+    def skip(self, instance: Instance, cause: str) -> None:
+        self.change(instance, SKIPPED, cause=cause)
 
     def change(self, instance: Instance, state: str, **fields: object) -> None:
         before = self.record(instance)["state"]
-        self.writer.add(name=instance.name, state=str(state), **fields)
+        self._add(name=instance.name, state=str(state), **fields)
         self.listener(self.record(instance), before)
 
     def relative(self, path: str | None) -> str | None:
         return path and path.removeprefix(f"{self._directory}/")
 
-    def _key(self, path: str) -> str:
-        return path_key(path, self._directory)
+    def _add(self, **change: object) -> None:
+        assert self._writer
+        # A record speaks of versions, which must be on the disk before it.
+        self._add_stamps(self._writer)
+        self._writer.add(**change)
 
-    def _evidence(self, instance: Instance) -> InstanceRecord:
-        return {**signature(instance), "inputs": self.stamper.stamps(instance)}
+    def _add_stamps(self, writer: CheckpointWriter) -> None:
+        if self._stamps.news:
+            writer.add_files(self._stamps.news)
+            self._stamps.news.clear()
+
+    def _rewrite(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._writer = None
+        self._writer = CheckpointWriter(self._folder, self.checkpoint, self.confirm)
+        self._stamps.news.clear()
+
+    def _first_states(self, barriers: dict[Barrier, int]) -> Iterator[InstanceRecord]:
+        plan = self.plan
+        for instance in (*plan.instances, *plan.skipped):
+            needs = () if instance in plan.skipped else instance.needs
+            yield {
+                "name": instance.name,
+                "rule": instance.step.rule.name,
+                "needs": [barriers[need] if isinstance(need, Barrier) else need.name for need in needs],
+                "outputs": [self._key(path) for path in instance.products],
+                "temporary": instance.step.is_temporary or None,
+                **self._first_state(instance),
+            }
 
     def _first_state(self, instance: Instance) -> InstanceRecord:
-        freshness = self.freshness
-        if instance in freshness.skipped:
-            return {**_OF_ONE_JOB, "state": SKIPPED, "cause": freshness.skipped[instance]}
-        if instance in freshness.found_done:
-            done = {**self._evidence(instance), "serial": freshness.found_done[instance]}
-            return {"state": State.COMPLETED.value, "done": done}
-        if instance not in freshness.to_run:
-            return {"state": State.COMPLETED.value, "cause": None}
-        if "attempt" in self.record(instance):
-            return {"state": WAITING}
-        return {**_OF_ONE_JOB, "state": WAITING, **({"done": None} if self._plan.site.options.rerun else {})}
+        forecast = self.freshness.forecast
+        if instance in forecast.skipped:
+            return {"state": SKIPPED, "cause": forecast.skipped[instance]}
+        if instance.name in self.freshness.progress.started:
+            return {}
+        if instance not in forecast.to_run:
+            return {"state": "completed", "cause": None}
+        is_forgotten = self.plan.site.options.rerun and "done" in self._records.get(instance.name, ())
+        return {"state": WAITING, "cause": None, **({"done": None, "ran": self._run} if is_forgotten else {})}
 
     def _is_adoptable(self, instance: Instance, record: InstanceRecord) -> bool:
-        to_run, attempt = self.freshness.to_run, record["attempt"]
+        freshness = self.freshness
+        to_run = freshness.forecast.to_run
         return (
             instance in to_run
             and self.is_own(record)
-            and not self._plan.site.options.rerun
+            and not self.plan.site.options.rerun
+            and instance not in self.plan.held
             and not any(need in to_run for need in instance.needs)
-            and difference(instance, attempt, self.stamper) is None
-            and task_to_adopt(instance, record) is not None
+            and freshness.difference(instance, record["attempt"]) is None
+            and task_to_adopt(instance, record, freshness.inputs.ignored(instance)) is not None
         )
+
+    def _has_attempt(self, name: str) -> bool:
+        return "attempt" in self._records.get(name, ())
+
+    def _key(self, path: str) -> str:
+        return path_key(path, self._directory)
+
+    @functools.cached_property
+    def _serials(self) -> Iterator[int]:
+        """Taken from the clock too, so that one is not given again after the record that had it has gone."""
+        last = max((record["done"]["serial"] for record in self._records.values() if "done" in record), default=0)
+        return itertools.count(max(last, time.time_ns() // 1000) + 1)
+
+
+def _as_json(value: object) -> object:
+    return json.loads(json.dumps(value))

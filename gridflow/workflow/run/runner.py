@@ -9,6 +9,7 @@ import queue
 import shutil
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from enum import Enum
@@ -19,9 +20,9 @@ from gridflow.errors import BackendError, ConfigError
 from gridflow.job import Job, describe_failure
 from gridflow.model import TAIL_BYTES, Request, Result, State, Task, read_log
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan
-from gridflow.workflow.read.text import matches
-from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, SKIPPED, WAITING
-from gridflow.workflow.run.freshness import reason_to_skip
+from gridflow.workflow.read.manifests import read_manifest
+from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, WAITING
+from gridflow.workflow.run.freshness import describe_obstacle
 from gridflow.workflow.run.recorder import Recorder
 from gridflow.workflow.run.rule_logs import mask_log
 from gridflow.workflow.show.progress import PlainProgress
@@ -42,24 +43,30 @@ Event = Job | Signal
 
 
 class Runner:
-    def __init__(self, plan: Plan, recorder: Recorder, view: PlainProgress, events: queue.SimpleQueue[Event]) -> None:
-        self._plan, self._recorder, self._view, self._events = plan, recorder, view, events
-        self._directory = plan.directory
+    def __init__(
+        self, recorder: Recorder, view: PlainProgress, events: queue.SimpleQueue[Event], grow: Callable[[], None]
+    ) -> None:
+        """`grow` gives the recorder the plan that follows from the questions which can be answered by now."""
+        self._recorder, self._view, self._events, self._grow_plan = recorder, view, events, grow
+        self._directory = recorder.plan.directory
+        self._progress = recorder.freshness.progress
         self._unmet: dict[Node, int] = {}
         self._followers: dict[Node, list[Node]] = defaultdict(list)
-        for node in recorder.freshness.to_run:
-            needs = [need for need in node.needs if need in recorder.freshness.to_run]
-            self._unmet[node] = len(needs)
-            for need in needs:
-                self._followers[need].append(node)
-        self._ready = deque(node for node, unmet in self._unmet.items() if not unmet)
+        self._ready: deque[Node] = deque()
         self._in_flight: dict[Job, Instance] = {}
         self._hooks: dict[Job, str] = {}
         self._recorded: list[Job] = []
+        self._failed: list[str] = []
+        self._answered: Node | None = None
         self._failures = 0
         self._ending = "completed"
         self._is_stopping = False
         self._next_tick = 0.0
+        self._schedule()
+
+    @property
+    def _plan(self) -> Plan:
+        return self._recorder.plan
 
     def run(self) -> str:
         """How the run ended: completed, failed or cancelled."""
@@ -95,55 +102,138 @@ class Runner:
             for node in self._unmet:
                 if isinstance(node, Instance) and self._recorder.record(node)["state"] == State.PENDING:
                     self._recorder.change(node, INCOMPLETE, cause=cause)
-        self._recorder.writer.add(state=self._ending)
+        elif self._failed and self._plan.held:
+            for node in self._unmet:
+                self._block(node, f"{self._failed[0]} did not complete")
+        self._recorder.end(self._ending)
         self._tick()
+
+    def _schedule(self) -> None:
+        """Line up what the plan has left to do, beside the jobs that are in flight."""
+        plan, to_run = self._plan, self._recorder.freshness.forecast.to_run
+        self._unmet, self._followers = {}, defaultdict(list)
+        for node in to_run:
+            needs = [need for need in node.needs if need in to_run]
+            # One that is held waits for the next plan.
+            self._unmet[node] = len(needs) + (node in plan.held)
+            for need in needs:
+                self._followers[need].append(node)
+        started = {plan.by_name.get(name) for name in self._progress.started}
+        self._ready = deque(node for node, unmet in self._unmet.items() if not unmet and node not in started)
+        self._in_flight.update({job: plan.by_name.get(one.name, one) for job, one in self._in_flight.items()})
+        for instance in filter(None, map(plan.by_name.get, self._failed)):
+            self._block_followers(instance)
 
     def _launch_ready(self) -> None:
         started: list[Instance] = []
         tasks: list[Task] = []
-        self._recorder.stamper.forget_listings()
-        while self._ready and not self._is_stopping:
-            node = self._ready.popleft()
-            if isinstance(node, Barrier):
+        while (self._ready or self._answered) and not self._is_stopping:
+            if self._answered:
+                self._launch(started, tasks)
+                started, tasks = [], []
+                self._grow(self._answered)
+            elif isinstance(node := self._ready.popleft(), Barrier):
                 self._release(node)
-            elif not self._settles_without_job(node):
-                if node.log:
-                    self._recorder.confirm()
-                    os.makedirs(os.path.dirname(os.path.join(self._directory, node.log)), exist_ok=True)
+            elif not self._settles_without_job(node) and (task := self._start(node)):
                 started.append(node)
-                tasks.append(self._recorder.start(node))
+                tasks.append(task)
+        self._launch(started, tasks)
+
+    def _start(self, instance: Instance) -> Task | None:
+        try:
+            if instance.log:
+                self._recorder.confirm()
+                os.makedirs(os.path.dirname(os.path.join(self._directory, instance.log)), exist_ok=True)
+            return self._recorder.start(instance)
+        except (PermissionError, FileExistsError, NotADirectoryError, shutil.Error) as error:
+            self._fail_without_job(instance, f"its outputs and its log could not be made ready: {error}")
+            return None
+
+    def _launch(self, instances: list[Instance], tasks: list[Task]) -> None:
         if not tasks:
             return
         # A job on a cluster outlives a crash of this machine, and so must the record by which it is adopted.
-        self._recorder.writer.flush()
-        if not self._plan.site.is_local:
-            self._recorder.writer.sync()
+        self._recorder.flush(durably=not self._plan.site.is_local)
         jobs = launch.launch(tasks)
-        self._in_flight.update(zip(jobs, started, strict=True))
+        self._in_flight.update(zip(jobs, instances, strict=True))
         for job in jobs:
             job.add_done_callback(self._on_done)
 
+    def _grow(self, answered: Node) -> None:
+        self._answered = None
+        plan = self._plan
+        try:
+            self._grow_plan()
+        except ConfigError as error:
+            question = plan.questions.pop(answered)
+            name = question.name if isinstance(question, Instance) else question.step.rule.name
+            self._view.say(f"the run cannot go on with what {name} has found: {error}")
+            self._failed.append(name)
+            self._ending = "failed"
+            self._is_stopping |= not plan.site.options.keep_going
+        else:
+            self._schedule()
+
     def _settles_without_job(self, instance: Instance) -> bool:
-        if reason := reason_to_skip(instance, self._directory):
-            self._recorder.change(instance, SKIPPED, cause=reason)
+        """The forecast could not know what the jobs before the instance would make."""
+        recorder, freshness = self._recorder, self._recorder.freshness
+        if reason := freshness.skip(instance):
+            recorder.skip(instance, reason)
             self._release(instance)
-        elif path := self._skipped_input(instance):
-            self._recorder.change(
-                instance, State.FAILED, cause=f"its input {path} is missing, since a rule was skipped"
-            )
-            self._view.say(f"{instance.name} failed: {self._recorder.record(instance)['cause']}")
-            self._fail(instance)
+            return True
+        if not freshness.reason_to_run(instance):
+            recorder.keep(instance)
+            self._release(instance)
+            return True
+        if needs := [need for need in freshness.cleaned_up_needs(instance) if need.name not in self._progress.started]:
+            self._make_again(needs, instance)
+            return True
+        self._progress.started.add(instance.name)
+        if keys := freshness.inputs.in_the_way(instance):
+            self._fail_without_job(instance, describe_obstacle("it", keys))
+        elif path := freshness.inputs.missing(instance, looks_again=True):
+            self._fail_without_job(instance, f"its input {path} is missing{self._why_missing(path)}")
         elif not instance.step.command:
-            self._recorder.complete_without_job(instance)
+            recorder.complete_without_job(instance)
             self._release(instance)
         else:
             return False
         return True
 
-    def _skipped_input(self, instance: Instance) -> str | None:
-        direct = (need for need in instance.needs if isinstance(need, Instance))
-        skipped = {path for need in direct if self._recorder.record(need)["state"] == SKIPPED for path in need.outputs}
-        return next((path for path in instance.inputs if path in skipped and not matches(path, self._directory)), None)
+    def _make_again(self, needs: list[Instance], reader: Instance) -> None:
+        self._unmet[reader] = len(needs)
+        for need in needs:
+            self._followers[need].append(reader)
+            if need not in self._recorder.freshness.wanted_again:
+                self._recorder.freshness.wanted_again.add(need)
+                self._progress.settled.discard(need.name)
+                self._recorder.change(need, WAITING)
+                self._ready.append(need)
+
+    def _why_missing(self, path: str) -> str:
+        makers = self._plan.outputs.overlapping(path)
+        return ", since a rule was skipped" if any(one.name in self._progress.skipped for one in makers) else ""
+
+    def _fail_without_job(self, instance: Instance, cause: str) -> None:
+        self._recorder.fail_without_job(instance, cause)
+        self._view.say(f"{instance.name} failed: {cause}")
+        self._fail(instance)
+
+    def _checked(self, instance: Instance, result: Result) -> Result:
+        """The engine has looked for plain outputs, and knows nothing of globs and manifests."""
+        outputs = self._recorder.freshness.outputs
+        if not instance.step.request.local:
+            outputs.look_again(instance)
+        if result.state is not State.COMPLETED:
+            return result
+        try:
+            if path := outputs.missing(instance):
+                raise ConfigError(f"its output {path} is missing")
+            if instance.manifest:
+                read_manifest(os.path.join(self._directory, instance.manifest))
+        except ConfigError as error:
+            return replace(result, state=State.FAILED, cause=str(error))
+        return result
 
     def _on_done(self, future: Future[Result]) -> None:
         """Runs in the engine's thread, before it fills the place that the job has left."""
@@ -165,6 +255,8 @@ class Runner:
             events.append(self._events.get(timeout=max(0.0, self._next_tick - time.monotonic())))
         events += [self._events.get() for _ in range(self._events.qsize())]
         self._recorder.confirm()
+        self._recorder.freshness.outputs.forget_listings()
+        self._recorder.freshness.inputs.job_has_ended()
         for event in events:
             if event is Signal.CANCEL:
                 self._is_stopping, self._ending = True, "cancelled"
@@ -172,7 +264,7 @@ class Runner:
                 self._settle(event)
             elif isinstance(event, Job) and event in self._hooks:
                 self._settle_hook(event)
-        self._recorder.writer.flush()
+        self._recorder.flush()
         if time.monotonic() >= self._next_tick:
             self._tick()
 
@@ -183,7 +275,7 @@ class Runner:
                 if (record["state"], record.get("job_id")) != (state, job.id):
                     self._recorder.change(instance, state, job_id=job.id, log=self._recorder.relative(job._log))
         # Until it is collected, the engine keeps a result for the next run to adopt.
-        self._recorder.writer.sync()
+        self._recorder.flush(durably=True)
         recorded, self._recorded = self._recorded, []
         launch.collect(recorded)
         self._view.show()
@@ -196,12 +288,15 @@ class Runner:
         was_stopped = job.cancelled() or (self._ending == "cancelled" and result.state is State.CANCELLED)
         mask_log(instance)
         if "attempt" in self._recorder.record(instance):
+            if not was_stopped:
+                self._copy_log(instance, result)
+            self._recorder.freshness.outputs.claim_log(instance)
+            result = self._checked(instance, result)
             self._recorder.finish(instance, result, was_stopped)
         del self._in_flight[job]
         self._recorded.append(job)
         if was_stopped:
             return
-        self._copy_log(instance, result)
         if result.state is State.COMPLETED:
             self._run_hook(instance, "on_success")
             self._release(instance)
@@ -211,6 +306,10 @@ class Runner:
             self._fail(instance)
 
     def _release(self, node: Node) -> None:
+        if isinstance(node, Instance):
+            self._progress.settled.add(node.name)
+        if node in self._plan.questions:
+            self._answered = node
         for follower in self._followers.pop(node, ()):
             self._unmet[follower] -= 1
             if not self._unmet[follower]:
@@ -220,18 +319,26 @@ class Runner:
         if instance.step.rule.required and self._ending == "completed":
             self._ending = "failed"
         self._is_stopping |= self._is_fatal(instance)
+        self._failed.append(instance.name)
+        self._block_followers(instance)
+
+    def _block_followers(self, instance: Instance) -> None:
         pending: list[Node] = [instance]
         while pending:
             for follower in self._followers.pop(pending.pop(), ()):
                 pending.append(follower)
-                if isinstance(follower, Instance) and self._recorder.record(follower)["state"] == WAITING:
-                    self._recorder.change(follower, BLOCKED, cause=f"{instance.name} did not complete")
+                self._block(follower, f"{instance.name} did not complete")
+
+    def _block(self, node: Node, cause: str) -> None:
+        if isinstance(node, Instance) and node in self._unmet and self._recorder.record(node)["state"] == WAITING:
+            self._recorder.change(node, BLOCKED, cause=cause)
 
     def _stop(self) -> None:
         self._is_stopping = True
         if jobs := list(self._in_flight):
             self._view.show()
             launch.stop(jobs)
+            self._recorder.freshness.outputs.forget_listings()
             for job in jobs:
                 self._settle(job)
 

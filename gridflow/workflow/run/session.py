@@ -16,40 +16,90 @@ from gridflow.store.folder import StateFolder
 from gridflow.store.records import progress
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.run.attempts import find_jobs
-from gridflow.workflow.run.checkpoint import InstanceRecord, read_checkpoint
+from gridflow.workflow.run.checkpoint import BLOCKED, WAITING, InstanceRecord
+from gridflow.workflow.run.freshness import Freshness
+from gridflow.workflow.run.inputs import Inputs
 from gridflow.workflow.run.lock import hold
 from gridflow.workflow.run.recorder import Recorder
 from gridflow.workflow.run.runner import Event, Runner, Signal
+from gridflow.workflow.run.survey import grown, survey
+from gridflow.workflow.show.notices import notices, obstacles
 from gridflow.workflow.show.progress import PlainProgress
 from gridflow.workflow.show.status import describe
 
 logger = logging.getLogger(__name__)
 
 
-def run_plan(plan: Plan, view: PlainProgress, with_links: bool) -> dict[str, Any]:
+def run_plan(plan: Plan, view: PlainProgress, with_instances: bool) -> dict[str, Any]:
     """Run what is outdated, and return the status that the run ends with."""
     os.makedirs(plan.directory, exist_ok=True)
     folder = StateFolder(plan.directory, plan.site.settings)
     folder.create()
     events: queue.SimpleQueue[Event] = queue.SimpleQueue()
     with hold(folder, lambda: events.put(Signal.CANCEL)) as lock:
-        recorder = Recorder(plan, read_checkpoint(folder.path), lock.confirm)
-        to_run = [node for node in recorder.freshness.to_run if isinstance(node, Instance)]
-        _prepare(plan, to_run)
-        _close_stale_attempts(plan, folder, recorder)
-        recorder.begin(folder.path)
-        instances = plan.instances
-        view.say(f"{plan.name}: {len(to_run):,} of {len(instances):,} instances to run")
-        view.begin(map(recorder.record, instances))
-        recorder.listener = view.changed
+        recorder = Recorder(survey(plan, lock.confirm), folder.path)
+        recorder.listener, recorder.notify = view.changed, view.say
+
+        def grow() -> None:
+            recorder.freshness = grown(recorder.freshness.anew())
+            _begin(recorder, folder, view)
+
         try:
-            ending = Runner(plan, recorder, view, events).run()
+            _begin(recorder, folder, view, stops_for_leftovers=True)
+            ending = Runner(recorder, view, events, grow).run()
             if ending == "completed":
-                recorder.outputs.remove_chunks(_spent_chunks(instances, recorder))
+                _leave_as_clean(recorder, view)
+            if ending != "cancelled":
+                recorder.tidy()
         finally:
             view.close()
-            recorder.writer.close()
-    return {**describe(recorder.checkpoint, is_alive=False, with_links=with_links), "ran": len(to_run)}
+            recorder.close()
+    status = describe(recorder.checkpoint, is_alive=False, with_links=True, with_instances=with_instances)
+    unreached = sum(status["counts"].get(state, 0) for state in (WAITING, BLOCKED))
+    return {**status, "ran": len(recorder.freshness.progress.started) + unreached}
+
+
+def _begin(recorder: Recorder, folder: StateFolder, view: PlainProgress, stops_for_leftovers: bool = False) -> None:
+    """Once for each plan that the run grows through. Later, a leftover fails only the instance that it would reach."""
+    for warning in recorder.plan.problems.new_warnings():
+        view.say(f"warning: {warning}")
+    _prepare(recorder.plan, _to_run(recorder.freshness))
+    while _close_stale_attempts(recorder.plan, folder, recorder):
+        recorder.freshness = grown(recorder.freshness.anew())
+    freshness, plan = recorder.freshness, recorder.plan
+    if stops_for_leftovers and freshness.forecast.in_the_way:
+        raise FileExistsError("\n".join(obstacles(freshness)))
+    recorder.begin()
+    view.say(f"{plan.name}: {len(_to_run(freshness)):,} of {len(plan.instances):,} instances to run")
+    if plan.is_final or not plan.questions:
+        for notice in notices(freshness):
+            view.say(notice)
+    view.begin(map(recorder.record, plan.instances))
+
+
+def _to_run(freshness: Freshness) -> list[Instance]:
+    return [node for node in freshness.forecast.to_run if isinstance(node, Instance)]
+
+
+def _leave_as_clean(recorder: Recorder, view: PlainProgress) -> None:
+    """A run that exits 0 leaves no output that a clean run would not."""
+    freshness, plan = recorder.freshness, recorder.plan
+    started = freshness.progress.started
+    for instance in _to_run(freshness):
+        if recorder.record(instance)["state"] in (BLOCKED, State.FAILED):
+            for source, target in freshness.outputs.set_all_aside(instance).items():
+                view.say(f"{source} is kept as {target}, since {instance.name} could not bring it up to date")
+    combined = (one for one in plan.instances if one.step.rule.transform and "done" in recorder.record(one))
+    chunks = (need for one in combined for need in one.needs if isinstance(need, Instance) and need.step.is_temporary)
+    freshness.outputs.remove_chunks(chunks)
+    inputs = Inputs(plan, freshness.stamps, freshness.leftovers)
+    for instance in filter(None, map(plan.by_name.get, started)):
+        versions = recorder.record(instance).get("done", {}).get("inputs", ())
+        for path, version in zip(instance.inputs, versions, strict=False):
+            if not instance.manifest and inputs.version(instance.step, path) != version:
+                view.say(
+                    f"warning: {path} has changed since {instance.name} started: run again to bring that up to date"
+                )
 
 
 def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
@@ -65,7 +115,8 @@ def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
             environment.build(plan.site.settings, plan.directory)
 
 
-def _close_stale_attempts(plan: Plan, folder: StateFolder, recorder: Recorder) -> None:
+def _close_stale_attempts(plan: Plan, folder: StateFolder, recorder: Recorder) -> bool:
+    """Whether there were any."""
     jobs = find_jobs(folder, recorder.checkpoint.open_attempts(), only_open=True)
     stale = recorder.stale_attempts({name for name, job in jobs.items() if progress(job)[0] is State.COMPLETED})
     _refuse_if_in_flight(folder, {name: record for name, record in stale.items() if not recorder.is_own(record)})
@@ -75,6 +126,7 @@ def _close_stale_attempts(plan: Plan, folder: StateFolder, recorder: Recorder) -
         _refuse_if_in_flight(folder, own)
     for name in stale:
         recorder.abandon(name)
+    return bool(stale)
 
 
 def _refuse_if_in_flight(folder: StateFolder, records: Mapping[str, InstanceRecord]) -> None:
@@ -86,9 +138,3 @@ def _refuse_if_in_flight(folder: StateFolder, records: Mapping[str, InstanceReco
                 f"an interrupted run of {script} left a job for {name}, which may be using this run's files: "
                 "finish that run, or stop its jobs with `gridflow cancel`"
             )
-
-
-def _spent_chunks(instances: list[Instance], recorder: Recorder) -> Iterable[str]:
-    combined = (one for one in instances if one.step.rule.transform and "done" in recorder.record(one))
-    chunks = (need for one in combined for need in one.needs if isinstance(need, Instance) and need.step.is_temporary)
-    return [path for chunk in chunks for path in recorder.record(chunk).get("made", ())]

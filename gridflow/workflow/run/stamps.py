@@ -1,98 +1,184 @@
-"""Telling whether an instance's inputs are what they were."""
+"""What gridflow knows of each file: whether it is still the same, and who made it."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
+import random
 import stat
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
-from gridflow.workflow.plan.model import Instance, Plan, digest
-from gridflow.workflow.read.text import Folders, Glob, matches, path_key
+from gridflow.model.rereading import if_readable
 
 LARGEST_HASHED = 64 * 2**20
+"""In bytes, for all the files of one declared path together."""
+FOLDER, SPECIAL = -1, -2
+"""In the place of a size."""
 
-Stamp = list[Any] | str | None
-"""A file's size, times and perhaps SHA-256; a digest of a folder's or a glob's listing; `None` for nothing."""
+# Handing a smaller file to another thread costs more than reading it.
+_READ_AT_ONCE = 2**16
+_SECOND = 10**9
+_versions = random.SystemRandom()
 
 
-class Stamper:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._directory = plan.directory
-        self._hashes: dict[tuple[object, ...], str] = {}
-        self._listings: dict[str, str] = {}
-        self._folders: Folders = {}
+class Stamp(NamedTuple):
+    size: int
+    modified: int
+    changed: int
+    version: int
+    """Stands for the content, so it stays when the file is only touched, copied or made again with the same bytes."""
+    digest: str | None = None
+    owner: str | None = None
+    """The instance that made the file, or whose output a person supplied."""
+    script: str | None = None
+    """The owner's rule file."""
+    made: int | str | None = None
+    """The version that the owner's job left; of a link, where it leads."""
 
-    def forget_listings(self) -> None:
-        self._listings.clear()
-        self._folders.clear()
 
-    def stamps(self, instance: Instance) -> dict[str, Stamp]:
-        return {path: self._stamp(path) for path in (*instance.inputs, *instance.step.scripts)}
+class Stamps:
+    def __init__(self, directory: str, known: dict[str, Stamp]) -> None:
+        self.known = known
+        """By `path_key`. A missing file keeps its stamp, since it may come back the same."""
+        self.news: dict[str, Stamp | None] = {}
+        """The changes that the checkpoint does not have yet."""
+        self._prefix = f"{directory}/"
+        self._reader: ThreadPoolExecutor | None = None
+        self._reading: deque[tuple[str, Stamp, Future[str | None]]] = deque()
+        self._asked: set[tuple[str, int]] = set()
 
-    def changed(self, instance: Instance, stamps: Mapping[str, Stamp]) -> str | None:
-        """The first input that differs from its stamp. One that was only touched is stamped again, in place."""
-        for path in (*instance.inputs, *instance.step.scripts):
-            old = stamps.get(path)
-            new = self._stamp(path, old)
-            if isinstance(old, list) and isinstance(new, list):
-                if (new[3:] != old[3:]) if len(old) > 3 else (new[:2] != old[:2]):
-                    return path
-                old[:] = new
-            elif new != old and not (new is None and self._is_temporary(path)):
-                return path
-        return None
+    def path(self, key: str) -> str:
+        return key if key[0] == "/" else self._prefix + key
 
-    def newest(self, path: str) -> int:
-        """The last modification time among the files that a path stands for."""
-        return max((status.st_mtime_ns for _, status in self._walk(path)), default=0)
-
-    def _is_temporary(self, path: str) -> bool:
-        producer = self._plan.producers.get(path_key(path, self._directory))
-        return producer is not None and producer.step.is_temporary
-
-    def _stamp(self, path: str, old: Stamp = None) -> Stamp:
-        if type(path) is Glob:
-            return self._listing(path)
+    def status(self, key: str) -> os.stat_result | None:
         try:
-            status = os.stat(os.path.join(self._directory, path))
+            return os.stat(key if key[0] == "/" else self._prefix + key)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError):
+            return if_readable(os.stat, self.path(key))
+
+    def look(self, key: str, may_read: bool = True) -> Stamp | None:
+        """The file's stamp as it is now. Without `may_read`, one that only its bytes could clear counts as changed."""
+        if (status := self.status(key)) is None:
+            return None
+        old = self.known.get(key)
+        if old and old[:3] == (status.st_size, status.st_mtime_ns, status.st_ctime_ns):
+            return old
+        if not old:
+            return self.put(key, Stamp(*_measures(status), _new_version()))
+        size, modified, changed = _measures(status)
+        new = old._replace(size=size, modified=modified, changed=changed)
+        if new == old:
+            return old
+        if new.size != old.size or (old.digest and not may_read):
+            return self.put(key, new._replace(version=_new_version(), digest=None))
+        digest = self._digest(key, new) if old.digest else None
+        is_same = digest == old.digest if old.digest else is_same_time(new.modified, old.modified)
+        return self.put(key, new if is_same else new._replace(version=_new_version(), digest=digest))
+
+    def claim(self, key: str, owner: str, script: str) -> None:
+        """Note a file as one that a job has just made."""
+        path, old = self.path(key), self.known.get(key)
+        if not (status := if_readable(os.lstat, path)):
+            return
+        link = self._target(key) if stat.S_ISLNK(status.st_mode) else None
+        new = Stamp(*_measures((link and self.status(key)) or status), _new_version(), None, owner, script)
+        # An empty file only marks that work was done, and its bytes say nothing of that work.
+        if old and old.digest and old.size == new.size > 0:
+            digest = self._digest(key, new)
+            new = new._replace(digest=digest, version=old.version if digest == old.digest else new.version)
+        elif old and old.size == new.size < 0:
+            new = new._replace(version=old.version)
+        self.put(key, new._replace(made=link or new.version))
+
+    def accept(self, key: str, owner: str, script: str) -> None:
+        """Note a file as an output that a person supplied."""
+        if stamp := self.look(key, may_read=False):
+            self.put(key, stamp._replace(owner=owner, script=script, made=None))
+
+    def is_as_made(self, key: str) -> bool:
+        """Whether the file is as a job left it, so that nobody's work is lost with it."""
+        if not (old := self.known.get(key)) or old.made is None:
+            return False
+        if isinstance(old.made, str):
+            return self._target(key) == old.made
+        return (
+            not os.path.islink(self.path(key)) and (stamp := self.look(key)) is not None and stamp.version == old.made
+        )
+
+    def put(self, key: str, stamp: Stamp) -> Stamp:
+        self.known[key] = self.news[key] = stamp
+        return stamp
+
+    def disown(self, key: str) -> None:
+        self.put(key, self.known[key]._replace(owner=None, script=None, made=None))
+
+    def forget(self, key: str) -> None:
+        if self.known.pop(key, None):
+            self.news[key] = None
+
+    def read_soon(self, keys: Iterable[str]) -> None:
+        """Take the digests of the files of one declared path, the smallest first, for a later decision."""
+        room = LARGEST_HASHED
+        for stamp, key in sorted(((self.known[key], key) for key in keys if key in self.known), key=lambda x: x[0][0]):
+            if (room := room - max(stamp.size, 0)) < 0:
+                return
+            if stamp.digest or stamp.size < 0 or (key, stamp.version) in self._asked:
+                continue
+            if stamp.size <= _READ_AT_ONCE:
+                self._note_digest(key, stamp, self._digest(key, stamp))
+                continue
+            self._asked.add((key, stamp.version))
+            self._reader = self._reader or ThreadPoolExecutor(1, "gridflow-digests")
+            # Near the limit on processes there is no thread, and the file is then judged by its size and time.
+            with contextlib.suppress(RuntimeError):
+                self._reading.append((key, stamp, self._reader.submit(self._digest, key, stamp)))
+
+    def take_digests(self, wait: bool = False) -> None:
+        while self._reading and (wait or self._reading[0][2].done()):
+            key, stamp, reading = self._reading.popleft()
+            self._note_digest(key, stamp, reading.result())
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.shutdown(wait=False, cancel_futures=True)
+
+    def _target(self, key: str) -> str | None:
+        """In one spelling, since a link that is copied to a cluster is made relative."""
+        text = if_readable(os.readlink, self.path(key))
+        return text and os.path.normpath(os.path.join(os.path.dirname(self.path(key)), text)).removeprefix(self._prefix)
+
+    def _note_digest(self, key: str, stamp: Stamp, digest: str | None) -> None:
+        if digest and (now := self.known.get(key)) and now[:4] == stamp[:4]:
+            self.put(key, now._replace(digest=digest))
+
+    def _digest(self, key: str, stamp: Stamp) -> str | None:
+        """`None` unless it is of the file that the stamp describes."""
+        try:
+            with open(self.path(key), "rb", buffering=0) as file:
+                found = hashlib.sha256()
+                while block := file.read(min(stamp.size + 1, 2**20)):
+                    found.update(block)
+                return found.hexdigest() if _measures(os.fstat(file.fileno())) == stamp[:3] else None
         except OSError:
             return None
-        if not stat.S_ISREG(status.st_mode):
-            return self._listing(path) if stat.S_ISDIR(status.st_mode) else "special"
-        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        if isinstance(old, list) and old[:3] == stamp:
-            return old
-        if status.st_size > LARGEST_HASHED:
-            return stamp
-        if (key := (path, *stamp)) not in self._hashes:
-            try:
-                with open(os.path.join(self._directory, path), "rb", buffering=0) as file:
-                    self._hashes[key] = hashlib.sha256(file.read()).hexdigest()
-            except OSError:
-                return stamp
-        return [*stamp, self._hashes[key]]
 
-    def _listing(self, path: str) -> str:
-        """What rules make there is left out: the links between instances account for it."""
-        if path not in self._listings:
-            made = self._plan.producers
-            files = ((name, status) for name, status in self._walk(path) if path_key(name, self._directory) not in made)
-            entries = sorted(f"{name} {status.st_size} {status.st_mtime_ns}" for name, status in files)
-            self._listings[path] = digest("\0".join(entries))
-        return self._listings[path]
 
-    def _walk(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
-        pending = matches(path, self._directory, self._folders)
-        for name in pending:
-            full_path = os.path.join(self._directory, name)
-            try:
-                status = os.stat(full_path)
-                if not stat.S_ISDIR(status.st_mode):
-                    yield name, status
-                elif name == path or not os.path.islink(full_path):
-                    pending += [os.path.join(name, entry) for entry in os.listdir(full_path) if entry[0] != "."]
-            except OSError:
-                continue
+def _measures(status: os.stat_result) -> tuple[int, int, int]:
+    if stat.S_ISREG(status.st_mode):
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return FOLDER if stat.S_ISDIR(status.st_mode) else SPECIAL, 0, 0
+
+
+def is_same_time(one: int, other: int) -> bool:
+    """tar, and some disks, keep only whole seconds."""
+    return one == other or (one // _SECOND == other // _SECOND and not (one % _SECOND and other % _SECOND))
+
+
+def _new_version() -> int:
+    return _versions.getrandbits(52)

@@ -27,16 +27,20 @@ class PlainProgress:
         self._announced: dict[str, str] = {}
 
     def begin(self, records: Iterable[InstanceRecord]) -> None:
+        """Is called again when the plan has grown."""
+        self._counts.clear()
+        self._total = self._ended
         for record in records:
             self._counts[record["rule"]][_column(record["state"])] += 1
-            self._total += record["state"] == "waiting"
+            self._total += record["state"] in _OPEN_STATES
 
     def changed(self, record: InstanceRecord, before: str) -> None:
         counts = self._counts[record["rule"]]
         counts[_column(before)] -= 1
         counts[_column(record["state"])] += 1
         self._ended += record["state"] not in _OPEN_STATES
-        self._announce(record)
+        self._total += before not in _OPEN_STATES
+        self._announce(record, before)
 
     def say(self, text: str) -> None:
         self._lines.append(text)
@@ -49,14 +53,17 @@ class PlainProgress:
     def close(self) -> None:
         self.show()
 
-    def _announce(self, record: InstanceRecord) -> None:
+    def _announce(self, record: InstanceRecord, before: str) -> None:
         name, state, job = record["name"], record["state"], record.get("job_id")
-        if state not in _OPEN_STATES:
+        if before == "waiting" and state not in _OPEN_STATES:
+            notes = record.get("cause") or "with no job"
+            self.say(f"[{self._ended}/{self._total}] {name}: {state} ({notes})")
+        elif state not in _OPEN_STATES:
             self._announced.pop(name, None)
             took = None if record.get("wall_t") is None else f"{record['wall_t']:.1f} s"
             notes = ", ".join(filter(None, (job and f"job {job}", took, record.get("cause"))))
             self.say(f"[{self._ended}/{self._total}] {name}: {state}" + (f" ({notes})" if notes else ""))
-        elif job and self._announced.get(name) != job:
+        elif job and state != "waiting" and self._announced.get(name) != job:
             self._announced[name] = job
             self.say(f"{name}: submitted as job {job}")
 
@@ -91,7 +98,7 @@ class TableProgress(PlainProgress):
         self.show()
         self._live.stop()
 
-    def _announce(self, record: InstanceRecord) -> None:
+    def _announce(self, record: InstanceRecord, before: str) -> None:
         pass
 
     def _write(self, text: str) -> None:

@@ -13,8 +13,11 @@ from gridflow.store.folder import DEFAULT_NAME, StateFolder
 from gridflow.store.records import progress
 from gridflow.workflow.run.attempts import find_jobs
 from gridflow.workflow.run.checkpoint import (
+    BLOCKED,
     FILE_NAME,
     INCOMPLETE,
+    SKIPPED,
+    WAITING,
     Checkpoint,
     InstanceRecord,
     read_checkpoint,
@@ -68,15 +71,16 @@ def _add_progress(folder: StateFolder, checkpoint: Checkpoint, is_alive: bool) -
             )
 
 
-def describe(checkpoint: Checkpoint, is_alive: bool, with_links: bool) -> dict[str, Any]:
+def describe(checkpoint: Checkpoint, is_alive: bool, with_links: bool, with_instances: bool = True) -> dict[str, Any]:
     """Links are optional, since two rules of N instances can have N * N of them."""
     header = checkpoint.header
-    records = (record for record in checkpoint.records.values() if record.get("run") == header["run"])
-    instances = [_instance(record, _links(record, header["barriers"]) if with_links else None) for record in records]
+    records = [record for record in checkpoint.records.values() if record.get("run") == header["run"]]
+    shown = records if with_instances else []
+    instances = [_instance(record, _links(record, header["barriers"]) if with_links else None) for record in shown]
     return {
         "workflow": header["workflow"],
         "state": header.get("state") or ("running" if is_alive else "interrupted"),
-        "counts": dict(Counter(instance["state"] for instance in instances)),
+        "counts": dict(Counter(record["state"] for record in records)),
         "instances": instances,
     }
 
@@ -87,19 +91,21 @@ def _links(record: InstanceRecord, barriers: list[list[str]]) -> list[str]:
 
 
 def _instance(record: InstanceRecord, depends_on: list[str] | None) -> dict[str, Any]:
-    log = record.get("log")
+    # The figures of an earlier job are kept for the case that its result proves current.
+    job = {} if record["state"] in (WAITING, BLOCKED, SKIPPED) and "attempt" not in record else record
+    log = job.get("log")
     return {
         "name": record["name"],
         "rule": record["rule"],
         "state": record["state"],
-        "job_id": record.get("job_id"),
-        "exit_status": record.get("exit_status"),
+        "job_id": job.get("job_id"),
+        "exit_status": job.get("exit_status"),
         "cause": record.get("cause", ""),
         "depends_on": depends_on,
         "outputs": record.get("outputs", []),
         "stdout": log and f"{log}.out",
         "stderr": log and f"{log}.err",
-        "wall_t": record.get("wall_t"),
-        "cpu_t": record.get("cpu_t"),
-        "max_rss": record.get("max_rss"),
+        "wall_t": job.get("wall_t"),
+        "cpu_t": job.get("cpu_t"),
+        "max_rss": job.get("max_rss"),
     }

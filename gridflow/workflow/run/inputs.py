@@ -1,0 +1,225 @@
+"""The files that an instance's inputs stand for, and how leftovers are kept from its command."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gridflow.store.files import refresh
+from gridflow.workflow.plan.links import comes_after, steps_before
+from gridflow.workflow.plan.model import Instance, Plan, Step, digest
+from gridflow.workflow.read.quoting import Quoting, gaps_between
+from gridflow.workflow.read.text import GLOB_PART, Folders, Glob, as_glob, matches, parents, path_key, quote
+from gridflow.workflow.run.leftovers import Leftovers
+from gridflow.workflow.run.stamps import FOLDER, Stamps
+from gridflow.workflow.run.walk import walk
+
+Version = int | str | None
+"""That of a file, a digest of those of a folder's or a glob's files, or `None` for nothing."""
+
+_WORD = re.compile(r"(?<![^\s<(])[\w@%+:,./*?\[\]-]+(?![^\s;&|<>)])")
+
+
+@dataclass(slots=True)
+class Listing:
+    """What a glob or a folder stands for."""
+
+    version: str | None = None
+    files: dict[str, int] = field(default_factory=dict)
+    """By `path_key`, with their versions."""
+    matches: list[str] = field(default_factory=list)
+    """As the glob spells them."""
+    ignored: list[str] = field(default_factory=list)
+    """The matches that a clean run would not have."""
+    in_the_way: list[str] = field(default_factory=list)
+    """Such files inside a folder."""
+    newest: int = 0
+    is_read: bool = False
+
+
+class Inputs:
+    def __init__(self, plan: Plan, stamps: Stamps, leftovers: Leftovers) -> None:
+        self._plan, self._stamps, self._leftovers = plan, stamps, leftovers
+        self._directory = plan.directory
+        self._listings: dict[tuple[Step, str], Listing] = {}
+        """All that may write there comes before the first of a step's instances, so one look serves them all."""
+        self._source_folders: dict[Step, Folders] = defaultdict(dict)
+        self._made_folders: Folders = {}
+
+    def job_has_ended(self) -> None:
+        self._made_folders.clear()
+
+    def versions(self, instance: Instance, may_read: bool = True) -> list[Version]:
+        return [self.version(instance.step, path, may_read) for path in (*instance.inputs, *instance.watched)]
+
+    def version(self, step: Step, path: str, may_read: bool = True) -> Version:
+        if type(path) is not Glob and (step, path) not in self._listings:
+            key = path_key(path, self._directory)
+            if key in self._leftovers.files:
+                return None
+            if not (stamp := self._stamps.look(key, may_read)):
+                # A chunk that was cleaned up is what it was, until it is made again.
+                maker = self._plan.outputs.by_key.get(key)
+                stamp = self._stamps.known.get(key) if maker and maker.step.is_temporary else None
+            if not stamp or stamp.size != FOLDER:
+                return stamp.version if stamp else None
+        return self.listing(step, path, may_read).version
+
+    def missing(self, instance: Instance, looks_again: bool = False) -> str | None:
+        """The first input that stands for nothing. Under NFS, only a second look may find a new file."""
+        for path in instance.inputs:
+            if self.version(instance.step, path, may_read=False) is None:
+                if not looks_again:
+                    return path
+                self.look_again(instance.step, path)
+                if self.version(instance.step, path, may_read=False) is None:
+                    return path
+        return None
+
+    def look_again(self, step: Step, path: str) -> None:
+        refresh(os.path.dirname(os.path.join(self._directory, GLOB_PART.split(path)[0])))
+        self._listings.pop((step, path), None)
+        self._source_folders.pop(step, None)
+        self._made_folders.clear()
+
+    def exists(self, step: Step, path: str) -> bool:
+        """For `file_exists`, as it would be at this step of a clean run."""
+        key = path_key(path or ".", self._directory)
+        is_there = self._stamps.status(key) is not None
+        return is_there and not (self._leftovers.hides(key) or self._is_made_later(step, key))
+
+    def newest(self, instance: Instance) -> int:
+        times = [0]
+        for path in (*instance.inputs, *instance.watched):
+            if isinstance(self.version(instance.step, path, may_read=False), str):
+                times.append(self.listing(instance.step, path).newest)
+            elif stamp := self._stamps.known.get(path_key(path, self._directory)):
+                times.append(stamp.modified)
+        return max(times)
+
+    def read_by(self, instance: Instance) -> list[Collection[str]]:
+        """The keys of the files that it reads, in groups that can be large and shared."""
+        paths = (*instance.inputs, *instance.watched)
+        listed = [listing.files for path in paths if (listing := self._listings.get((instance.step, path)))]
+        return [{path_key(path, self._directory) for path in paths}, *listed]
+
+    def read_soon(self, instance: Instance) -> None:
+        for path in (*instance.inputs, *instance.watched):
+            if not (listing := self._listings.get((instance.step, path))):
+                self._stamps.read_soon([path_key(path, self._directory)])
+            elif not listing.is_read:
+                listing.is_read = True
+                self._stamps.read_soon(listing.files)
+
+    def in_the_way(self, instance: Instance) -> list[str]:
+        """The leftovers that cannot be kept from its command."""
+        found = []
+        for path in (*instance.inputs, *instance.watched):
+            if type(path) is not Glob and (key := path_key(path, self._directory)) in self._leftovers.files:
+                found.append(key)
+            elif not isinstance(self.version(instance.step, path, may_read=False), int):
+                listing = self.listing(instance.step, path)
+                found += listing.in_the_way
+                if listing.ignored and not (listing.matches and _is_left_to_the_shell(path, instance.command())):
+                    found += [path_key(match, self._directory) for match in listing.ignored]
+        return list(dict.fromkeys(found))
+
+    def ignored(self, instance: Instance) -> list[str]:
+        """What the shell has to leave out of its globs, those that are no declared input included."""
+        globs = [path for path in instance.inputs if type(path) is Glob]
+        if self._leftovers.files or self._leftovers.folders:
+            words = {word for word in _WORD.findall(instance.command()) if GLOB_PART.search(word)}
+            # A word with no name in it is more often a sign of awk or of arithmetic.
+            named = (word for word in sorted(words) if re.search(r"\w", word) and word not in instance.products)
+            globs += [as_glob(word) for word in named if word not in globs and self._may_match_leftover(word)]
+        listings = (self.listing(instance.step, glob, may_read=False) for glob in globs)
+        return list(dict.fromkeys(match for listing in listings for match in listing.ignored))
+
+    def listing(self, step: Step, path: str, may_read: bool = True) -> Listing:
+        if (listing := self._listings.get((step, path))) is None:
+            listing = self._listings[step, path] = Listing()
+            is_made = type(path) is Glob and any(self._plan.outputs.overlapping(path))
+            for match in matches(path, self._directory, self._made_folders if is_made else self._source_folders[step]):
+                self._add(listing, step, match, may_read)
+            if listing.matches:
+                listing.version = digest(repr(sorted(listing.files.items())))
+            if type(path) is not Glob:
+                listing.in_the_way += [path_key(match, self._directory) for match in listing.ignored]
+                listing.ignored = []
+        return listing
+
+    def _add(self, listing: Listing, step: Step, match: str, may_read: bool) -> None:
+        root = path_key(match, self._directory)
+        entries = [(root, is_folder := os.path.isdir(self._stamps.path(root)))]
+        if is_folder:
+            entries += walk(root, self._directory, through_links=True)
+        hidden = dict.fromkeys(self._hidden(entries))
+        if root in hidden:
+            listing.ignored.append(match)
+            return
+        if not is_folder and self._is_made_later(step, root):
+            return
+        listing.matches.append(match)
+        listing.in_the_way += [key for key in hidden if key not in self._leftovers.folders] or hidden
+        filled = {key.rpartition("/")[0] for key, _ in entries}
+        for key, is_folder in entries:
+            if key in hidden or self._is_made_later(step, key):
+                continue
+            if is_folder:
+                # Files speak for their folders, and those of outputs are made before their time.
+                if key not in filled and key not in self._plan.outputs.folders and key not in self._plan.logs.folders:
+                    listing.files[key] = 0
+            elif stamp := self._stamps.look(key, may_read):
+                listing.files[key] = stamp.version
+                listing.newest = max(listing.newest, stamp.modified)
+
+    def _hidden(self, entries: Sequence[tuple[str, bool]]) -> Iterator[str]:
+        """A leftover's folder goes with it, unless it holds something else."""
+        leftovers = self._leftovers
+        needed: set[str] = set()
+        hidden: set[str] = set()
+        for key, _ in entries:
+            if leftovers.hides(key) or key.rpartition("/")[0] in hidden:
+                hidden.add(key)
+                yield key
+            elif key not in leftovers.folders and key.rpartition("/")[0] not in needed:
+                needed.update(parents(key))
+        yield from (key for key, _ in entries if key in leftovers.folders and key not in needed)
+
+    def _is_made_later(self, step: Step, key: str) -> bool:
+        """Whether a clean run need not have the file yet when the step starts."""
+        plan, stamp = self._plan, self._stamps.known.get(key)
+        if writer := plan.logs.by_key.get(key):
+            return writer.step is step or not comes_after(step, writer.step, self._steps_before)
+        maker = plan.outputs.by_key.get(key) or (plan.by_name.get(stamp.owner or "") if stamp else None)
+        is_found_folder = key in plan.outputs.by_key and os.path.isdir(self._stamps.path(key))
+        return maker is not None and maker.step in step.unordered and not is_found_folder
+
+    def _may_match_leftover(self, word: str) -> bool:
+        folder = os.path.dirname(path_key(GLOB_PART.split(word)[0] + "x", self._directory))
+        return not folder or any(folder in parents(key) for key in (*self._leftovers.files, *self._leftovers.folders))
+
+    @functools.cached_property
+    def _steps_before(self) -> dict[Step, set[Step]]:
+        return steps_before(self._plan.by_name.values())
+
+
+def ignoring(paths: Sequence[str]) -> str:
+    """Bash that leaves the paths out of every glob. The shell still expands those, so the order is a clean run's."""
+    patterns = ":".join(re.sub(r"[^\w./-]", r"\\\g<0>", path) for path in paths)
+    return f"GLOBIGNORE={quote(patterns)}; shopt -u dotglob; " if paths else ""
+
+
+def _is_left_to_the_shell(glob: str, command: str) -> bool:
+    """Whether the command has the glob, and only as a word that this shell expands."""
+    spellings = "|".join(map(re.escape, {quote(glob), str(glob)}))
+    parts = re.split(spellings, command)
+    quotings = [gap.quoting for gap in gaps_between(parts)]
+    are_words = all(re.search(r"[\s<(]\Z", before) for before in parts[:-1]) and all(
+        re.match(r"[\s;&|<>)`]|\Z", after) for after in parts[1:]
+    )
+    return are_words and Quoting.NONE in quotings and set(quotings) <= {Quoting.NONE, Quoting.COMMENT}

@@ -1,0 +1,116 @@
+"""The files that gridflow made, and that no instance makes any more."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterable
+
+from gridflow.workflow.plan.model import Instance, Plan
+from gridflow.workflow.read.options import Options
+from gridflow.workflow.read.text import GLOB_PART, parents, path_key
+from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord
+from gridflow.workflow.run.stamps import FOLDER, Stamp, Stamps, is_same_time
+
+KEPT_SUFFIX, FAILED_SUFFIX = ".oxo-kept", ".oxo-failed"
+
+_is_set_aside = re.compile(r"\.oxo-(kept[0-9]*|failed)(/|\Z)").search
+
+
+class RuleFile:
+    """The one that is being run, as the checkpoint names it."""
+
+    def __init__(self, options: Options) -> None:
+        self.name = os.path.relpath(options.script, os.path.realpath(options.directory))
+        # A rule file that is gone has most likely been renamed.
+        self.has_made = functools.cache(
+            lambda name: name in (self.name, None) or not os.path.exists(os.path.join(options.directory, name))
+        )
+
+    def owns(self, stamp: Stamp | None) -> bool:
+        return stamp is not None and stamp.owner is not None and self.has_made(stamp.script)
+
+
+class Leftovers:
+    def __init__(self, plan: Plan, checkpoint: Checkpoint, stamps: Stamps) -> None:
+        self.rule_file = RuleFile(plan.site.options)
+        self.files: dict[str, str] = {}
+        """By `path_key`, with the owner. Until `is_left_out` is asked, those of samples that --samples omits too."""
+        self.folders: dict[str, str] = {}
+        """Likewise, those that were made to hold such files."""
+        self._plan, self._stamps, self._records = plan, stamps, checkpoint.records
+        self._find()
+        for name in self._records.keys() - plan.by_name.keys():
+            self._add_folders(self._records[name])
+
+    def hides(self, key: str) -> bool:
+        """Whether a clean run would not have this file."""
+        if key in self.files or (".oxo-" in key and _is_set_aside(key)):
+            return True
+        # A remote run saves its version of an output so, when that was edited here too.
+        return key.endswith(".remote") and self.rule_file.owns(self._stamps.known.get(key.removesuffix(".remote")))
+
+    def is_left_out(self, key: str) -> bool:
+        owner = self.files.get(key) or self.folders.get(key)
+        return owner not in self._plan.by_name and owner in self._plan.whole_cohort()
+
+    def may_be_found(self, key: str) -> bool:
+        """Whether its instance may come back, once a checkpoint rule or the maker of a split's files has run."""
+        owner = self.files.get(key) or self.folders.get(key) or ""
+        return owner not in self._plan.by_name and self._records.get(owner, {}).get("rule") in self._plan.growing
+
+    def add_skipped(self, instance: Instance) -> None:
+        record = self._records.get(instance.name, {})
+        paths = (*instance.products, *record.get("done", {}).get("members", ()), *filter(None, [instance.log]))
+        for key in (path_key(path, self._plan.directory) for path in paths):
+            stamp = self._stamps.known.get(key)
+            if stamp and stamp.owner == instance.name and os.path.lexists(self._stamps.path(key)):
+                (self.folders if stamp.size == FOLDER and not self._is_link(key) else self.files)[key] = instance.name
+
+    def _find(self) -> None:
+        plan, stamps = self._plan, self._stamps
+        declared, is_whole = plan.outputs.by_key, plan.is_final and not plan.site.options.samples
+        others = [(key, stamp) for key, stamp in stamps.known.items() if stamp.owner and key not in declared]
+        for key, stamp in others:
+            if not self.rule_file.owns(stamp) or self._is_declared(key, stamp):
+                continue
+            if not os.path.lexists(stamps.path(key)):
+                if is_whole:
+                    stamps.forget(key)
+            elif is_whole and key in self._named_inputs and self._is_persons(key, stamp):
+                stamps.disown(key)
+            elif stamp.size == FOLDER and not self._is_link(key):
+                self.folders[key] = stamp.owner or ""
+            else:
+                self.files[key] = stamp.owner or ""
+
+    def _is_declared(self, key: str, stamp: Stamp) -> bool:
+        owner = self._plan.by_name.get(stamp.owner or "")
+        if owner and any(maker is owner for maker in self._plan.outputs.covering(key)):
+            return True
+        return key in self._plan.logs.by_key or key in self._plan.outputs.folders or key in self._plan.own_files
+
+    def _is_persons(self, key: str, stamp: Stamp) -> bool:
+        """A leftover that a rule names, and that a person has written or touched, is meant as a source."""
+        now = self._stamps.look(key)
+        return not self._stamps.is_as_made(key) or not (now and is_same_time(now.modified, stamp.modified))
+
+    def _add_folders(self, record: InstanceRecord) -> None:
+        for key in record.get("outputs", ()) if "ran" in record or "done" in record else ():
+            for folder in parents(GLOB_PART.split(key)[0]):
+                is_used = folder in self._plan.outputs.folders or folder in self._plan.outputs.by_key
+                if not is_used and os.path.isdir(self._stamps.path(folder)):
+                    self.folders.setdefault(folder, record["name"])
+
+    def _is_link(self, key: str) -> bool:
+        return os.path.islink(self._stamps.path(key))
+
+    @functools.cached_property
+    def _named_inputs(self) -> set[str]:
+        return {path_key(path, self._plan.directory) for one in self._plan.by_name.values() for path in one.inputs}
+
+
+def named(keys: Iterable[str], most: int = 5) -> str:
+    keys = list(keys)
+    return ", ".join(keys[:most]) + (f" and {len(keys) - most:,} more" if len(keys) > most else "")
