@@ -46,7 +46,7 @@ def test_the_examples_of_rule_files():
 
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
 def test_the_example_profile(site):
-    follow(block for block in blocks("docs/rule-files.md") if block[1].startswith("# ") and "lib/" not in block[1])
+    follow(block for block in blocks("docs/rule-files.md") if block[1].startswith("# ") and not re.match("# (lib|found)/", block[1]))
     gridflow("run", "--profile", "slurm")
     assert Path("sums/S2.txt").read_text() == "5050\n"
     assert {job["executor"] for job in json.loads(invoke("jobs", "--json").stdout)["jobs"]} == {site.executor}
@@ -68,7 +68,7 @@ def test_every_key_and_limit_is_described():
     tables = [*schema.Table.__subclasses__(), schema.Document]
     keys = {key for table in tables for key in (*table.model_fields, *table.unsupported, *table.ignored)}
     assert [key for key in keys if not re.search(rf"[`\[]{key}[`\] ]|\b{key} = ", RULE_FILES)] == []
-    counts = (limits.INSTANCES, limits.PATHS, limits.PLACEHOLDERS, limits.INCLUDES, limits.NESTING)
+    counts = (limits.INSTANCES, limits.PATHS, limits.PLACEHOLDERS, limits.INCLUDES, limits.NESTING, limits.CHECKPOINTS)
     sizes = (f"{size // 2**20} MiB" for size in (limits.FILE_BYTES, limits.TEXT_CHARACTERS))
     stated = RULE_FILES.partition("## Limits")[2]
     assert all(f" {limit}" in stated for limit in (*(f"{count:,} " for count in counts), *sizes))
