@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import posixpath
-import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gridflow.errors import ConfigError
-from gridflow.remote.paths import KEPT_SUFFIX, folders_above, is_state
-from gridflow.workflow.run.checkpoint import InstanceRecord, read_checkpoint
+from gridflow.remote.paths import folders_above, is_state
+from gridflow.workflow.plan.paths import PathIndex
+from gridflow.workflow.run.checkpoint import InstanceRecord, read_checkpoint, recorded_outputs
+from gridflow.workflow.run.leftovers import KEPT_SUFFIX
+from gridflow.workflow.run.stamps import Stamp
 
-_WILDCARD = re.compile(r"[*?[]")
+_UPGRADED = "format 1"
+"""The `ran` that an upgrade gives every record. No job has started for that."""
 
 
 class Output(NamedTuple):
@@ -29,29 +31,31 @@ class Outputs:
         self._folder = folder
         self._real_folder = cache(self._resolve)
         self._records: dict[str, InstanceRecord] = {}
-        self._paths: dict[str, list[str]] = {}
-        self._globs: dict[str, list[tuple[list[str], str]]] = {}
-        """By the text before their first wildcard, so that a path is not tried against every instance."""
+        self._makers: PathIndex[list[str]] = PathIndex(str(folder))
         self._jobs: dict[str, tuple[str, str, str]] = {}
-        self._files: Mapping[str, Any] = {}
+        self._files: Mapping[str, Stamp] = {}
         self._has_completed = False
         try:
             checkpoint = read_checkpoint(str(state_folder))
             self._records, self._has_completed = checkpoint.records, checkpoint.header.get("state") == "completed"
-            self._files = getattr(checkpoint, "files", {})
+            self._files = checkpoint.files
             for name, record in self._records.items():
                 self._add(name, record)
-        except (ConfigError, TypeError, ValueError, AttributeError, RecursionError):
+        except (ConfigError, TypeError, ValueError, AttributeError, IndexError, RecursionError):
             # It then knows no instance, and on the word of such a checkpoint nothing is deleted.
-            self._records, self._paths, self._globs, self._jobs = {}, {}, {}, {}
+            self._records, self._jobs, self._makers = {}, {}, PathIndex(str(folder))
 
     def of(self, path: str) -> Output | None:
         """The innermost output, since one rule's folder may hold the files of another."""
         if is_state(path) or KEPT_SUFFIX in path:
             return None
-        for root in (path, *folders_above(path)):
-            if instances := self._paths.get(root) or list(self._matching(root)):
-                return Output(root, instances)
+        # The index tells who covers a path but not from where: that is the folder above which they no longer do.
+        root, covering = path, list(self._makers.covering(path))
+        for parent in (*folders_above(path), "") if covering else ():
+            above = len(list(self._makers.covering(parent))) if parent else 0
+            if own := covering[: len(covering) - above]:
+                return Output(root, self._makers.by_key.get(root) or [name for names in own for name in names])
+            root = parent
         return None
 
     def job(self, path: str) -> str:
@@ -64,7 +68,7 @@ class Outputs:
 
     def was_made_since(self, jobs: Mapping[str, str], path: str) -> bool:
         """Whether the path is the work of a job that is not among `jobs`."""
-        if not (output := self.of(path)) or (path in self._files and self._files[path].owner is None):
+        if not (output := self.of(path)) or self._is_persons(path):
             return False
         return any(self._job(name) != jobs.get(name, "") for name in output.instances)
 
@@ -92,19 +96,25 @@ class Outputs:
 
     def names(self, path: str) -> bool:
         """Whether an output is this very path, and not a glob that may match nothing."""
-        return path in self._paths
+        return path in self._makers.by_key
 
     def spent_chunks(self, earlier: Outputs, present: Container[str]) -> set[str]:
         """The instances whose chunks `transform.cleanup` removed: all of one transform, once they were combined."""
         spent: set[str] = set()
-        for name, record in self._records.items():
-            if name.endswith("_combine") and self.is_completed(name):
-                needs = [need for need in record.get("needs", ()) if isinstance(need, str) and need in self._records]
-                chunks = [need for need in needs if self._records[need].get("rule", "") in record.get("rule", "")]
-                is_gone = not any(path in present for one in chunks for path in self._declared(self._records[one]))
-                if is_gone and self.has_run_since(earlier, name):
+        temporary = {name for name, record in self._records.items() if record.get("temporary")}
+        for name, record in self._records.items() if temporary else ():
+            chunks = [need for need in record.get("needs", ()) if isinstance(need, str) and need in temporary]
+            if chunks and self.is_completed(name) and self.has_run_since(earlier, name):
+                paths = (path for one in chunks for path in self._declared(self._records[one]))
+                if not any(path in present for path in paths):
                     spent.update(chunks)
         return spent
+
+    def _is_persons(self, path: str) -> bool:
+        """Whether a person supplied the file, or has edited it."""
+        if not (stamp := self._files.get(path)):
+            return False
+        return stamp.made is None or (isinstance(stamp.made, int) and stamp.made != stamp.version)
 
     def _job(self, name: str) -> str:
         ran, serial, job_id = self._jobs[name]
@@ -113,35 +123,16 @@ class Outputs:
     def _add(self, name: str, record: InstanceRecord) -> None:
         parts = (record.get("ran"), record.get("done", {}).get("serial"), record.get("job_id"))
         ran, serial, job_id = ("" if part is None else str(part) for part in parts)
-        self._jobs[name] = ran, serial, job_id
+        self._jobs[name] = "" if ran == _UPGRADED else ran, serial, job_id
         for path in self._declared(record):
-            # The checkpoint does not say whether a `[` is a wildcard or part of a name.
-            self._paths.setdefault(path, []).append(name)
-            if found := _WILDCARD.search(path):
-                self._globs.setdefault(path[: found.start()], []).append((path.split("/"), name))
+            self._makers.add(path, []).append(name)
 
-    def _declared(self, record: InstanceRecord) -> Iterator[str]:
-        for path in record.get("outputs", ()):
-            parent, name = posixpath.split(path)
-            yield posixpath.join(self._real_folder(parent), name)
+    def _declared(self, record: InstanceRecord) -> list[str]:
+        parts = map(posixpath.split, record.get("outputs", ()))
+        paths = [posixpath.join(self._real_folder(parent), name) for parent, name in parts]
+        return recorded_outputs({"outputs": paths})
 
     def _resolve(self, parent: str) -> str:
         """An output may be declared through a link to another part of the folder, where a listing finds it."""
         real = Path(os.path.realpath(self._folder / parent))
         return real.relative_to(self._folder).as_posix() if self._folder in real.parents else parent
-
-    def _matching(self, path: str) -> Iterator[str]:
-        for length in range(len(path) + 1) if self._globs else ():
-            for pattern, name in self._globs.get(path[:length], ()):
-                if _matches(pattern, path.split("/")):
-                    yield name
-
-
-def _matches(pattern: list[str], names: list[str]) -> bool:
-    if not pattern or not names:
-        return not pattern and not names
-    is_hidden = names[0].startswith(".") and not pattern[0].startswith(".")
-    if pattern[0] == "**":
-        goes_deeper = not is_hidden and (_matches(pattern, names[1:]) or _matches(pattern[1:], names[1:]))
-        return goes_deeper or _matches(pattern[1:], names)
-    return not is_hidden and fnmatch.fnmatchcase(names[0], pattern[0]) and _matches(pattern[1:], names[1:])

@@ -17,7 +17,6 @@ LAUNCH = ".gridflow-launch"
 BOOKKEEPING = (STATE, LAUNCH, ".exit-code")
 NOT_SENT = (LAUNCH, ".exit-code", ".git")
 CHECKPOINT = f"{STATE}/{checkpoint.FILE_NAME}"
-KEPT_SUFFIX = ".oxo-kept"
 CONFLICT_SUFFIX = ".remote"
 _MAX_PATH_BYTES = 2048
 _MAX_NAME_BYTES = 255

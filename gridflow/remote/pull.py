@@ -22,7 +22,6 @@ from gridflow.remote.outputs import Output, Outputs
 from gridflow.remote.paths import (
     CHECKPOINT,
     CONFLICT_SUFFIX,
-    KEPT_SUFFIX,
     LAUNCH,
     NOT_SENT,
     STATE,
@@ -36,6 +35,7 @@ from gridflow.remote.paths import (
 )
 from gridflow.remote.sides import Sides, note
 from gridflow.workflow.run.checkpoint import FILE_NAME
+from gridflow.workflow.run.leftovers import KEPT_SUFFIX
 
 SPARE_BYTES = 256 << 20
 _OF_OPEN_JOBS = re.compile(rf"{re.escape(STATE)}/(unfinished|drivers/[^/]+/(work|inbox))/")

@@ -11,8 +11,9 @@ from pathlib import Path
 from gridflow.remote.entries import FILE, FOLDER, SECOND, Entry, digest_of, walk
 from gridflow.remote.ledger import UNACCOUNTED, Ledger, Synced
 from gridflow.remote.outputs import Outputs
-from gridflow.remote.paths import CHECKPOINT, KEPT_SUFFIX, STATE, folders_above
+from gridflow.remote.paths import CHECKPOINT, STATE, folders_above
 from gridflow.remote.transfer import RemoteFolder
+from gridflow.workflow.run.leftovers import KEPT_SUFFIX
 
 _NAMES_SHOWN = 5
 

@@ -78,7 +78,8 @@ def check_nothing_lost(sources: Files, by_hand: Iterable[str], contents: Files) 
 
 
 def _tag(instance: dict[str, Any]) -> str | None:
-    found = re.search(r"\bwork (\S+)", instance.get("command") or "")
+    """None for an aggregate, and for the entry that stands for the chunks of a glob that is not yet resolved."""
+    found = re.search(r"\bwork ([^\s*]+) ", instance.get("command") or "")
     return found[1] if found else None
 
 

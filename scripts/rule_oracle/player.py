@@ -39,6 +39,7 @@ class Player:
         self._current: dict[str, object] = {}
         """The circumstances of the instances that the last run left current."""
         self._has_run = self._may_have_orphans = False
+        self._unseen_failures: set[str] = set()
         self._forecast_faults: list[Fault] = []
         """They are told only if the files are right, since a wrong file is the graver fault."""
         self.deeds: Counter[str] = Counter()
@@ -141,7 +142,21 @@ class Player:
         # What the job of a killed driver wrote is not trusted, and may go.
         if not self._may_have_orphans:
             _expect(judge.check_kept(before, contents, self._model(), events.started))
-        return reply, events
+        return reply, self._add_adopted_failures(reply, events)
+
+    def _add_adopted_failures(self, reply: Reply, events: Events) -> Events:
+        """The job of a killed driver may have failed unseen. The run that adopts it may report that as its own."""
+        self._unseen_failures -= {tag.partition("+")[0] for tag in events.started}
+        reported = {each["rule"] for each in reply.data.get("instances", ()) if each["state"] == "failed"}
+        adopted = self._unseen_failures & {
+            each.tag for each in self._model().instances if each.rule.full_name in reported
+        }
+        self._unseen_failures -= adopted
+        self._unseen_failures |= events.failed if events.killed_driver else set()
+        return events._replace(failed=events.failed | adopted)
+
+    def _failed_a_required_job(self, events: Events) -> bool:
+        return any(each.tag in events.failed and each.rule.is_required for each in self._model().instances)
 
     def _run_past_leftovers(self, round_: Round) -> tuple[Reply, Events]:
         """Follow the advice of a run that stops for a leftover. The events are those of all the tries."""
@@ -153,7 +168,9 @@ class Player:
             is_complete = reply.status == 0 and not events.failed and not had_orphans
             self._forecast_faults = list(judge.check_forecast(forecast, events.started, is_complete))
             started |= events.started
-            if reply.status == 0 or events.killed_driver or "leftover" not in reply.message:
+            # A run that ends for another reason may mention leftovers too.
+            has_other_reason = events.killed_driver or self._failed_a_required_job(events)
+            if reply.status == 0 or has_other_reason or "the leftover" not in reply.message:
                 return reply, events._replace(started=started)
             self.deeds["stops for a leftover"] += 1
             self._current = {}
@@ -199,7 +216,7 @@ class Player:
         model = Model(workflow, self._definition.readable, events.failed, by_hand)
         wanted = None if round_.first_samples else model.wanted(workflow.rule(round_.target))
         was_current, self._current = self._current, {}
-        if any(each.tag in events.failed and each.rule.is_required for each in model.instances):
+        if self._failed_a_required_job(events):
             self.deeds["runs with a failed job"] += 1
             if reply.status == 0:
                 raise Found(Fault("a failure was hidden", f"{min(events.failed)} failed, and the run exited 0"))

@@ -12,6 +12,14 @@ from tests.web import servers
 CREDENTIALS = {"name": "ada", "password": servers.PASSWORD}
 
 
+def without_added_keys(new, old):
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: without_added_keys(value, old[key]) for key, value in new.items() if key in old}
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return list(map(without_added_keys, new, old))
+    return new
+
+
 @pytest.fixture
 def serve(write, monkeypatch, tmp_path):
     config = write("server.toml", 'mode = "team"\ndata_dir = "data"\n')
@@ -53,7 +61,7 @@ def test_accounts_connections_and_runs(site, serve, cli, tmp_path):
 
     with serve() as new:
         new.cookies = old.cookies
-        assert {path: new.ok("GET", path) for path in paths} == before
+        assert without_added_keys({path: new.ok("GET", path) for path in paths}, before) == before
         new.cookies.clear()
         assert new.get("/api/me").status_code == 401
         assert new.ok("GET", "/api/me", headers={"Authorization": f"Bearer {token}"})["name"] == "ada"

@@ -8,10 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
-import pytest
 import uvicorn
 
-from gridflow.cli.clean import clean
 from gridflow.remote.detached import Progress
 from gridflow.remote.paths import LAUNCH
 from gridflow.remote.server_config import ServerConfig
@@ -25,9 +23,6 @@ from tests.testbed import until
 PASSWORD = "a long password"
 GRIDFLOW = str(Path(sys.executable).with_name("gridflow"))
 EXAMPLE = (Path(__file__).parents[2] / "gridflow/web/static/example.oxoflow").read_text()
-needs_leftovers = pytest.mark.skipif(
-    not any("--leftovers" in option.opts for option in clean.params), reason="gridflow clean has no --leftovers"
-)
 
 
 def one_rule(shell, output="out.txt"):

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.testbed import missing, until
-from tests.web.servers import PASSWORD, Client, gated, gathering, needs_leftovers, one_rule, starts
+from tests.web.servers import PASSWORD, Client, gated, gathering, one_rule, starts
 
 PATIENCE_MS = 180_000
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -181,7 +181,6 @@ def test_free_keeps_the_only_copy_and_delete_names_it_before_it_asks(page, answe
     assert not there.exists()
 
 
-@needs_leftovers
 def test_a_run_that_stopped_for_leftovers_offers_to_remove_them(page, answers, serve, login_node):
     api = (server := serve(clusters=[login_node])).owner()
     api.ended(run := api.new_run(gathering("a", "b"), cluster_id="testbed"))

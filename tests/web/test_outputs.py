@@ -16,6 +16,7 @@ from gridflow.remote.paths import CHECKPOINT, LAUNCH
 from gridflow.remote.shell import Shell
 from gridflow.remote.transfer import RemoteFolder
 from gridflow.workflow.run.checkpoint import FORMAT, read_checkpoint
+from gridflow.workflow.run.stamps import Stamp
 from tests.testbed import until
 from tests.web.twins import contents, results, rewrite_unseen, write
 
@@ -81,6 +82,34 @@ def test_a_checkpoint_of_the_first_release_shows_a_rerun_too(mirror, here, there
     assert results(here) == TWO
 
 
+def test_an_upgrade_of_the_checkpoint_is_no_rerun(mirror, here, there):
+    run(there, "parts", THREE, ran=None, done={"serial": 1}, job_id="7")
+    mirror.pull()
+    record(there, "parts", ran="format 1")
+    remove(there / "parts/c")
+    assert (mirror.pull(), results(here)) == ([], THREE)
+
+
+@pytest.mark.parametrize(("made", "kept"), [(5, {}), (None, {"out.oxo-kept": "1"}), (4, {"out.oxo-kept": "1"})])
+def test_what_a_run_here_noted_as_a_persons_file_is_never_deleted(mirror, here, there, made, kept):
+    run(here, "out", {"out": "1"})
+    with open(here / CHECKPOINT, "a") as file:
+        print(json.dumps({"files": {"out": Stamp(1, 0, 0, 5, None, "out", "main.oxoflow", made)}}), file=file)
+    mirror.push()
+    run(there, "out", {"out": "2"})
+    mirror.pull()
+    assert results(here) == {"out": "2"} | kept
+
+
+def test_a_purged_input_that_is_not_temporary_is_no_spent_chunk(mirror, here, there):
+    run(there, "part", {"part": "1"}, rule="split")
+    mirror.pull()
+    run(there, "split_combine", {"split_combine": "1"}, rule="split_combine", needs=["part"])
+    remove(there / "part")
+    mirror.pull()
+    assert results(here) == {"part": "1", "split_combine": "1"}
+
+
 @pytest.mark.parametrize("output", ["parts", "parts/*/file"])
 def test_folders_that_a_rerun_no_longer_makes_go_too(mirror, here, there, output):
     run(there, output, {"parts/a/file": "1", "parts/b/file": "1"})
@@ -144,9 +173,9 @@ def test_a_rerun_within_one_second_comes_back_from_a_disk_with_whole_seconds(mir
 
 def test_the_outputs_of_a_blocked_instance_and_spent_chunks_go(mirror, here, there):
     run(there, "blocked", {"blocked": "1"})
-    run(there, "chunks/0", {"chunks/0": "1"}, rule="split")
+    run(there, "chunks/0", {"chunks/0": "1"}, temporary=True)
     mirror.pull()
-    run(there, "split_combine", {"split_combine": "1"}, rule="split", needs=["chunks/0"])
+    run(there, "split_combine", {"split_combine": "1"}, needs=["chunks/0"])
     record(there, "blocked", state="blocked")
     remove(there / "blocked")
     remove(there / "chunks")

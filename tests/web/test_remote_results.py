@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from gridflow.remote import run_remote
-from tests.web.servers import GRIDFLOW, gathering, needs_leftovers, one_rule, starts
+from gridflow.workflow.run.stamps import LARGEST_HASHED
+from tests.web.servers import GRIDFLOW, gathering, one_rule, starts
 from tests.web.twins import results, write
 
 CHUNKS = """
@@ -143,28 +144,53 @@ def test_the_server_offers_no_old_result_and_keeps_the_only_copy(serve, api, log
     assert api.ok("GET", f"{run}/results")["items"][0]["not_fetched"] is None
 
 
-def test_after_freeing_a_resume_has_nothing_to_do(api, gate, copy_there):
-    rule_file = f"""
+def reading_folders_and_a_large_file(gate):
+    return f"""
         [workflow]
         name = "freed"
         [[rules]]
         name = "make"
         output = ["made", "large.bin"]
-        shell = '''echo make >> {gate}.starts; truncate -s 65M large.bin
+        shell = '''echo make >> {gate}.starts; truncate -s {LARGEST_HASHED + 1} large.bin
         mkdir -p made/empty; seq 3 > made/a; ln -s a made/link'''
         [[rules]]
-        name = "read"
-        input = ["made", "large.bin", "given"]
-        output = ["read.txt"]
-        shell = "echo read >> {gate}.starts; ls -R {{input}} > {{output}}"
+        name = "folders"
+        input = ["made", "given"]
+        output = ["folders.txt"]
+        shell = "echo folders >> {gate}.starts; ls -R {{input}} > {{output}}"
+        [[rules]]
+        name = "large"
+        input = ["large.bin", "source.bin"]
+        output = ["large.txt"]
+        shell = "echo large >> {gate}.starts; wc -c {{input}} > {{output}}"
     """
-    api.ended(run := api.new_run(rule_file, cluster_id="testbed", files={"given/a.txt": "a"}))
+
+
+def test_after_freeing_a_resume_has_nothing_to_do(api, gate, copy_there):
+    files = {"given/a.txt": "a"}
+    run = api.new_run(reading_folders_and_a_large_file(gate), cluster_id="testbed", files=files, draft=True)
+    api.ok("PUT", f"{run}/files?path=source.bin", content=bytes(LARGEST_HASHED + 1))
+    api.ok("POST", f"{run}/start")
+    assert api.ended(run)["status"] == "completed"
+    there = copy_there()
     api.ok("POST", f"{run}/clean")
-    assert (resume(api, run)["status"], starts(gate)) == ("completed", ["make", "read"])
-    assert (copy_there() / "made/empty").is_dir() and (copy_there() / "made/link").is_symlink()
+    assert not there.exists()
+    assert (resume(api, run)["status"], sorted(starts(gate))) == ("completed", ["folders", "large", "make"])
+    assert "nothing to do" in api.ok("GET", f"{run}/logs")["stdout"]
+    assert (there / "made/empty").is_dir() and (there / "made/link").is_symlink()
 
 
-@needs_leftovers
+def test_after_the_clusters_copy_is_deleted_the_terminal_has_nothing_to_do(terminal, gate, copy_there):
+    write(PROJECT, "main.oxoflow", reading_folders_and_a_large_file(gate))
+    write(PROJECT, "given/a.txt", "a")
+    (PROJECT / "source.bin").write_bytes(bytes(LARGEST_HASHED + 1))
+    terminal()
+    shutil.rmtree(copy_there())
+    assert "nothing to do" in terminal()
+    here("run", "main.oxoflow")
+    assert sorted(starts(gate)) == ["folders", "large", "make"]
+
+
 def test_leftovers_that_are_removed_here_go_from_the_cluster(terminal, copy_there):
     write(PROJECT, "main.oxoflow", gathering("a", "b"))
     terminal()
@@ -174,7 +200,6 @@ def test_leftovers_that_are_removed_here_go_from_the_cluster(terminal, copy_ther
     assert ((PROJECT / "all.txt").read_text(), (copy_there() / "each/b").exists()) == ("a\n", False)
 
 
-@needs_leftovers
 @pytest.mark.parametrize("cluster_id", ["testbed", None])
 def test_the_server_lists_and_removes_leftovers(api, copy_there, cluster_id):
     api.ended(run := api.new_run(gathering("a", "b"), cluster_id=cluster_id))

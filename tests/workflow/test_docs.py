@@ -46,7 +46,7 @@ def test_the_examples_of_rule_files():
 
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
 def test_the_example_profile(site):
-    follow(block for block in blocks("docs/rule-files.md") if block[1].startswith("# ") and not re.match("# (lib|found)/", block[1]))
+    follow(block for block in blocks("docs/rule-files.md") if re.match("# (?!lib/|found/)", block[1]))
     gridflow("run", "--profile", "slurm")
     assert Path("sums/S2.txt").read_text() == "5050\n"
     assert {job["executor"] for job in json.loads(invoke("jobs", "--json").stdout)["jobs"]} == {site.executor}

@@ -83,9 +83,8 @@ class Freshness:
         self._without_samples: set[Node] = set()
         """Those that are skipped since --samples leaves out what they read."""
         self._may_lack_samples: set[Node] = set()
-        self._early_inputs = Inputs(plan, stamps, self.leftovers)
-        """For a look before an instance's turn, which must not stand in for the look at its turn."""
         self.forecast = self._forecast()
+        self.inputs.forget_listings()
 
     def anew(self, plan: Plan | None = None) -> Freshness:
         """The judgement after the plan has grown, or the disk has changed."""
@@ -155,7 +154,7 @@ class Freshness:
             return self._note_skip(instance, Skip(f"its condition is false: {step.condition.text}", True))
         if step.rule.optional and (path := self.inputs.missing(instance, looks_again=bool(self.progress.started))):
             return self._note_skip(instance, Skip(f"it is optional, and {path} does not exist", True))
-        if self.plan.site.options.samples and self._lacks_samples(instance, self.inputs):
+        if self.plan.site.options.samples and self._lacks_samples(instance):
             return self._note_skip(instance, Skip("it needs samples that --samples leaves out", False))
         return None
 
@@ -198,7 +197,7 @@ class Freshness:
         is_forced = any(need in pending and need not in forecast.unsure for need in step.after)
         forecast.to_run[instance] = reason or waiting
         if self.plan.site.options.samples and (
-            self._lacks_samples(instance, self._early_inputs)
+            self._lacks_samples(instance)
             or any(one in instances_of(need) for one in self._may_lack_samples for need in instance.needs)
         ):
             self._may_lack_samples.add(instance)
@@ -225,11 +224,14 @@ class Freshness:
         """Those that are known already. A file that a job of this run will replace is none."""
         if not (self.leftovers.files or self.leftovers.folders) or not self.plan.is_final:
             return
+        will_match = functools.cache(
+            lambda glob: any(one in forecast.to_run for one in self.plan.outputs.overlapping(glob))
+        )
         for node in forecast.to_run:
             if isinstance(node, Barrier) or node.step.rule.optional or node.step.condition:
                 continue
             if not (node.step.after and any(map(forecast.to_run.__contains__, node.step.after))) and (
-                keys := [key for key in self._early_inputs.in_the_way(node) if self._stays(key, forecast)]
+                keys := [key for key in self.inputs.in_the_way(node, will_match) if self._stays(key, forecast)]
             ):
                 forecast.in_the_way[node] = keys
 
@@ -237,10 +239,10 @@ class Freshness:
         is_replaced = any(map(forecast.to_run.__contains__, self.plan.outputs.covering(key)))
         return not is_replaced and not self.leftovers.is_left_out(key)
 
-    def _lacks_samples(self, instance: Instance, inputs: Inputs) -> bool:
+    def _lacks_samples(self, instance: Instance) -> bool:
         if self._without_samples and any(not self._without_samples.isdisjoint(instances_of(n)) for n in instance.needs):
             return True
-        keys = inputs.in_the_way(instance) if self.leftovers.files else []
+        keys = self.inputs.in_the_way(instance) if self.leftovers.files else []
         return any(map(self.leftovers.is_left_out, keys))
 
     def _note_skip(self, instance: Instance, skip: Skip) -> str:

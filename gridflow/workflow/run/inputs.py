@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import re
+import stat
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gridflow.store.files import refresh
@@ -15,7 +16,7 @@ from gridflow.workflow.plan.model import Instance, Plan, Step, digest
 from gridflow.workflow.read.quoting import Quoting, gaps_between
 from gridflow.workflow.read.text import GLOB_PART, Folders, Glob, as_glob, matches, parents, path_key, quote
 from gridflow.workflow.run.leftovers import Leftovers
-from gridflow.workflow.run.stamps import FOLDER, Stamps
+from gridflow.workflow.run.stamps import FOLDER, Stamp, Stamps
 from gridflow.workflow.run.walk import walk
 
 Version = int | str | None
@@ -28,16 +29,17 @@ _WORD = re.compile(r"(?<![^\s<(])[\w@%+:,./*?\[\]-]+(?![^\s;&|<>)])")
 class Listing:
     """What a glob or a folder stands for."""
 
+    files: dict[str, bool] = field(default_factory=dict)
+    """By `path_key`, whether each is an empty folder."""
     version: str | None = None
-    files: dict[str, int] = field(default_factory=dict)
-    """By `path_key`, with their versions."""
+    """Worked out when it is first asked for, since that may read files."""
     matches: list[str] = field(default_factory=list)
     """As the glob spells them."""
     ignored: list[str] = field(default_factory=list)
     """The matches that a clean run would not have."""
     in_the_way: list[str] = field(default_factory=list)
     """Such files inside a folder."""
-    newest: int = 0
+    newest: int | None = None
     is_read: bool = False
 
 
@@ -53,30 +55,48 @@ class Inputs:
     def job_has_ended(self) -> None:
         self._made_folders.clear()
 
+    def forget_listings(self) -> None:
+        """A look before an instance's turn must not stand in for the look at its turn."""
+        self._listings.clear()
+        self._made_folders.clear()
+        self._source_folders.clear()
+
     def versions(self, instance: Instance, may_read: bool = True) -> list[Version]:
         return [self.version(instance.step, path, may_read) for path in (*instance.inputs, *instance.watched)]
 
     def version(self, step: Step, path: str, may_read: bool = True) -> Version:
+        """Only an instance that has to run anyway may do without reading: a touched file then counts as changed."""
         if type(path) is not Glob and (step, path) not in self._listings:
             key = path_key(path, self._directory)
             if key in self._leftovers.files:
                 return None
-            if not (stamp := self._stamps.look(key, may_read)):
-                # A chunk that was cleaned up is what it was, until it is made again.
-                maker = self._plan.outputs.by_key.get(key)
-                stamp = self._stamps.known.get(key) if maker and maker.step.is_temporary else None
+            stamp = self._stamps.look(key, may_read) or self._cleaned_up(key)
             if not stamp or stamp.size != FOLDER:
                 return stamp.version if stamp else None
-        return self.listing(step, path, may_read).version
+        listing = self.listing(step, path)
+        if listing.matches and not listing.version:
+            stamps = (
+                (key, None if is_folder else self._stamps.look(key, may_read))
+                for key, is_folder in listing.files.items()
+            )
+            versions = [(key, stamp.version if stamp else 0) for key, stamp in stamps]
+            listing.version = digest(repr(sorted(versions)))
+        return listing.version
+
+    def stands_for_nothing(self, step: Step, path: str) -> bool:
+        if listing := self._listed(step, path):
+            return not listing.matches
+        key = path_key(path, self._directory)
+        return key in self._leftovers.files or not (self._stamps.status(key) or self._cleaned_up(key))
 
     def missing(self, instance: Instance, looks_again: bool = False) -> str | None:
         """The first input that stands for nothing. Under NFS, only a second look may find a new file."""
         for path in instance.inputs:
-            if self.version(instance.step, path, may_read=False) is None:
+            if self.stands_for_nothing(instance.step, path):
                 if not looks_again:
                     return path
                 self.look_again(instance.step, path)
-                if self.version(instance.step, path, may_read=False) is None:
+                if self.stands_for_nothing(instance.step, path):
                     return path
         return None
 
@@ -95,36 +115,40 @@ class Inputs:
     def newest(self, instance: Instance) -> int:
         times = [0]
         for path in (*instance.inputs, *instance.watched):
-            if isinstance(self.version(instance.step, path, may_read=False), str):
-                times.append(self.listing(instance.step, path).newest)
-            elif stamp := self._stamps.known.get(path_key(path, self._directory)):
-                times.append(stamp.modified)
+            if listing := self._listed(instance.step, path):
+                if listing.newest is None:
+                    files = (key for key, is_folder in listing.files.items() if not is_folder)
+                    listing.newest = max(map(self._modified, files), default=0)
+                times.append(listing.newest)
+            else:
+                times.append(self._modified(path_key(path, self._directory)))
         return max(times)
 
     def read_by(self, instance: Instance) -> list[Collection[str]]:
         """The keys of the files that it reads, in groups that can be large and shared."""
         paths = (*instance.inputs, *instance.watched)
-        listed = [listing.files for path in paths if (listing := self._listings.get((instance.step, path)))]
+        listed = [listing.files for path in paths if (listing := self._listed(instance.step, path))]
         return [{path_key(path, self._directory) for path in paths}, *listed]
 
     def read_soon(self, instance: Instance) -> None:
         for path in (*instance.inputs, *instance.watched):
-            if not (listing := self._listings.get((instance.step, path))):
+            if not (listing := self._listed(instance.step, path)):
                 self._stamps.read_soon([path_key(path, self._directory)])
             elif not listing.is_read:
                 listing.is_read = True
                 self._stamps.read_soon(listing.files)
 
-    def in_the_way(self, instance: Instance) -> list[str]:
+    def in_the_way(self, instance: Instance, will_match: Callable[[str], bool] = lambda glob: False) -> list[str]:
         """The leftovers that cannot be kept from its command."""
         found = []
         for path in (*instance.inputs, *instance.watched):
             if type(path) is not Glob and (key := path_key(path, self._directory)) in self._leftovers.files:
                 found.append(key)
-            elif not isinstance(self.version(instance.step, path, may_read=False), int):
-                listing = self.listing(instance.step, path)
+            elif listing := self._listed(instance.step, path):
                 found += listing.in_the_way
-                if listing.ignored and not (listing.matches and _is_left_to_the_shell(path, instance.command())):
+                if listing.ignored and not (
+                    (listing.matches or will_match(path)) and _is_left_to_the_shell(path, instance.command())
+                ):
                     found += [path_key(match, self._directory) for match in listing.ignored]
         return list(dict.fromkeys(found))
 
@@ -136,23 +160,39 @@ class Inputs:
             # A word with no name in it is more often a sign of awk or of arithmetic.
             named = (word for word in sorted(words) if re.search(r"\w", word) and word not in instance.products)
             globs += [as_glob(word) for word in named if word not in globs and self._may_match_leftover(word)]
-        listings = (self.listing(instance.step, glob, may_read=False) for glob in globs)
+        listings = (self.listing(instance.step, glob) for glob in globs)
         return list(dict.fromkeys(match for listing in listings for match in listing.ignored))
 
-    def listing(self, step: Step, path: str, may_read: bool = True) -> Listing:
+    def listing(self, step: Step, path: str) -> Listing:
         if (listing := self._listings.get((step, path))) is None:
             listing = self._listings[step, path] = Listing()
             is_made = type(path) is Glob and any(self._plan.outputs.overlapping(path))
             for match in matches(path, self._directory, self._made_folders if is_made else self._source_folders[step]):
-                self._add(listing, step, match, may_read)
-            if listing.matches:
-                listing.version = digest(repr(sorted(listing.files.items())))
+                self._add(listing, step, match)
             if type(path) is not Glob:
                 listing.in_the_way += [path_key(match, self._directory) for match in listing.ignored]
                 listing.ignored = []
         return listing
 
-    def _add(self, listing: Listing, step: Step, match: str, may_read: bool) -> None:
+    def _listed(self, step: Step, path: str) -> Listing | None:
+        """`None` for a path that is neither a glob nor a folder."""
+        if type(path) is Glob or (step, path) in self._listings:
+            return self.listing(step, path)
+        key = path_key(path, self._directory)
+        status = None if key in self._leftovers.files else self._stamps.status(key)
+        return self.listing(step, path) if status and stat.S_ISDIR(status.st_mode) else None
+
+    def _cleaned_up(self, key: str) -> Stamp | None:
+        """A chunk that was cleaned up is what it was, until it is made again."""
+        maker = self._plan.outputs.by_key.get(key)
+        return self._stamps.known.get(key) if maker and maker.step.is_temporary else None
+
+    def _modified(self, key: str) -> int:
+        if status := self._stamps.status(key):
+            return status.st_mtime_ns if stat.S_ISREG(status.st_mode) else 0
+        return stamp.modified if (stamp := self._cleaned_up(key)) else 0
+
+    def _add(self, listing: Listing, step: Step, match: str) -> None:
         root = path_key(match, self._directory)
         entries = [(root, is_folder := os.path.isdir(self._stamps.path(root)))]
         if is_folder:
@@ -169,13 +209,11 @@ class Inputs:
         for key, is_folder in entries:
             if key in hidden or self._is_made_later(step, key):
                 continue
-            if is_folder:
-                # Files speak for their folders, and those of outputs are made before their time.
-                if key not in filled and key not in self._plan.outputs.folders and key not in self._plan.logs.folders:
-                    listing.files[key] = 0
-            elif stamp := self._stamps.look(key, may_read):
-                listing.files[key] = stamp.version
-                listing.newest = max(listing.newest, stamp.modified)
+            # Files speak for their folders, and those of outputs are made before their time.
+            if not (
+                is_folder and (key in filled or key in self._plan.outputs.folders or key in self._plan.logs.folders)
+            ):
+                listing.files[key] = is_folder
 
     def _hidden(self, entries: Sequence[tuple[str, bool]]) -> Iterator[str]:
         """A leftover's folder goes with it, unless it holds something else."""

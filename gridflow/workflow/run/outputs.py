@@ -95,7 +95,6 @@ class Outputs:
             contents.entries.update(walk(key, self._directory, through_links=False))
         elif type(path) is not Glob and not (contents.entries.get(key) or key in self._holding_folders):
             return contents
-        self._inputs.versions(instance, may_read=False)
         read = self._inputs.read_by(instance)
         inputs = {one for one, is_folder in contents.entries.items() if not is_folder and any(one in of for of in read)}
         contents.spared.update(inputs, (one for one in contents.entries if self._is_anothers(one, instance)))

@@ -40,7 +40,7 @@ class FirstFormat:
 
     def difference(self, instance: Instance, then: InstanceRecord, inputs: Inputs) -> str | None:
         for path in (*instance.inputs, *instance.step.scripts):
-            if inputs.version(instance.step, path, may_read=False) is None and then["inputs"].get(path) is not None:
+            if inputs.stands_for_nothing(instance.step, path) and then["inputs"].get(path) is not None:
                 maker = self.plan.outputs.by_key.get(path_key(path, self._directory))
                 if not (maker and maker.step.is_temporary):
                     return f"input {path} changed"
@@ -79,14 +79,15 @@ class FirstFormat:
 
     def _has_same_outputs(self, instance: Instance, path: str, then: InstanceRecord, inputs: Inputs) -> bool:
         """The old listing left out what rules make, and the command read leftovers too."""
-        listing = inputs.listing(instance.step, path, may_read=False)
+        listing = inputs.listing(instance.step, path)
         if listing.ignored or listing.in_the_way:
             return False
         if "serial" not in then:
             return True
         outputs = (found for output in instance.outputs for found in matches(output, self._directory))
         times = [status.st_mtime_ns for status in map(self._stamps.status, outputs) if status]
-        made = [self._stamps.known[key].modified for key in listing.files if key in self.plan.outputs.by_key]
+        files = (key for key, is_folder in listing.files.items() if not is_folder and key in self.plan.outputs.by_key)
+        made = [status.st_mtime_ns for status in map(self._stamps.status, files) if status]
         if times and max(made, default=0) > max(times):
             return False
         # A dropped sample's file that has been deleted since leaves no other trace than the time of its folder.

@@ -1,0 +1,51 @@
+"""Incremental equals clean: the quick form of `scripts/chaos rules`."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from scripts.rig.testbed import CHECKOUT
+from tests import testbed
+
+
+def rules(*arguments, folder):
+    command = [sys.executable, CHECKOUT / "scripts/chaos", "rules", *arguments]
+    variables = {**os.environ, "TMPDIR": str(folder), "TESTBED_DIR": str(testbed.FOLDER or "")}
+    return subprocess.run(command, env=variables, cwd=folder, capture_output=True, text=True)
+
+
+def seen_without_fault(*arguments, folder):
+    reply = rules(*arguments, "--shrink=0", "--json", folder=folder)
+    assert reply.returncode == 0, reply.stdout + reply.stderr
+    return json.loads(reply.stdout)["dealt and seen"]
+
+
+def test_no_history_shows_a_fault(tmp_path):
+    seen = seen_without_fault("--count=40", "--jobs=2", folder=tmp_path)
+
+    assert seen["runs compared with the model"] >= 40
+    assert {"runs that kept a person's file", "stops for a leftover", "runs with a failed job"} <= seen.keys()
+
+
+def test_no_remote_history_shows_a_fault(use_testbed, tmp_path):
+    use_testbed("sshd")
+
+    assert seen_without_fault("--count=3", "--remote=3", "--seed=2", folder=tmp_path)["remote runs"] >= 3
+
+
+@pytest.mark.parametrize(
+    ("argument", "complaint"),
+    [
+        ("--replay=nonsense", "give a history as a failing run prints it"),
+        ('--replay={"workflow": {}}', "its workflow has no rules"),
+        ("--remote=201", "give at most 200"),
+        ("--source=.", "holds no gridflow that runs"),
+    ],
+)
+def test_bad_input_is_refused(argument, complaint, tmp_path):
+    reply = rules(argument, folder=tmp_path)
+
+    assert reply.returncode != 0 and complaint in reply.stderr
