@@ -15,6 +15,7 @@ state folder, and `doubt` says why the statement may name more. A key with nothi
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import functools
 import hashlib
 import os
@@ -138,6 +139,7 @@ class Files:
         for program in uses.programs:
             if path := disk.program(*program):
                 paths.setdefault(path, READS)
+        self._drop_watched(uses, task, directory)
         folders = [path for path, use in paths.items() if use & (LOOKS | READS_BACK) and disk.is_folder(path)]
         for folder in folders:
             if paths[folder] & READS_BACK:
@@ -162,6 +164,16 @@ class Files:
             snapshot.setdefault(kind, {})[name] = stamp
             if use & REMOVES:
                 snapshot.setdefault("removed", []).append(name)
+
+    def _drop_watched(self, uses: Uses, task: Task, directory: str) -> None:
+        """Many tasks may share a folder or a glob, and each group of them would look at all its files again."""
+        for name in task.watched:
+            path, pattern = absolute(directory, name), os.path.join(escaped(directory), name)
+            if not uses.paths.get(path, WRITES) & WRITES and self.disk.is_folder(path):
+                del uses.paths[path]
+            # A loop has named each match, and only the glob's stamp keeps those out of the snapshot.
+            elif pattern in uses.globs and not fnmatch.filter(uses.paths, pattern):
+                del uses.globs[pattern]
 
     def _stamp_sets(self, snapshot: Snapshot, uses: Uses, folders: list[str], directory: str, state: str) -> _View:
         """Stamps the globs. What the statement writes inside a glob or folder is taken out, and judged by itself."""

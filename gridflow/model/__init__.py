@@ -77,6 +77,8 @@ class Task:
     """Paths, absolute or from the request's directory. Their folders are made before the task starts."""
     identity: str | None = None
     """What a later run must ask for to adopt the task's job. By default that is the command."""
+    watched: tuple[str, ...] = ()
+    """Folders and glob patterns whose files the caller judges itself before it asks for an adoption."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -79,5 +79,10 @@ def rules_planned(name: str, size: int) -> Contender:
     return Contender(name, "gridflow", "local", command, size, files=files, finishes=False)
 
 
+def rules_cost(name: str, job: str, size: int, **options: Any) -> Contender:
+    command = worker("gridflow_rules", job=job, **options)
+    return Contender(name, "gridflow", "local", command, size, repeats=1, limit=1800, finishes=False)
+
+
 def _rule_file(samples: int) -> str:
     return _RULE_FILE.format(samples=json.dumps([str(number) for number in range(samples)]))

@@ -1,4 +1,4 @@
-"""Every measure, with its contenders and targets. The repeats and limits keep a whole run near 30 minutes."""
+"""Every measure, with its contenders and targets. The repeats and limits keep a whole run near 40 minutes."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from scripts.benchmarks.contenders import (
     array,
     gridflow,
     plain_python,
+    rules_cost,
     rules_planned,
     rules_run,
     worker,
@@ -46,6 +47,9 @@ def make_measures(is_quick: bool, slots: int) -> dict[str, Measure]:
         _queued(scale(10_000), scale(100_000)),
         _planning(scale(10_000), scale(100_000)),
         _checkpoint(scale(400), scale(4000)),
+        _nothing_to_do(scale(10_000), scale(100_000)),
+        _reading(mebibytes=scale(60)),
+        _sharing(scale(100), scale(1000)),
         # Last, since its thousand jobs are slow to leave the machine.
         _waiting(scale(1000), slots, seconds=scale(15)),
     )
@@ -196,3 +200,31 @@ def _checkpoint(few: int, many: int) -> Measure:
     target = Target(f"at most 12 times the bytes of {few:,}", "written", large.name, "<=", 12, over=small.name)
     title = f"State written by a run of {many:,} instances"
     return Measure("checkpoint", title, ("written", "seconds"), (small, large), (target,))
+
+
+def _nothing_to_do(few: int, many: int) -> Measure:
+    small, large = (rules_cost(f"gridflow, {size:,}", "again", size) for size in (few, many))
+    targets = (
+        Target("under 5 s", "seconds", large.name, "<", 5),
+        Target("under 400 MB", "memory", large.name, "<", 400),
+        Target(f"at most 12 times as long as {few:,}", "seconds", large.name, "<=", 12, over=small.name),
+    )
+    title = f"A run of {many:,} instances with nothing to do"
+    return Measure("again", title, ("seconds", "memory"), (small, large), targets)
+
+
+def _reading(mebibytes: int) -> Measure:
+    empty = rules_cost("empty inputs", "reads", 20, mebibytes=0)
+    large = rules_cost(f"inputs of {mebibytes} MiB", "reads", 20, mebibytes=mebibytes)
+    figures = {"read_first": "before the first job", "read_again": "in a second run"}
+    targets = tuple(
+        Target(f"{when}, within 1.1 times those for empty inputs", figure, large.name, "<=", 1.1, over=empty.name)
+        for figure, when in figures.items()
+    )
+    return Measure("reads", "Bytes that the driver reads for 20 inputs", tuple(figures), (empty, large), targets)
+
+
+def _sharing(few: int, many: int) -> Measure:
+    small, large = (rules_cost(f"gridflow, {size:,}", "looks", size) for size in (few, many))
+    target = Target(f"at most 12 times those of {few:,}", "looks", large.name, "<=", 12, over=small.name)
+    return Measure("looks", f"Looks at a folder that {many:,} instances share", ("looks",), (small, large), (target,))

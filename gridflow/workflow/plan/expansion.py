@@ -83,6 +83,7 @@ class Expansion:
         self._watched = tuple(self.step.scripts)
         self._combine = combining.finish(shared) if combining else None
         self.key = builder.key
+        self.step.splits = self._splits_files
         self.step.is_temporary = bool(self.rule.transform and self.rule.transform.cleanup and combine)
         for step in filter(None, (self.step, self._combine)):
             step.condition = condition

@@ -46,6 +46,8 @@ class Step:
     secrets: Mapping[str, Secret] = field(default_factory=dict)
     """The whole workflow's, by variable: a command may print a file into which another has written one."""
     is_temporary: bool = False
+    splits: Glob | None = None
+    """The glob of whose files each instance takes one."""
     condition: Condition | None = None
     """A `when` that asks about files which the run may yet make."""
     names_cohort: bool = False
@@ -97,7 +99,9 @@ class Instance:
         if step.environment:
             written = (*outputs, self.log) if self.log else outputs
             command = step.environment.wrap(command, step.request, (*inputs, *step.outside_paths), written)
-        return Task(statement, preamble + self._masking(command), step.request, self.name, inputs, outputs)
+        command = preamble + self._masking(command)
+        watched = inputs + tuple([path.pattern for path in self.inputs if type(path) is Glob])
+        return Task(statement, command, step.request, self.name, inputs, outputs, watched=watched)
 
     def hook_task(self, key: str, request: Request) -> Task:
         statement, command = self._texts(self.step.hooks[key])

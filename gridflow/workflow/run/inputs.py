@@ -146,9 +146,7 @@ class Inputs:
                 found.append(key)
             elif listing := self._listed(instance.step, path):
                 found += listing.in_the_way
-                if listing.ignored and not (
-                    (listing.matches or will_match(path)) and _is_left_to_the_shell(path, instance.command())
-                ):
+                if listing.ignored and not ((listing.matches or will_match(path)) and _can_hide(path, instance)):
                     found += [path_key(match, self._directory) for match in listing.ignored]
         return list(dict.fromkeys(found))
 
@@ -252,10 +250,12 @@ def ignoring(paths: Sequence[str]) -> str:
     return f"GLOBIGNORE={quote(patterns)}; shopt -u dotglob; " if paths else ""
 
 
-def _is_left_to_the_shell(glob: str, command: str) -> bool:
-    """Whether the command has the glob, and only as a word that this shell expands."""
+def _can_hide(glob: str, instance: Instance) -> bool:
+    """Whether only this shell, or the rule's split, expands the glob. A program that does would find every file."""
     spellings = "|".join(map(re.escape, {quote(glob), str(glob)}))
-    parts = re.split(spellings, command)
+    parts = re.split(spellings, instance.command())
+    if len(parts) == 1:
+        return glob == instance.step.splits
     quotings = [gap.quoting for gap in gaps_between(parts)]
     are_words = all(re.search(r"[\s<(]\Z", before) for before in parts[:-1]) and all(
         re.match(r"[\s;&|<>)`]|\Z", after) for after in parts[1:]
