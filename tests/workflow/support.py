@@ -109,3 +109,7 @@ def as_if_on_another_host():
     for path in (*Path(".gridflow").glob("drivers/*/driver.json"), *Path(".gridflow").glob("run.owner")):
         claim, line_end, identity = path.read_text().rpartition("\n")
         replace_file(path, claim + line_end + json.dumps({**json.loads(identity), "boot": "x", "host": "login2"}))
+
+
+def words(path):
+    return Path(path).read_text().split()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gridflow.inputs.disk import MOST_FILES
 from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.workflow.run.lock import request_cancel
@@ -20,7 +21,9 @@ from tests.workflow.support import (
     ran,
     states,
     status,
+    words,
     workflow,
+    write,
 )
 
 
@@ -96,6 +99,24 @@ def test_a_job_whose_rule_changed_is_stopped_before_it_is_replaced(site, start):
     Path("go").touch()
     assert second.wait() == 0, second.stdout.read()
     assert Path("all").read_text() == "second\nend\n" * 2
+
+
+@pytest.mark.parametrize("site", ["slurm"], indirect=True)
+@pytest.mark.parametrize("path", ["raw", "raw/*"])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_job_that_reads_many_files_is_adopted_unless_one_has_changed(site, start, path, is_changed):
+    for number in range(MOST_FILES + 1):
+        write(f"raw/{number}", "old\n")
+    workflow(counted("r", f"grep -rhv x {{input}} > {{output}}; touch read; {WAIT}", input=[path], output=["out"]))
+    process = start("run", *profile(site))
+    until(lambda: Path("read").exists() and job_ids())
+    process.kill()
+    process.wait()
+    if is_changed:
+        write("raw/7", "new\n")
+    Path("go").touch()
+    done = gridflow("run", *profile(site))
+    assert (len(ran()), words("out").count("new")) == (1 + is_changed, is_changed), done.stderr
 
 
 def test_a_killed_local_run_gives_whole_outputs_the_next_time(start):
