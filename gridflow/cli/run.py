@@ -99,7 +99,7 @@ def run(ctx: click.Context, /, as_json: bool, remote: str | None, **flags: Any) 
     if remote:
         from gridflow.remote import run_remote
 
-        ctx.exit(run_remote(remote, options.file, _forwarded(ctx, options)))
+        ctx.exit(run_remote(remote, options.file, forwarded(ctx, options)))
     _run(ctx, options, as_json)
 
 
@@ -162,15 +162,15 @@ def _last_words(status: Mapping[str, Any]) -> str:
     return f"{status['workflow']} {status['state']}: {summary(status['counts'])}{advice}"
 
 
-def _forwarded(ctx: click.Context, options: Options) -> list[str]:
-    """The arguments of this run, less the file and --remote."""
+def forwarded(ctx: click.Context, options: Options, *left_out: str) -> list[str]:
+    """The arguments of this command, less the file, --remote and the parameters that are named."""
     if options.workdir:
         raise click.UsageError("--remote works in a copy of the rule file's folder: leave out --workdir")
     values = {**ctx.params, "samples": [choice.replace(f"@{options.home}/", "@") for choice in options.samples]}
     arguments = ["--verbose"] * ctx.meta["verbose"]
     for param in ctx.command.params:
         value = values.get(param.name or "")
-        if isinstance(param, click.Option) and param.name != "remote" and value:
+        if isinstance(param, click.Option) and param.name not in ("remote", *left_out) and value:
             flag = next(option for option in param.opts if option.startswith("--"))
             arguments += (
                 [flag] if param.is_flag else [f"{flag}={item}" for item in (value if param.multiple else [value])]

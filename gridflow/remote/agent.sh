@@ -96,6 +96,11 @@ verb_tail() {
     answer_with tail -c "$2" -- "$path"
 }
 
+verb_grep() {
+    enter
+    answer_with grep -saF -e "$2" -- "$1"
+}
+
 # These hold only here. Elsewhere, the ids of unsettled jobs would name the jobs of another scheduler.
 unlisted=("$launch" .gridflow/{environments,cache,open,'run.*'} .exit-code)
 

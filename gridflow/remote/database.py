@@ -40,6 +40,8 @@ class Database:
     def _connect(self) -> closing[sqlite3.Connection]:
         connection = sqlite3.connect(self.path, timeout=30, isolation_level=None)
         connection.row_factory = sqlite3.Row
+        # Otherwise a value that has been replaced by a mask stays in the file's free space.
+        connection.execute("PRAGMA secure_delete = ON")
         return closing(connection)
 
     def _upgrade(self, steps: Sequence[str]) -> None:

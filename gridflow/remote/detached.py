@@ -22,6 +22,7 @@ SILENCE_SECONDS = 180.0
 """How long a driver's heartbeat may stand still before it counts as dead."""
 LOG_BYTES = 256 << 10
 _CANCELLED = 130
+_LAST_WORDS = 8192
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,9 @@ class DetachedRun:
     def tail(self, path: str) -> str:
         return b"".join(self._call("tail", path, str(LOG_BYTES))).decode(errors="replace")
 
+    def lines_with(self, path: str, text: str) -> list[bytes]:
+        return b"".join(self._call("grep", path, text)).splitlines()
+
     def remove_remote_copy(self) -> None:
         if self._is_remote and self._file.exists():
             self.mirror.remote.remove()
@@ -121,7 +125,7 @@ class DetachedRun:
 
     def _start(self, attempt: int, arguments: Sequence[str]) -> None:
         self.stage()
-        self.memory.arguments = list(arguments)
+        self.memory.arguments = self.memory.fingerprint(arguments)
         self._remember()
         try:
             self._call("start", str(attempt), *arguments)
@@ -171,6 +175,10 @@ class DetachedRun:
 
     def _remember(self) -> None:
         remember(self._file, self.memory)
+
+
+def tells_of_leftovers(log: str) -> bool:
+    return "leftover" in log[-_LAST_WORDS:]
 
 
 def pause_after(failures: int) -> float:

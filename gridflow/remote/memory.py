@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,8 +23,16 @@ class Memory:
     """The last attempt that is known to have begun. It is never begun again, whatever the other side has lost."""
     ended: int = 0
     arguments: list[str] = field(default_factory=list)
-    """Those of the attempt after `ended`, from the moment that it may have begun."""
+    """The `fingerprint` of the attempt after `ended`, from the moment that it may have begun."""
     files: Ledger = field(default_factory=Ledger)
+
+    def fingerprint(self, arguments: Sequence[str]) -> list[str]:
+        """Stands for the arguments, since any KEY=VALUE among them may be sensitive."""
+        return [hashlib.sha256(ascii([self.remote_folder, *arguments]).encode()).hexdigest()]
+
+    def was_started_with(self, arguments: Sequence[str]) -> bool:
+        # The first release kept the arguments themselves.
+        return self.arguments in (self.fingerprint(arguments), list(arguments))
 
 
 def memory_file(folder: Path, connection_id: str | None) -> Path:

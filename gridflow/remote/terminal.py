@@ -5,17 +5,19 @@ from __future__ import annotations
 import json
 import re
 import secrets
+import shlex
 import sys
 import time
 from pathlib import Path
 from typing import TextIO
 
 from gridflow.errors import ConfigError
-from gridflow.remote.detached import DetachedRun, Progress, pause_after
+from gridflow.remote.connection import Connection
+from gridflow.remote.detached import DetachedRun, Progress, pause_after, tells_of_leftovers
 from gridflow.remote.paths import STATE
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import load_server_config
-from gridflow.remote.shell import Unreachable
+from gridflow.remote.shell import RemoteError, Unreachable
 from gridflow.workflow.run.lock import is_running
 
 _BAD_INPUT = 2
@@ -29,6 +31,9 @@ def run_and_follow(name: str, rule_file: str, arguments: list[str]) -> int:
         name, rule_file, [word for word in arguments if word != "--json"], sys.stderr if as_json else sys.stdout
     )
     is_refused = progress.exit_code == _BAD_INPUT
+    if _not_here(run) and tells_of_leftovers(progress.log.decode(errors="replace")):
+        command = shlex.join(["gridflow", "clean", rule_file, "--leftovers", "--remote", name])
+        _say(f"Some files are only on {name}. `{command}`, with this run's profile and values, sees those too.")
     if as_json:
         # After a refusal, the remote status is still that of the run before.
         status = {} if is_refused else progress.status or {}
@@ -43,24 +48,46 @@ def _not_here(run: DetachedRun) -> list[str]:
     return sorted({*run.memory.files.not_fetched, *run.mirror.missing})
 
 
-def _run(name: str, rule_file: str, arguments: list[str], log: TextIO) -> tuple[DetachedRun, Progress]:
-    connection = Registry(load_server_config()).for_new_run(name)
+def clean_leftovers(name: str, rule_file: str, arguments: list[str], remove: bool) -> tuple[list[str], dict[str, str]]:
+    """The leftovers on the cluster, which `remove` deletes there and here; and those that stay, with the reasons."""
     file = Path(rule_file).absolute()
+    run = _open(Registry(load_server_config()).for_new_run(name), file, rule_file)
+    if run.memory.arguments:
+        raise BlockingIOError(f"A run on {name} is going, or has not been fetched: repeat its command first.")
+    if not run.memory.ended:
+        raise ConfigError(f"{file.parent} has never been run on {name}: leave out --remote.")
+    found = run.leftovers([f"./{file.name}", *arguments], remove)
+    for note in run.notes:
+        _say(note)
+    if not (isinstance(found, dict) and {"paths", "kept"} <= found.keys()):
+        raise RemoteError("The answer of `gridflow clean` is unreadable; are the versions the same?")
+    return found["paths"], found["kept"]
+
+
+def _open(connection: Connection, file: Path, rule_file: str) -> DetachedRun:
     if not file.is_file():
         raise ConfigError(f"There is no rule file {rule_file}.")
     if file.parent.resolve() in (Path.home().resolve(), Path("/")):
-        raise ConfigError(f"All of {file.parent} would be copied to {name}: put the rule file in a folder of its own.")
+        advice = "put the rule file in a folder of its own"
+        raise ConfigError(f"All of {file.parent} would be copied to {connection.id}: {advice}.")
     _refuse_if_in_use(file.parent)
     run_id = f"{re.sub(r'[^A-Za-z0-9_-]', '_', file.parent.resolve().name)[:40]}-{secrets.token_hex(4)}"
-    run = DetachedRun(file.parent, connection, run_id)
+    return DetachedRun(file.parent, connection, run_id)
+
+
+def _run(name: str, rule_file: str, arguments: list[str], log: TextIO) -> tuple[DetachedRun, Progress]:
+    connection = Registry(load_server_config()).for_new_run(name)
+    file = Path(rule_file).absolute()
+    run = _open(connection, file, rule_file)
     # Of an option that is given twice the last counts, so the user's own --backend wins.
     command = ["run", f"./{file.name}", "--backend", connection.scheduler, *arguments]
     place = f"{connection.ssh_host}:{run.memory.remote_folder}"
-    if earlier := run.memory.arguments:
+    if run.memory.arguments:
         _say(f"Following the run that was started earlier in {place}")
-        progress = _follow(run, run.memory.ended + 1, earlier, log)
-        is_same_work = earlier == command and not run.mirror.has_changes()
-        if is_same_work and progress.outcome != "interrupted":
+        is_same_command = run.memory.was_started_with(command)
+        # If that start never reached the cluster, this command takes its place.
+        progress = _follow(run, run.memory.ended + 1, command, log)
+        if is_same_command and not run.mirror.has_changes() and progress.outcome != "interrupted":
             return run, progress
     _say(f"Running in {place}")
     # A connection that does not work at all is an error, not something to wait for.

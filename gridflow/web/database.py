@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import sqlite3
 import time
+from collections.abc import Collection
 from typing import Any
 
 from gridflow.remote.database import Database
 from gridflow.remote.server_config import ServerConfig
+from gridflow.web.refusals import Invalid
 from gridflow.web.schemas import ACTIVE, Run, RunOptions, Runs, User
+from gridflow.workflow.read.secrets import MASK
 
 # AUTOINCREMENT keeps a new account from taking the id, and with it the runs, of one that was removed.
 _STEPS = (
@@ -41,8 +44,12 @@ def open_database(config: ServerConfig) -> Database:
 class RunTable:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._withheld: dict[str, dict[str, str]] = {}
+        """By run, the config values for which the database has a mask."""
 
     def add(self, run_id: str, name: str, owner: User, cluster_id: str | None, options: RunOptions) -> None:
+        """All config values are withheld, since the run has no rule file yet."""
+        options = self._masked(run_id, options, options.config)
         self._database.change(
             "INSERT INTO runs (run_id, name, owner_id, owner, cluster_id, options, created) VALUES (?,?,?,?,?,?,?)",
             *(run_id, name, owner.id, owner.name, cluster_id, options.model_dump_json(), time.time()),
@@ -65,12 +72,36 @@ class RunTable:
         query = f"SELECT * FROM runs WHERE status IN ({','.join('?' * len(ACTIVE))})"
         return [_run(row) for row in self._database.rows(query, *ACTIVE)]
 
+    def with_config(self) -> list[Run]:
+        runs = map(_run, self._database.rows("SELECT * FROM runs"))
+        return [run for run in runs if run.options.config]
+
+    def set_options(self, run_id: str, options: RunOptions, withheld: Collection[str]) -> None:
+        self.update(run_id, options=self._masked(run_id, options, withheld).model_dump())
+
+    def forgotten(self, run: Run) -> list[str]:
+        """The config keys whose values went with an earlier process of the server."""
+        held = self._withheld.get(run.run_id, {})
+        return [key for key, value in run.options.config.items() if value == MASK and key not in held]
+
+    def unmasked(self, run: Run, options: RunOptions | None = None) -> RunOptions:
+        """These options, or else the run's, with the value that each mask stands for."""
+        options, held = options or run.options, self._withheld.get(run.run_id, {})
+        if lost := [key for key in self.forgotten(run) if options.config.get(key) == MASK]:
+            raise Invalid(
+                f"The server stores no value that may be sensitive, and has restarted: give {', '.join(lost)} again,"
+                " in `config`, when you start or resume the run."
+            )
+        config = {key: held.get(key, value) if value == MASK else value for key, value in options.config.items()}
+        return options.model_copy(update={"config": config})
+
     def update(self, run_id: str, **columns: Any) -> None:
         values = [json.dumps(value) if name in _AS_JSON else value for name, value in columns.items()]
         assignments = ", ".join(f"{name} = ?" for name in columns)
         self._database.change(f"UPDATE runs SET {assignments} WHERE run_id = ?", *values, run_id)
 
-    def begin_attempt(self, run: Run, options: RunOptions) -> None:
+    def begin_attempt(self, run: Run, options: RunOptions, withheld: Collection[str]) -> None:
+        options = self._masked(run.run_id, options, withheld)
         self._database.change(
             "UPDATE runs SET status = 'starting', attempt = attempt + 1, options = ?, started = ?,"
             " cancel_requested = 0, ended = NULL, exit_code = NULL, notes = '[]' WHERE run_id = ?",
@@ -84,6 +115,13 @@ class RunTable:
 
     def delete(self, run_id: str) -> None:
         self._database.change("DELETE FROM runs WHERE run_id = ?", run_id)
+        self._withheld.pop(run_id, None)
+
+    def _masked(self, run_id: str, options: RunOptions, withheld: Collection[str]) -> RunOptions:
+        # A value that is itself the mask is held too, or it would pass for a forgotten one.
+        held = {key: value for key, value in options.config.items() if key in withheld or value == MASK}
+        self._withheld[run_id] = held
+        return options.model_copy(update={"config": options.config | dict.fromkeys(held, MASK)})
 
 
 def _run(row: sqlite3.Row) -> Run:

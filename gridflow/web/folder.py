@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from gridflow.errors import ConfigError
 from gridflow.model import read_log
-from gridflow.remote.detached import LOG_BYTES, Progress
+from gridflow.remote.detached import LOG_BYTES, Progress, tells_of_leftovers
 from gridflow.remote.entries import SECOND
 from gridflow.remote.ledger import REASONS, NotFetched
 from gridflow.remote.memory import memory_file, recall
@@ -40,7 +40,6 @@ IMAGES = {
     ".gif": "image/gif",
     ".svg": "image/svg+xml",
 }
-_LAST_WORDS = 8192
 _DELIMITERS = {".tsv": "\t", ".csv": ","}
 
 
@@ -87,7 +86,7 @@ class RunFolder:
         return Listing(items=items, total=len(left) + len(outputs))
 
     def stopped_for_leftovers(self) -> bool:
-        return "leftover" in self.driver_log()[-_LAST_WORDS:]
+        return tells_of_leftovers(self.driver_log())
 
     def instance(self, name: str) -> Instance:
         for instance in self.status().instances:
@@ -101,6 +100,13 @@ class RunFolder:
     def tail(self, path: str) -> str:
         found = readable(self.path, path)
         return read_log(str(found), LOG_BYTES) if found.is_file() else ""
+
+    def lines_with(self, path: str, text: str) -> list[bytes]:
+        if not (found := readable(self.path, path)).is_file():
+            return []
+        wanted = text.encode()
+        with open(found, "rb") as lines:
+            return [line for line in lines if wanted in line]
 
     def upload_path(self, path: str) -> Path:
         if plain(path).split("/")[0] in BOOKKEEPING:

@@ -92,7 +92,13 @@ class RunFollower:
 
     def _step(self, run: Run, detached: DetachedRun) -> bool:
         """Returns whether the run has ended."""
-        progress = detached.advance(run.attempt, self._arguments(run), run.cancel_requested)
+        lost = self._table.forgotten(run)
+        if lost and detached.memory.started < run.attempt and not run.cancel_requested:
+            detached.notes.append(f"The server restarted as the run began: resume it, and give {', '.join(lost)}.")
+            self._table.update(run.run_id, cancel_requested=True)
+            run = run.model_copy(update={"cancel_requested": True})
+        # A run that has begun, or is being cancelled, is not started, and so needs no arguments.
+        progress = detached.advance(run.attempt, [] if lost else self._arguments(run), run.cancel_requested)
         folder = RunFolder(detached.folder)
         folder.save_progress(progress)
         status = "fetching" if progress.outcome and run.cluster_id else "running"
@@ -109,7 +115,7 @@ class RunFollower:
         return progress.outcome is not None
 
     def _arguments(self, run: Run) -> list[str]:
-        options = run.options
+        options = self._table.unmasked(run)
         if options.dry_run:
             return ["dry-run", *plan_arguments(options)]
         arguments = ["run", *plan_arguments(options)]

@@ -92,6 +92,7 @@ def run_page(
         failures=api_views.get_diagnostics(run, server, _FAILURES_SHOWN).failures,
         not_fetched=None if run.is_active else folder.only_on_cluster(_NAMES_SHOWN),
         has_leftovers=run.status == "failed" and folder.stopped_for_leftovers(),
+        forgotten=server.runs.table.forgotten(run),
         has_report=api_views.has_report(run, server),
         clusters=server.registry.all(),
         rule_file=RULE_FILE,

@@ -24,6 +24,7 @@ from gridflow.web.database import RunTable
 from gridflow.web.folder import RULE_FILE, RunFolder
 from gridflow.web.follower import RunFollower, plan_arguments
 from gridflow.web.refusals import Conflict, Forbidden, Invalid, NotFound, OverLimit
+from gridflow.web.rule_log import read_rule_log
 from gridflow.web.schemas import (
     MAX_FILES,
     MAX_RULE_FILE,
@@ -36,6 +37,7 @@ from gridflow.web.schemas import (
     User,
     Validation,
 )
+from gridflow.web.sensitive import Declarations
 
 MAX_ACTIVE_PER_USER = 100
 _UNNAMED = "Untitled"
@@ -48,6 +50,7 @@ class RunService:
         self._config, self._database, self._registry = config, database, registry
         self._lock = threading.Lock()
         self._in_use: set[str] = set()
+        self._withhold_stored_values()
 
     def allows_local_runs(self) -> bool:
         if self._config.allow_local_runs is not None:
@@ -83,7 +86,10 @@ class RunService:
             for path, text in (new.files | {RULE_FILE: new.toml_content}).items():
                 with self.uploading(run, path, 0) as write:
                     write(text.encode())
-            return self.get(run_id) if new.draft else self.start(run, None)
+            if not new.draft:
+                return self.start(run, options)
+            self.table.set_options(run_id, options, self._declared(run, options).to_withhold(options, is_draft=True))
+            return self.get(run_id)
         except Exception:
             self.discard(run)
             raise
@@ -106,17 +112,17 @@ class RunService:
 
     def validate(self, run: Run, options: RunOptions | None) -> Validation:
         with self._idle(run) as run:
-            return self._validate(run, options or run.options)
+            return self._validate(run, self.table.unmasked(run, options))
 
     def start(self, run: Run, options: RunOptions | None) -> Run:
         with self._idle(run) as run:
             if sum(other.owner_id == run.owner_id for other in self.table.active()) >= MAX_ACTIVE_PER_USER:
                 raise Conflict(f"A user may have {MAX_ACTIVE_PER_USER} runs active at once; wait for one to end.")
-            options = options or run.options
+            options = self.table.unmasked(run, options)
             if not (validation := self._validate(run, options)).valid:
                 first = next((item.message for item in validation.problems if item.level == "error"), "")
                 raise Invalid(f"The rule file has errors: {first}", problems=validation.model_dump()["problems"])
-            self.table.begin_attempt(run, options)
+            self.table.begin_attempt(run, options, self._declared(run, options).to_withhold(options, is_draft=False))
         self.follower.attend(run.run_id)
         return self.get(run.run_id)
 
@@ -149,7 +155,7 @@ class RunService:
                 return Leftovers(paths=[])
             try:
                 return Leftovers.model_validate(
-                    self.follower.detached(run).leftovers(plan_arguments(run.options), remove)
+                    self.follower.detached(run).leftovers(plan_arguments(self.table.unmasked(run)), remove)
                 )
             except ValidationError:
                 raise RemoteError("The answer of `gridflow clean` is unreadable; are the versions the same?") from None
@@ -178,9 +184,18 @@ class RunService:
         if not name:
             return Logs(stdout=folder.driver_log())
         instance = folder.instance(name)
-        tail = self.follower.detached(run).tail if run.is_active and run.cluster_id else folder.tail
-        stdout, stderr = (tail(path) if path else "" for path in (instance.stdout, instance.stderr))
-        return Logs(stdout=stdout, stderr=stderr)
+        source = self.follower.detached(run) if run.is_active and run.cluster_id else folder
+        stdout, stderr = (source.tail(path) if path else "" for path in (instance.stdout, instance.stderr))
+        return Logs(stdout=stdout, stderr=stderr, rule_log=read_rule_log(source, instance))
+
+    def _declared(self, run: Run, options: RunOptions) -> Declarations:
+        return Declarations(self.follower.folder(run), options.profile, self._config.profiles_dir)
+
+    def _withhold_stored_values(self) -> None:
+        """The first release stored every value, and an edit can make one sensitive that has been stored."""
+        for run in self.table.with_config():
+            if not self.table.forgotten(run) and (keys := self._declared(run, run.options).sensitive):
+                self.table.set_options(run.run_id, run.options, keys)
 
     def _forget(self, run: Run) -> None:
         self.table.delete(run.run_id)

@@ -27,7 +27,11 @@ class RunOptions(Strict):
     max_jobs: int | None = Field(None, ge=1, le=1_000_000)
     keep_going: bool = False
     dry_run: bool = False
-    config: dict[_Key, Line] = Field({}, max_length=100, description="Values for the rule file's `[config]` table.")
+    config: dict[_Key, Line] = Field(
+        {},
+        max_length=100,
+        description="Values for the rule file's `[config]` table. `***` stands for a sensitive one that the run has.",
+    )
 
 
 class NewRun(RunOptions):
@@ -116,9 +120,16 @@ class RuleStatus(BaseModel):
     depends_on: list[str]
 
 
+class RuleLog(BaseModel):
+    path: str
+    text: str = ""
+    left_out: str | None = Field(default=None, description="Why the text is not given, if it is not.")
+
+
 class Logs(BaseModel):
     stdout: str
     stderr: str = ""
+    rule_log: RuleLog | None = Field(default=None, description="The rule's `log`, if the command writes it itself.")
 
 
 class Diagnosis(BaseModel):

@@ -29,6 +29,10 @@ def one_rule(shell, output="out.txt"):
     return f"[workflow]\nname = 'one'\n[[rules]]\nname = 'only'\noutput = ['{output}']\nshell = '''{shell}'''\n"
 
 
+SECRET = "s3cret-9f2c71"
+PRIVATE = one_rule("echo {config.token} | rev > {output}") + "[config]\ntoken = { default = 'none', sensitive = true }"
+
+
 def gated(gate):
     """A workflow whose first job waits for the file `gate`, and which notes each job's start in `gate`.starts."""
     return f"""

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.testbed import missing, until
-from tests.web.servers import PASSWORD, Client, gated, gathering, one_rule, starts
+from tests.web.servers import PASSWORD, PRIVATE, SECRET, Client, gated, gathering, one_rule, starts
 
 PATIENCE_MS = 180_000
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -194,6 +194,18 @@ def test_a_run_that_stopped_for_leftovers_offers_to_remove_them(page, answers, s
     click(page, "Resume")
     expect(page.locator("#status")).to_have_text("completed")
     assert api.get(f"{run}/files?path=all.txt").text == "a\n"
+
+
+def test_a_restarted_server_asks_for_a_sensitive_value(page, serve):
+    run = serve().owner().new_run(PRIVATE, config={"token": "forgotten"}, draft=True)
+    server = serve()
+    open_run(page, server, run)
+    click(page, "Start run")
+    page.get_by_label("token").fill(SECRET)
+    click(page, "Run")
+    expect_status(page, "completed")
+    assert (server.folder(run) / "out.txt").read_text() == f"{SECRET[::-1]}\n"
+    assert SECRET not in page.content()
 
 
 def test_an_admin_signs_in_and_what_users_name_stays_text(page, team):

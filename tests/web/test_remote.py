@@ -78,6 +78,17 @@ def test_a_dropped_connection_loses_no_run(serve, login_node, ssh, gate):
     assert os.listdir(Path(login_node["remote_dir"], "runs")) == []
 
 
+def test_a_rules_own_log_is_read_from_the_cluster_while_it_runs(serve, login_node, gate):
+    api = serve(clusters=[login_node]).owner()
+    rule_file = gated(gate).replace('shell = "echo first', 'log = "first.log"\nshell = "echo own > {log}; echo first')
+    run = api.new_run(rule_file, cluster_id="testbed")
+    until(lambda: starts(gate) and api.ok("GET", run)["counts"].get("running"))
+    assert api.ok("GET", f"{run}/logs?instance=first")["rule_log"]["text"] == "own\n"
+    assert api.ok("GET", f"{run}/logs?instance=second")["rule_log"] is None
+    gate.touch()
+    assert api.ended(run)["status"] == "completed"
+
+
 def test_after_the_clusters_copy_is_freed_a_resume_redoes_only_the_edited_rule(serve, login_node, gate):
     gate.touch()
     api = serve(clusters=[login_node]).owner()

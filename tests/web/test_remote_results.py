@@ -200,6 +200,34 @@ def test_leftovers_that_are_removed_here_go_from_the_cluster(terminal, copy_ther
     assert ((PROJECT / "all.txt").read_text(), (copy_there() / "each/b").exists()) == ("a\n", False)
 
 
+def test_a_leftover_that_was_never_fetched_is_removed_by_the_command_that_the_run_names(
+    terminal, room, copy_there, capsys
+):
+    def clean(*arguments):
+        command = [GRIDFLOW, "clean", "project/main.oxoflow", *arguments]
+        return subprocess.run(command, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    named = ("--leftovers", "--remote", "hpc")
+    write(PROJECT, "main.oxoflow", gathering("a", "b").replace("echo b", "seq 200000"))
+    for arguments, words in [(named, "never been run on hpc"), (named[1:], "only with --leftovers")]:
+        refusal = clean(*arguments)
+        assert (refusal.returncode, words in refusal.stdout) == (2, True)
+    room(500_000)
+    assert run_remote("hpc", "project/main.oxoflow", []) == 1
+    assert "gridflow clean" not in capsys.readouterr().err
+    write(PROJECT, "main.oxoflow", gathering("a"))
+    assert run_remote("hpc", "project/main.oxoflow", []) != 0
+    assert f"`gridflow clean project/main.oxoflow {' '.join(named)}`" in capsys.readouterr().err
+
+    leftover = "each/b/name.txt"
+    assert leftover in json.loads(clean(*named, "--json", "--force", "--dry-run").stdout)["paths"]
+    assert ((PROJECT / leftover).exists(), (copy_there() / leftover).exists()) == (False, True)
+    assert f"removed {leftover}" in clean(*named, "--force").stdout
+    terminal()
+    assert ((PROJECT / "all.txt").read_text(), results(PROJECT)) == ("a\n", results(copy_there()))
+    assert not (PROJECT / "each/b").exists()
+
+
 @pytest.mark.parametrize("cluster_id", ["testbed", None])
 def test_the_server_lists_and_removes_leftovers(api, copy_there, cluster_id):
     api.ended(run := api.new_run(gathering("a", "b"), cluster_id=cluster_id))

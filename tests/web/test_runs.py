@@ -64,6 +64,28 @@ def test_a_failure_has_its_cause_and_log_and_can_be_mended_and_resumed(api):
     assert api.get(f"{run}/files?path=out.txt").text == "mended\n"
 
 
+def test_the_logs_have_the_one_that_the_command_writes_itself(api, tmp_path):
+    run = api.new_run(one_rule("echo '<no reference>' > {log}; exit 3") + "log = 'logs/only.log'")
+    api.ended(run)
+    logs, page = f"{run}/logs?instance=only", f"{run.removeprefix('/api')}?tab=logs&instance=only"
+    assert api.ok("GET", logs)["rule_log"] == {"path": "logs/only.log", "text": "<no reference>\n", "left_out": None}
+    shown = api.get(page).text
+    assert ("logs/only.log" in shown, "&lt;no reference&gt;" in shown, "log is empty" in shown) == (True, True, False)
+
+    def run_with(rule_file):
+        api.ok("PUT", f"{run}/files?path=main.oxoflow", content=rule_file)
+        api.ok("POST", f"{run}/resume")
+        api.ended(run)
+        return api.ok("GET", logs)
+
+    outside = run_with(one_rule("echo far > {log}; exit 3") + f"log = '{tmp_path}/far.log'")
+    assert ((tmp_path / "far.log").read_text(), outside["rule_log"]["text"]) == ("far\n", "")
+    assert "far.log is left out, since it is outside" in api.get(page).text
+    # This log is gridflow's copy of the two streams, and would repeat them.
+    copied = run_with(one_rule("echo said; exit 3") + "log = 'logs/only.log'")
+    assert (copied["stdout"], copied["rule_log"]) == ("said\n", None)
+
+
 def test_a_rule_file_with_errors_makes_no_run(server, api):
     for text, words in [("[workflow", "line 1"), (one_rule("true") + "memory = '2GB'", "2G")]:
         response = api.post("/api/runs", json={"toml_content": text + "\n"})

@@ -109,6 +109,16 @@ function send(source, body) {
   });
 }
 
+function bodyOf(form) {
+  const values = valuesOf(form);
+  if (form.dataset.raw) return values[form.dataset.raw];
+  if (!form.dataset.options) return values;
+  // Without a prefix, a key such as "dataset" would hide the form's own property of that name.
+  const options = JSON.parse(form.dataset.options);
+  for (const [name, value] of Object.entries(values)) options.config[name.replace("config:", "")] = value;
+  return options;
+}
+
 async function open(button) {
   const dialog = document.getElementById(button.dataset.open);
   const form = dialog.querySelector("form");
@@ -136,7 +146,7 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener("submit", (event) => {
   event.preventDefault();
   const form = event.target;
-  if (form.dataset.call) send(form, form.dataset.raw ? valuesOf(form)[form.dataset.raw] : valuesOf(form));
+  if (form.dataset.call) send(form, bodyOf(form));
 });
 
 settle(document);
