@@ -1,5 +1,6 @@
 # What gridflow asks of the machine that drives a run. Bash reads this from its standard input, after
-# `gridflow=(COMMAND...)` and before `agent VERB FOLDER ARGUMENT...`. The rest of the input is the verb's data.
+# `gridflow=(COMMAND...)` and `claim=(ATTEMPT MARK...)`, and before `agent VERB FOLDER ARGUMENT...`.
+# The rest of the input is the verb's data.
 # An answer is a marker line, which sets it apart from what login scripts print, then NUL-terminated fields.
 
 launch=.gridflow-launch
@@ -35,6 +36,25 @@ drive() {
 prepare_attempt() {
     mkdir -p -- "$folder/$launch" && enter || exit 1
     [[ -d $launch/$1 ]] || rm -f .exit-code "$launch"/*/files
+}
+
+# Every verb checks this, since another copy of the project can turn up between any two calls.
+is_used_by_another() {
+    local attempt mark
+    [[ ${claim[0]} ]] || return 1
+    # The first release leaves no mark, so only its attempts show that it was here.
+    for attempt in "$folder/$launch"/[0-9]*/; do
+        attempt=${attempt%/}
+        [[ -d $attempt ]] && [ "${attempt##*/}" -gt "${claim[0]}" ] && return
+    done
+    read -r mark 2>/dev/null <"$folder/$launch/mark" && [[ " ${claim[*]:1} " != *" $mark "* ]]
+}
+
+verb_check() { true; }
+
+verb_mark() {
+    mkdir -p -- "$folder/$launch" && enter || exit 1
+    echo "$1" >"$launch/mark.$1" && mv -f "$launch/mark.$1" "$launch/mark"
 }
 
 verb_start() {
@@ -167,6 +187,7 @@ agent() {
     [[ ${gridflow[0]} != */* ]] || gridflow[0]=$(from_home "${gridflow[0]}")
     # The run's state has to be inside its folder to come back with it.
     export GRIDFLOW_CLUSTER_STATE_DIR=.gridflow
+    ! is_used_by_another || exit 75
     printf '\n%s\n' gridflow-answers
     "verb_$verb" "$@"
 }

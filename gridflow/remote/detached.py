@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
+import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gridflow.remote.connection import Connection
 from gridflow.remote.ledger import NotFetched
-from gridflow.remote.memory import Memory, memory_file, recall, remember
+from gridflow.remote.memory import Memory, is_copy, memory_file, recall, remember
 from gridflow.remote.mirror import Mirror
-from gridflow.remote.shell import RemoteError, Shell, Unreachable
+from gridflow.remote.shell import RemoteError, Shell, Unreachable, UsedByAnother
 from gridflow.remote.transfer import RemoteFolder
 
 POLL_SECONDS = 5.0
@@ -43,43 +44,60 @@ class DetachedRun:
         self.folder = folder.resolve()
         self.notes: list[str] = []
         self._is_remote = connection is not None
-        self._shell = Shell.through(connection) if connection else Shell.here()
+        self._shell = replace(Shell.through(connection), claim=self._claim) if connection else Shell.here()
         self._file = memory_file(self.folder, connection.id if connection else None)
-        self.memory = recall(self._file) or Memory(
-            f"{connection.remote_dir.rstrip('/')}/runs/{run_id}" if connection else str(self.folder)
-        )
+        self._stem = f"{connection.remote_dir.rstrip('/')}/runs/{run_id}" if connection else str(self.folder)
+        self.memory = (recalled := recall(self._file)) or Memory(self._stem)
         if not connection:
             self.memory.remote_folder = str(self.folder)
         remote = RemoteFolder(self._shell, self.memory.remote_folder)
         self.mirror = Mirror(self.folder, remote, self.memory.files, self._remember)
         self._beat: bytes | None = None
         self._beat_seen = 0.0
+        self._has_marked = False
+        if connection and recalled and is_copy(self._file, recalled):
+            self._leave("This folder is a copy, or has moved to another disk")
+        elif self.memory.notice:
+            self.notes.append(self.memory.notice)
+
+    def mark(self) -> None:
+        """Leave a new mark in the remote folder, by which any twin of this folder sees that it has been used."""
+        if not self._is_remote or self._has_marked:
+            return
+        self.memory.marks.append(mark := secrets.token_hex(8))
+        self._remember()
+        try:
+            self._call("mark", mark)
+        except UsedByAnother:
+            self._give_way()
+            self.mark()
+            return
+        except Unreachable:
+            raise
+        except RemoteError:
+            # The disk there may be full, and the send that follows may be what makes room.
+            return
+        self.memory.marks, self._has_marked = [mark], True
+        self._remember()
 
     def stage(self) -> None:
+        self.mark()
         self._sync(self.mirror.push)
 
     def collect(self, attempt: int) -> None:
         """Bring back the files of an attempt that has ended."""
         self._sync(lambda: self.mirror.pull(attempt))
-        self.memory.ended, self.memory.arguments = attempt, []
+        self.memory.ended, self.memory.arguments, self.memory.notice = attempt, [], ""
+        self._has_marked = False
         self._remember()
 
     def advance(self, attempt: int, arguments: Sequence[str], cancel: bool = False) -> Progress:
         """Start `gridflow ARGUMENTS` as this attempt unless that has been done, or cancel it; then look at it."""
-        if cancel:
-            self._call("cancel", str(attempt))
-        driver, *fields = self._poll(attempt)
-        if driver == b"absent" and self.memory.started < attempt:
-            self._start(attempt, arguments)
-            driver, *fields = self._poll(attempt)
-        if self.memory.started < attempt:
-            self.memory.started = attempt
-            self._remember()
-        progress = self._read(driver, fields, cancel)
-        if cancel and progress.outcome == "cancelled":
-            # A driver that was only just starting missed the first request, and may have died leaving jobs.
-            self._call("cancel", str(attempt))
-        return progress
+        try:
+            return self._advance(attempt, arguments, cancel)
+        except UsedByAnother:
+            self._give_way()
+            return self._advance(attempt, arguments, cancel)
 
     def ask(self, *arguments: str) -> Any:
         """The JSON that `gridflow ARGUMENTS` prints in the run's folder."""
@@ -95,16 +113,16 @@ class DetachedRun:
         return b"".join(self._call("grep", path, text)).splitlines()
 
     def remove_remote_copy(self) -> None:
-        if self._is_remote and self._file.exists():
+        if self._has_remote_copy():
             self.mirror.remote.remove()
 
     def only_copies(self) -> dict[str, NotFetched]:
         """What removing the remote copy would destroy."""
-        return self.mirror.only_copies() if self._is_remote and self._file.exists() else {}
+        return self.mirror.only_copies() if self._has_remote_copy() else {}
 
     def free_remote_copy(self) -> None:
         """Remove all of it that is here too."""
-        if self._is_remote and self._file.exists():
+        if self._has_remote_copy():
             self.mirror.free()
 
     def leftovers(self, plan_arguments: Sequence[str], remove: bool) -> Any:
@@ -123,9 +141,64 @@ class DetachedRun:
         self._sync(self.mirror.pull)
         return found
 
+    def _advance(self, attempt: int, arguments: Sequence[str], cancel: bool) -> Progress:
+        if cancel:
+            if self.memory.claimed < attempt:
+                # Once it is claimed, someone else's attempt of this number would pass as ours.
+                self._call("check")
+                self.memory.claimed = attempt
+                self._remember()
+            self._call("cancel", str(attempt))
+        driver, *fields = self._poll(attempt)
+        if driver == b"absent" and attempt <= self.memory.ended:
+            # It stayed behind in a remote folder that is no longer this one's.
+            return Progress("interrupted")
+        if driver == b"absent" and self.memory.started < attempt:
+            self._start(attempt, arguments)
+            driver, *fields = self._poll(attempt)
+        if self.memory.started < attempt:
+            self.memory.started = attempt
+            self._remember()
+        progress = self._read(driver, fields, cancel)
+        if cancel and progress.outcome == "cancelled":
+            # A driver that was only just starting missed the first request, and may have died leaving jobs.
+            self._call("cancel", str(attempt))
+        return progress
+
+    def _claim(self) -> list[str]:
+        return [str(self.memory.claimed), *self.memory.marks]
+
+    def _has_remote_copy(self) -> bool:
+        if not (self._is_remote and self._file.exists()):
+            return False
+        try:
+            self._call("check")
+        except UsedByAnother:
+            self._give_way()
+            return False
+        return True
+
+    def _give_way(self) -> None:
+        if (saved := recall(self._file)) and not set(saved.marks) <= set(self.memory.marks):
+            # It was no copy, and a new remote folder would cut this folder off from its own run.
+            raise BlockingIOError(f"Another command in {self.folder} has started a later run: repeat this one.")
+        self._leave("Another copy of this folder has used its remote folder")
+        self._remember()
+
+    def _leave(self, reason: str) -> None:
+        memory = self.memory
+        held = ["a run that was not fetched"] * bool(memory.arguments)
+        held += [f"{count:,} file(s) that are not here"] if (count := len(memory.files.not_fetched)) else []
+        contents = f", with {' and '.join(held)}," if held else ""
+        notice = f"{reason}, so it gets a remote folder of its own; {memory.remote_folder}{contents} is left as it is."
+        memory.leave_for(f"{self._stem}-{secrets.token_hex(4)}", notice)
+        self.mirror.remote = RemoteFolder(self._shell, memory.remote_folder)
+        self._has_marked = False
+        self.notes.append(notice)
+
     def _start(self, attempt: int, arguments: Sequence[str]) -> None:
         self.stage()
-        self.memory.arguments = self.memory.fingerprint(arguments)
+        self.memory.arguments, self.memory.claimed = self.memory.fingerprint(arguments), attempt
         self._remember()
         try:
             self._call("start", str(attempt), *arguments)
@@ -174,6 +247,8 @@ class DetachedRun:
         return time.monotonic() - self._beat_seen > SILENCE_SECONDS
 
     def _remember(self) -> None:
+        self._file.parent.mkdir(exist_ok=True)
+        self.memory.home, self.memory.inode = str(self.folder), self._file.parent.stat().st_ino
         remember(self._file, self.memory)
 
 

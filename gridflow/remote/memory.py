@@ -13,7 +13,7 @@ from gridflow.errors import ConfigError
 from gridflow.remote.ledger import Ledger
 from gridflow.remote.paths import LAUNCH, replacing
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass
@@ -25,6 +25,23 @@ class Memory:
     arguments: list[str] = field(default_factory=list)
     """The `fingerprint` of the attempt after `ended`, from the moment that it may have begun."""
     files: Ledger = field(default_factory=Ledger)
+    claimed: int = 0
+    """The last attempt that this side may have begun or cancelled. A later one there is someone else's."""
+    marks: list[str] = field(default_factory=list)
+    """The random word that this side last left in the remote folder; several, while it is unsure which arrived."""
+    home: str = ""
+    inode: int = 0
+    """Of the folder that holds the record. A move keeps it, and a copy cannot. Versions 1 and 2 have none."""
+    notice: str = ""
+    """Why the remote folder is a new one, until a run in it has ended."""
+
+    def leave_for(self, remote_folder: str, notice: str) -> None:
+        """What is known of the files here stays, so the new folder is filled like one that was purged."""
+        self.remote_folder, self.notice = remote_folder, notice
+        self.started = self.ended = self.claimed
+        self.arguments, self.marks = [], []
+        self.files.not_fetched.clear()
+        self.files.sending.clear()
 
     def fingerprint(self, arguments: Sequence[str]) -> list[str]:
         """Stands for the arguments, since any KEY=VALUE among them may be sensitive."""
@@ -44,7 +61,9 @@ def recall(file: Path) -> Memory | None:
         return None
     try:
         saved = json.loads(file.read_bytes())
-        if (version := saved.pop("version")) == 1:
+        if (version := saved.pop("version")) in (1, 2):
+            saved["claimed"] = max(saved["started"], saved["ended"] + bool(saved["arguments"]))
+        if version == 1:
             files = Ledger.from_version_1(saved.pop("synced"), file.parent.parent)
             return Memory(**saved, files=files)
         if version <= VERSION:
@@ -52,6 +71,25 @@ def recall(file: Path) -> Memory | None:
     except (ValueError, TypeError, KeyError, AttributeError):
         raise ConfigError(f"{file} is damaged; delete it to start afresh.") from None
     raise ConfigError(f"{file} was written by a newer gridflow; upgrade to go on with this run.")
+
+
+def is_copy(file: Path, memory: Memory) -> bool:
+    """Whether the record in `file` was written in another folder than the one that now holds it.
+
+    A move to another disk counts as a copy: nothing shows that the original is gone, and a new folder loses nothing.
+    """
+    if memory.inode and memory.inode != file.parent.stat().st_ino:
+        return True
+    # A snapshot keeps the inode, and an old record has none. Its home gave the remote folder its name.
+    home = memory.home or file.parent.parent.parent / memory.remote_folder.rpartition("/")[2].rpartition("-")[0]
+    original = Path(home, LAUNCH, file.name)
+    try:
+        if original.parent.samefile(file.parent) or memory.inode not in (0, original.parent.stat().st_ino):
+            return False
+        other = recall(original)
+    except (OSError, ConfigError):
+        return False
+    return other is not None and other.remote_folder == memory.remote_folder
 
 
 def remember(file: Path, memory: Memory) -> None:

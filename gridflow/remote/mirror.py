@@ -31,6 +31,12 @@ class Mirror:
         paths = {*sendable(side), *(path for path in side.synced if not is_state(path))}
         return not all(map(side.is_as_synced, paths))
 
+    def changed_since_sent(self) -> list[str]:
+        """The files that have been edited or deleted here."""
+        side = ThisSide(self.folder, self.ledger)
+        files = [path for path, synced in side.synced.items() if synced.here.kind != FOLDER and not is_state(path)]
+        return [path for path in files if path not in side.here or side.is_edited(path)]
+
     def push(self) -> list[str]:
         """Send what is new here and delete there what was deleted here. Returns notes for the user."""
         sides, notes = self._look(), []

@@ -23,6 +23,7 @@ ANSWER_SECONDS = 300.0
 MAX_ANSWER_BYTES = 512 << 20
 _MARKER = b"gridflow-answers\n"
 _SSH_FAILED = 255
+_USED_BY_ANOTHER = 75
 _ADVICE = {
     "Host key verification failed": "Connect once with ssh and check the host's key, or set known_hosts.",
     "Permission denied": "gridflow needs a key that works without a prompt: one without a passphrase, or in ssh-agent.",
@@ -37,6 +38,10 @@ class Unreachable(RemoteError):
     """There was no whole answer: the request may or may not have taken effect."""
 
 
+class UsedByAnother(RemoteError):
+    """The folder there has been used by someone else since this side last did. The request had no effect."""
+
+
 @dataclass(frozen=True)
 class Shell:
     """A bash, and the gridflow command that it can run."""
@@ -44,6 +49,8 @@ class Shell:
     name: str
     command: tuple[str, ...]
     gridflow: tuple[str, ...]
+    claim: Callable[[], Sequence[str]] = tuple
+    """The last attempt and the marks that a folder may have, or nothing if it may have any."""
 
     @classmethod
     def here(cls) -> Shell:
@@ -92,15 +99,16 @@ class Shell:
             fed.result()
             stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4096))
             errors.append(stderr.read().decode(errors="replace").strip())
+            if process.returncode == _USED_BY_ANOTHER and not has_answered:
+                raise UsedByAnother(f"{self.name}: another copy of this folder has used {values[0]}; try again.")
             if process.returncode or not has_answered:
                 raise self._failure(process.returncode, errors[-1])
 
     def _script(self, verb: str, values: Sequence[str]) -> bytes:
         agent = files(__package__).joinpath("agent.sh").read_text()
+        settings = f"gridflow=({shlex.join(self.gridflow)})\nclaim=({shlex.join(self.claim())})\n"
         # The braces make bash read all of it before it runs any, so half a script does nothing.
-        return os.fsencode(
-            f"{{\ngridflow=({shlex.join(self.gridflow)})\n{agent}agent {shlex.join([verb, *values])}\nexit\n}}\n"
-        )
+        return os.fsencode(f"{{\n{settings}{agent}agent {shlex.join([verb, *values])}\nexit\n}}\n")
 
     def _failure(self, status: int, said: str) -> RemoteError:
         if status < 0:

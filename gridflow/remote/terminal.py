@@ -18,6 +18,7 @@ from gridflow.remote.paths import STATE
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import load_server_config
 from gridflow.remote.shell import RemoteError, Unreachable
+from gridflow.remote.sides import note
 from gridflow.workflow.run.lock import is_running
 
 _BAD_INPUT = 2
@@ -30,6 +31,9 @@ def run_and_follow(name: str, rule_file: str, arguments: list[str]) -> int:
     run, progress = _run(
         name, rule_file, [word for word in arguments if word != "--json"], sys.stderr if as_json else sys.stdout
     )
+    changed = run.mirror.changed_since_sent()
+    for warning in note("Changed here since they were sent, so run again to catch up with them", changed):
+        _say(warning)
     is_refused = progress.exit_code == _BAD_INPUT
     if _not_here(run) and tells_of_leftovers(progress.log.decode(errors="replace")):
         command = shlex.join(["gridflow", "clean", rule_file, "--leftovers", "--remote", name])
@@ -57,8 +61,7 @@ def clean_leftovers(name: str, rule_file: str, arguments: list[str], remove: boo
     if not run.memory.ended:
         raise ConfigError(f"{file.parent} has never been run on {name}: leave out --remote.")
     found = run.leftovers([f"./{file.name}", *arguments], remove)
-    for note in run.notes:
-        _say(note)
+    _say_notes(run)
     if not (isinstance(found, dict) and {"paths", "kept"} <= found.keys()):
         raise RemoteError("The answer of `gridflow clean` is unreadable; are the versions the same?")
     return found["paths"], found["kept"]
@@ -81,16 +84,17 @@ def _run(name: str, rule_file: str, arguments: list[str], log: TextIO) -> tuple[
     run = _open(connection, file, rule_file)
     # Of an option that is given twice the last counts, so the user's own --backend wins.
     command = ["run", f"./{file.name}", "--backend", connection.scheduler, *arguments]
-    place = f"{connection.ssh_host}:{run.memory.remote_folder}"
     if run.memory.arguments:
-        _say(f"Following the run that was started earlier in {place}")
+        _say(f"Following the run that was started earlier in {connection.ssh_host}:{run.memory.remote_folder}")
         is_same_command = run.memory.was_started_with(command)
         # If that start never reached the cluster, this command takes its place.
         progress = _follow(run, run.memory.ended + 1, command, log)
         if is_same_command and not run.mirror.has_changes() and progress.outcome != "interrupted":
             return run, progress
-    _say(f"Running in {place}")
     # A connection that does not work at all is an error, not something to wait for.
+    run.mark()
+    _say_notes(run)
+    _say(f"Running in {connection.ssh_host}:{run.memory.remote_folder}")
     run.stage()
     return run, _follow(run, run.memory.ended + 1, command, log)
 
@@ -136,8 +140,7 @@ class _Follower:
             _refuse_if_in_use(self._run.folder)
             self._run.collect(self._attempt)
             _say(_ending(self._run, progress.outcome))
-        while self._run.notes:
-            _say(self._run.notes.pop(0))
+        _say_notes(self._run)
         return progress
 
 
@@ -146,6 +149,11 @@ def _ending(run: DetachedRun, outcome: str) -> str:
         return f"Run {outcome}; its files are in {run.folder}"
     advice = " The same command tries again." if run.mirror.missing else ""
     return f"Run {outcome} on the cluster, with {count:,} file(s) not fetched; the rest are in {run.folder}.{advice}"
+
+
+def _say_notes(run: DetachedRun) -> None:
+    while run.notes:
+        _say(run.notes.pop(0))
 
 
 def _say(message: str) -> None:

@@ -154,7 +154,7 @@ def test_a_run_whose_folder_vanishes_is_not_started_again(counter, login_node, t
 
 def test_a_record_from_a_newer_gridflow_is_refused(counter, tmp_path):
     (tmp_path / "project/.gridflow-launch").mkdir()
-    (tmp_path / "project/.gridflow-launch/on-testbed.json").write_text('{"version": 3}')
+    (tmp_path / "project/.gridflow-launch/on-testbed.json").write_text('{"version": 4}')
     with pytest.raises(ConfigError, match="newer gridflow"):
         counter()
 
