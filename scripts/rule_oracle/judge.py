@@ -61,6 +61,11 @@ def check_leftover_stop(reply: Reply, model: Model, present: Files) -> Iterator[
         yield Fault("stopped for no leftover", reply.message[-400:])
 
 
+def kept_files_in(stop: Reply) -> list[str]:
+    advice = (line for line in stop.message.splitlines() if "would read the leftover" in line)
+    return sorted({file for line in advice for file in re.findall(r"out/[\w./-]*?\.oxo-kept\d*", line)})
+
+
 def check_kept(before: Files, after: Files, model: Model, started: Collection[str]) -> Iterator[Fault]:
     """No run deletes the file of an instance that is gone."""
     live = [instance for instance in model.instances if instance.state != "skipped" or instance.tag in started]

@@ -96,6 +96,11 @@ class Player:
                 self._current = {}
             elif change.output in ("delete", "supply", "supply old"):
                 self._current.pop(instance.tag, None)
+            elif change.output.startswith("edit"):
+                # A reader runs again after an edit, even if a run has brought the old bytes back by its turn.
+                for reader in self._model().instances:
+                    if any(need.tag == instance.tag for need in reader.needs):
+                        self._current.pop(reader.tag, None)
             # Before the first run gridflow has started nothing, and only sources can be older than a supply.
             if change.output == "supply" and not self._has_run and not instance.needs:
                 self._current[instance.tag] = circumstances(self._model(), instance)
@@ -179,8 +184,15 @@ class Player:
                 _expect(judge.check_leftover_stop(reply, model, results(self._project.contents())))
             if not events.started and not had_orphans and "leftover" not in str(forecast.data.get("problems")):
                 raise Found(Fault("dry-run was wrong", f"it did not foresee this stop: {reply.message[-300:]}"))
-            if not self._clean_leftovers():
+            if not (self._move_kept_files(reply) or self._clean_leftovers()):
                 raise Found(Fault("a leftover cannot be cleaned", reply.message[-400:]))
+
+    def _move_kept_files(self, stop: Reply) -> bool:
+        """Those that gridflow has set aside, and that a rule has since come to read. Returns whether there were any."""
+        files = [file for file in judge.kept_files_in(stop) if (self._project.folder / file).exists()]
+        for file in files:
+            self._person.move_away(file)
+        return bool(files)
 
     def _clean_leftovers(self) -> bool:
         """Returns whether there were any."""

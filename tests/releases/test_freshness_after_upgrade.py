@@ -49,3 +49,14 @@ def test_a_stale_table_of_the_first_release_is_made_again(names, is_deleted):
     command("run")
     assert (words("table"), words("list")) == (list(names), [",".join(names)])
     assert set(ran()) <= {"table", "list"}
+
+
+def test_a_folder_that_a_person_made_for_the_job_is_still_there():
+    os.mkdir("qc")
+    workflow(counted("qc", "cp raw/in qc/report", input=["raw/in"], output=["qc"]))
+    with first_release():
+        command("run", "--rerun")
+    for word in ("other", "third"):
+        write("raw/in", word)
+        command("run")
+        assert words("qc/report") == [word]

@@ -151,7 +151,7 @@ def test_the_end_of_a_stopped_orphan_is_on_the_disk_however_slow_the_engine_is_t
 
 def test_one_failed_look_at_a_folder_does_not_make_it_the_jobs_to_remove(monkeypatch):
     write("results/notes", "mine\n")
-    workflow(rule("r", "echo made > results/made", output=["results"]))
+    workflow(rule("r", "mkdir results; echo made > results/made", output=["results"]))
     clear, lstat = Outputs.clear, os.lstat
 
     def fail_once(path, **options):

@@ -12,6 +12,7 @@ from tests.workflow.support import (
     gridflow,
     invoke,
     only_error,
+    planned,
     ran,
     rule,
     samples,
@@ -128,3 +129,17 @@ def test_a_checkpoint_rule_cannot_fan_out_over_samples():
     keys = {"output": ["{sample}.toml"], "checkpoint": True, "checkpoint_manifest": "{sample}.toml"}
     workflow(samples("A"), rule("discover", "true", **keys))
     assert "cannot fan out" in only_error()
+
+
+def test_the_combine_of_files_that_are_yet_to_be_found_only_may_run():
+    transform = {
+        "split": {"by": "f", "glob": "parts/*"},
+        "map": "cp {f} {output}",
+        "combine": {"shell": "cat {chunks} > {output}"},
+    }
+    for comment in ("", "# changed"):
+        make = rule("make", f"mkdir -p parts; echo a > parts/a {comment}", output=["parts/*"])
+        workflow(make, rule("t", input=["parts/*"], output=["all"], transform=transform))
+        if comment:
+            assert planned()["t_combine"]["may_run"]
+        gridflow("run")

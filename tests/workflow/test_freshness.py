@@ -264,3 +264,65 @@ def test_a_file_is_read_once_for_each_change_of_its_stamp():
     assert looks_and_reads()[1] == 0
     os.utime("raw/large", (5, 5))
     assert [looks_and_reads()[1], looks_and_reads()[1]] == [1, 0]
+
+
+@pytest.mark.parametrize("way", ["file", "chain", "folder", "glob", "outside", "real path"])
+def test_another_path_to_an_output_waits_for_its_maker(way, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    os.symlink(scratch, "results") if way == "real path" else os.mkdir("results")
+    for link, target in {"latest": "results/a", "newest": "latest", "view": "results"}.items():
+        os.symlink(target, link)
+    paths = {"file": "latest", "chain": "newest", "folder": "view/a", "glob": "view/*"}
+    paths |= {"outside": f"../{Path.cwd().name}/results/a", "real path": f"{scratch}/a"}
+    for word in ("one", "other"):
+        reader = rule("read", "cat {input} > {output}", input=[paths[way]], output=["b"])
+        workflow(reader, rule("make", f"echo {word} > {{output}}", output=["results/a"]))
+        gridflow("run")
+        assert words("b") == [word]
+
+
+@pytest.mark.parametrize("quote", "\"'")
+def test_a_script_whose_path_is_quoted(quote):
+    workflow(rule("r", script=f"{quote}my scripts/a.sh{quote} {{output}}", output=["out"]))
+    for word in ("one", "other"):
+        write("my scripts/a.sh", f"echo {word} > $1")
+        gridflow("run")
+        assert words("out") == [word]
+
+
+@pytest.mark.parametrize("is_common", [False, True])
+def test_a_folder_that_is_merely_there_is_not_taken_as_done(is_common):
+    os.mkdir("results")
+    other = rule("other", "touch {output}", output=["results/other" if is_common else "other"])
+    workflow(other, counted("fill", "mkdir -p results; echo x > results/own", output=["results"]))
+    gridflow("run", "-t", "other")
+    gridflow("run")
+    assert words("results/own") == ["x"]
+
+
+def test_a_link_to_a_built_folder_is_taken_as_done_with_a_notice():
+    write("built/index", "old")
+    os.symlink("built", "index")
+    workflow(counted("build", "echo new > index/index", output=["index"]))
+    assert "taken as done, since their outputs are there: build" in gridflow("run").stderr
+    assert (ran(), words("built/index")) == ([], ["old"])
+
+
+def test_a_folder_that_a_person_has_made_for_the_job_is_emptied_and_stays():
+    os.mkdir("qc")
+    for name, status in (("a", 0), ("b", 0), ("c; false", 1), ("d", 0)):
+        workflow(rule("r", f"touch qc/{name}", output=["qc"]))
+        gridflow("run", status=status)
+        assert os.listdir("qc") == [name] * (not status)
+        write("qc/notes", "mine") if name == "a" else None
+    assert words("qc.oxo-kept/notes") == ["mine"]
+
+
+def test_a_supplied_folder_is_not_there_when_its_rule_runs():
+    write("in/a", "one")
+    write("out/a", "supplied")
+    workflow(rule("r", "cp -r in out", input=["in"], output=["out"]))
+    gridflow("run")
+    write("in/a", "other")
+    gridflow("run")
+    assert (os.listdir("out"), words("out/a")) == (["a"], ["other"])

@@ -1,7 +1,9 @@
 """Signals, a second run in the folder, and the jobs that a dead run leaves."""
 
+import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from gridflow.inputs.disk import MOST_FILES
 from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.workflow.run.lock import request_cancel
+from gridflow.workflow.run.stamps import CLOCK_SLACK
 from tests.testbed import until
 from tests.workflow.support import (
     SAMPLES,
@@ -161,3 +164,26 @@ def test_only_one_of_several_runs_takes_over_a_dead_lock(start):
     until(lambda: [rival.poll() for rival in rivals].count(1) == 2)
     Path("go").touch()
     assert sorted(rival.wait() for rival in rivals) == [0, 1, 1]
+
+
+@pytest.mark.parametrize("site", ["slurm"], indirect=True)
+@pytest.mark.parametrize("ending", ["true", "false"])
+@pytest.mark.parametrize("age", [0, 10**6])
+def test_a_file_that_came_after_the_job_of_a_killed_run_is_kept(site, start, ending, age):
+    def define(last):
+        workflow(counted("r", f"mkdir -p out; echo job > out/a; {WAIT}; {last}", output=["out"]))
+
+    define(ending)
+    process = start("run", *profile(site))
+    until(lambda: Path("out/a").exists() and job_ids())
+    process.kill()
+    process.wait()
+    Path("go").touch()
+    until(lambda: json.loads(gridflow("jobs", "--json").stdout)["jobs"][0]["state"] in ("completed", "failed"))
+    time.sleep(CLOCK_SLACK + 1)
+    write("out/notes", "mine")
+    os.utime("out/notes", (time.time() - age,) * 2)
+    gridflow("run", *profile(site), status=int(ending == "false"))
+    define("echo changed")
+    gridflow("run", *profile(site))
+    assert (os.listdir("out"), [path.read_text() for path in Path().glob("*/notes")]) == (["a"], ["mine"])

@@ -138,3 +138,62 @@ def test_a_leftover_in_a_folder_of_its_own_takes_the_folder_along():
     assert words("table") == ["by/A"]
     invoke("clean", "--leftovers", "--force")
     assert os.listdir("by") == ["A"]
+
+
+@pytest.mark.parametrize("shell", ["cd counts; cat *.txt", "find counts/ -type f | xargs cat", "grep -rh B 'counts'"])
+def test_one_mention_of_the_glob_does_not_hide_what_its_folder_shows(shell):
+    run_and_drop(table(f"ls {{input}}; ({shell}) > {{output}}"))
+    assert f"would read the leftover {BAD}" in gridflow("run", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("shell", "is_stopped"),
+    [
+        ("find counts -name '*.txt' | xargs cat > {output}", True),
+        ("find . -name '*.txt' | xargs cat > {output}", True),
+        ("mkdir -p counts; . /dev/null; cat {input} | grep '.' > {output}", False),
+    ],
+)
+def test_a_gather_lists_its_inputs_and_may_read_their_folder(shell, is_stopped):
+    every = {"pattern": "counts/{sample}.txt", "variables": {"sample": "config.samples_list"}}
+    run_and_drop(rule("table", shell, expand_inputs=[every], output=["table"]))
+    if is_stopped:
+        assert f"would read the leftover {BAD}" in gridflow("run", status=1).stderr
+        invoke("clean", "--leftovers", "--force")
+    gridflow("run")
+    assert sorted(words("table")) == ["A", "B"]
+
+
+def test_a_kept_file_in_a_folder_that_a_new_rule_reads_is_foretold():
+    workflow(samples("A"), EACH)
+    gridflow("run")
+    write("counts/A.txt", "edited")
+    gridflow("run", "--rerun")
+    workflow(samples("A"), EACH, table("cat counts/* > {output}", "counts"))
+    advice = "counts/A.txt.oxo-kept, which no instance makes any more: move it away"
+    assert advice in invoke("dry-run").output
+    assert advice in gridflow("run", status=1).stderr
+
+
+@pytest.mark.parametrize("path", ["counts/B*", "by/B"])
+def test_a_glob_or_folder_of_only_other_samples_is_skipped(path):
+    each = rule("count", "touch {output}", output=["counts/{sample}.txt", "by/{sample}/x"])
+    workflow(samples("A", "B"), each, table("ls {input} > {output}", path))
+    gridflow("run", "--samples", "A")
+    assert ran() == []
+
+
+def test_a_copy_of_the_rule_file_is_told_of_the_sample_that_it_has_dropped():
+    run_and_drop(table())
+    workflow(samples("A", "B"), EACH, table(), path="v2.oxoflow")
+    assert f"made by another rule file, and read here as sources: {BAD}" in gridflow("run", "v2.oxoflow").stderr
+
+
+def test_leftovers_behind_a_link_are_removed_and_the_link_stays(tmp_path_factory):
+    os.symlink(scratch := tmp_path_factory.mktemp("scratch"), "counts")
+    run_and_drop()
+    invoke("clean", "--leftovers", "--force")
+    assert sorted(os.listdir(scratch)) == ["A.txt", "B.txt"]
+    workflow(rule("other", "touch {output}", output=["other"]))
+    invoke("clean", "--leftovers", "--force")
+    assert (os.listdir(scratch), os.path.islink("counts")) == ([], True)

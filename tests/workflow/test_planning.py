@@ -168,7 +168,9 @@ def test_links_by_path_glob_folder_and_name():
     both = ["make_batch_S1", "make_batch_S2"]
     found = links()
     assert [found[name] for name in ("path", "folder", "named")] == [both] * 3
-    assert [found[name] for name in ("glob", "deep", "shallow", "inside")] == [both[1:], both[:1], [], ["tree"]]
+    assert [found[name] for name in ("glob", "shallow", "inside")] == [both[1:], [], ["tree"]]
+    # Any output may be a folder, and hold a match of such a glob.
+    assert sorted(found["deep"]) == ["folder", *both, "tree"]
 
 
 def test_includes_have_namespaces_and_weaker_config():

@@ -188,3 +188,10 @@ def test_a_script_that_stands_alone_reads_a_variable():
     assert "GRIDFLOW_SECRET_TOKEN: export it" in subprocess.run(script, capture_output=True, text=True).stderr
     done = subprocess.run(script, capture_output=True, text=True, env={**os.environ, "GRIDFLOW_SECRET_TOKEN": PLAIN})
     assert (done.stdout, Path("got").read_text()) == ("***\n", f"{PLAIN}\n")
+
+
+def test_an_error_in_a_manifest_does_not_show_it():
+    shell = "printf '[reentry]\\n%s = 1\\n' {config.token} > {output}"
+    workflow(DECLARED, rule("r", shell, output=["m"], checkpoint=True, checkpoint_manifest="m"))
+    said = gridflow("run", f"token={PLAIN}", status=1).stderr
+    assert ("***" in said, PLAIN in said + Path(".gridflow/checkpoint.jsonl").read_text()) == (True, False)

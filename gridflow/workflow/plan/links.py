@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gridflow.errors import did_you_mean
+from gridflow.workflow.plan.aliases import Aliases
 from gridflow.workflow.plan.expansion import Expansion
 from gridflow.workflow.plan.model import Barrier, Instance, Node, OpenSplit, Step, instances_of
 from gridflow.workflow.plan.paths import PathIndex
@@ -30,6 +31,8 @@ class Linker:
         self._others: list[tuple[Step, Barrier, list[Instance]]] = []
         for expansion in active:
             expansion.instances = [instance for instance in expansion.instances if self._register(instance)]
+        examples = (instance for expansion in active for instance in expansion.instances[-1:])
+        self._aliases = Aliases((path for instance in examples for path in instance.products), directory)
         for expansion in active:
             self._link(expansion)
         self._add_others()
@@ -81,14 +84,22 @@ class Linker:
                 need = self._maker(instance, path)
                 if need is instance:
                     expansion.location.error("output", f'"{path}" is also an input of the rule: write to another path')
-                elif need is None:
-                    self.sources.append((instance, path))
-                else:
+                elif need is not None:
                     needs.append(need)
+                elif alias := self._output_behind(instance, path):
+                    instance.watched += (alias,)
+                else:
+                    self.sources.append((instance, path))
             for path in instance.watched:
                 if (need := self._maker(instance, path)) and getattr(need, "step", None) is not step:
                     needs.append(need)
             instance.needs = tuple(needs if len(needs) < 2 else dict.fromkeys(needs))
+
+    def _output_behind(self, instance: Instance, path: str) -> str | None:
+        for alias in self._aliases.of(path):
+            if (need := self._maker(instance, alias)) and getattr(need, "step", None) is not instance.step:
+                return alias
+        return None
 
     def _link_split(self, expansion: Expansion, glob: Glob) -> None:
         step = expansion.step

@@ -67,7 +67,7 @@ class Instance:
     log: str | None = None
     inputs: tuple[str, ...] = ()
     watched: tuple[str, ...] = ()
-    """Files that it reads, and that are not in {input}: its script, and the file of its split."""
+    """Files that it reads, and that are not in {input}: its script, the file of its split, and what a link leads to."""
     manifest: str | None = None
     needs: tuple[Node, ...] = ()
 

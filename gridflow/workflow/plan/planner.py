@@ -194,8 +194,11 @@ def _absent_sources(linker: Linker, directory: str, among: set[Node] | None = No
 
 
 def _leave_out_other_samples(plan: Plan, absent: list[tuple[Instance, str]], whole: Linker) -> None:
-    """A rule that lists every sample's file by name has to wait for a run of all the samples."""
-    left: set[Node] = {instance for instance, path in absent if path_key(path, plan.directory) in whole.outputs.by_key}
+    """A rule that reads what only the other samples make has to wait for a run of all the samples."""
+    is_left_out = functools.cache(
+        lambda path: any(maker.name not in plan.by_name for maker in whole.outputs.overlapping(path))
+    )
+    left: set[Node] = {instance for instance, path in absent if is_left_out(path)}
     for node in plan.nodes:
         if node in left or not left.isdisjoint(node.needs):
             left.add(node)

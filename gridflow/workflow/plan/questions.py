@@ -37,6 +37,10 @@ def ask_questions(plan: Plan, active: Sequence[Expansion], linker: Linker, is_so
         if not plan.held.issuperset(split.stand_ins):
             plan.questions[barrier] = split
         plan.held.update(split.stand_ins)
+    for expansion in active:
+        if expansion.open_glob and not plan.held.isdisjoint(expansion.instances):
+            # The chunks that a combine reads are not known either.
+            plan.held.update(expansion.instances)
 
 
 def needed_for(plan: Plan, wanted: set[Node], may_be_found: bool) -> set[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -39,6 +40,7 @@ _INTERPRETERS = {
     ".nextflow": "nextflow run",
     ".wdl": "miniwdl run",
 }
+_QUOTED_WORD = re.compile(r"""(["'])([^"'$`\\]+)\1(?!\S)""")
 _MERGE_JSON = (
     "import functools, json, operator, sys; parts = [json.load(open(path)) for path in sys.argv[1:]]; "
     "print(json.dumps(functools.reduce(operator.ior if isinstance(parts[0], dict) else operator.iadd, parts)))"
@@ -181,7 +183,9 @@ class StepBuilder:
         return ["{ printf '%s\\n' ", header, *self._parse("; cat -- {input:q}; } > {output[0]:q}", self.key)]
 
     def _script_line(self, script: str) -> str:
-        path = script.split()[0]
+        word = path = script.split()[0]
+        if quoted := _QUOTED_WORD.match(script):
+            word, path = quoted[0], quoted[2]
         extension = os.path.splitext(path)[1]
         interpreter = self._rule.interpreter or self._workflow.header.interpreter_map.get(extension)
         interpreter = interpreter or _INTERPRETERS.get(extension.lower())
@@ -189,7 +193,7 @@ class StepBuilder:
             options = self._site.options
             if os.path.exists(found := options.locate(path)):
                 self._scripts.append(found.removeprefix(f"{options.directory}/"))
-                script = shlex.quote(self._scripts[0] if interpreter else found) + script.removeprefix(path)
+                script = shlex.quote(self._scripts[0] if interpreter else found) + script.removeprefix(word)
             elif interpreter:
                 self._location.missing("script", f'"{path}" does not exist: give its path from the rule file')
         elif not any(sign in path for sign in "$'\""):

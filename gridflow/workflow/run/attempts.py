@@ -9,14 +9,19 @@ from dataclasses import replace
 
 from gridflow.environments.base import or_fail
 from gridflow.model import Task
+from gridflow.model.rereading import if_readable
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord
-from gridflow.store.records import read_owned
+from gridflow.store.records import progress, read_owned
 from gridflow.workflow.plan.model import Instance, digest, plain_paths
-from gridflow.workflow.read.text import Glob, as_glob, quote
+from gridflow.workflow.read.text import Glob, as_glob, path_key, quote
 from gridflow.workflow.run.checkpoint import InstanceRecord
 from gridflow.workflow.run.inputs import ignoring
 from gridflow.workflow.run.leftovers import FAILED_SUFFIX
+from gridflow.workflow.run.stamps import Span
+
+# Bash nests the tests of one condition, and a command that moves many inputs takes the first ones too.
+_MOST_CHECKED = 100
 
 
 def new_task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignored: Sequence[str]) -> Task:
@@ -48,10 +53,16 @@ def _task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignor
     The job does this itself, because only the engine knows whether a task is started or adopted.
     """
     preamble = _removal(own)
+    if instance.step.request.retries and (inputs := plain_paths(instance.inputs)):
+        # A try that moved an input away has left its only copy among the outputs.
+        tests = " && ".join(f"-e {word}" for word in map(shlex.quote, inputs[:_MOST_CHECKED]))
+        preamble = f"{or_fail(f'[[ {tests} ]]', 'an input has gone')}; {preamble}"
     for pattern in attempt.get("globs", ()):
         preamble += f"printf '%s\\0' {quote(as_glob(pattern))} | xargs -0 rm -rf --; "
     inner = (*plain_paths(instance.products), *filter(None, [instance.log]))
-    if folders := [os.path.dirname(path) for path in inner if any(path.startswith(f"{one}/") for one in own)]:
+    folders = [os.path.dirname(path) for path in inner if any(path.startswith(f"{one}/") for one in own)]
+    folders += [path for path in own if path_key(path, instance.step.request.directory) in attempt["others"]]
+    if folders:
         preamble += f"mkdir -p -- {shlex.join(folders)}; "
     task = instance.task(preamble, ignoring(ignored))
     checks = "".join(
@@ -85,6 +96,17 @@ def find_jobs(folder: StateFolder, records: Mapping[str, InstanceRecord], only_o
             if before is None or _recency(entry) >= _recency(before):
                 found[entry.label] = entry
     return found
+
+
+def span_of(job: AttemptRecord) -> Span | None:
+    """`None` unless the job is known to have ended."""
+    state, _, usage = progress(job)
+    if not state.is_final:
+        return None
+    # The job's own last word is dated by the same clock as its files.
+    words = (job.submission.claim_path(job.position), f"{job.submission.home}/journal.jsonl")
+    status = next(filter(None, (if_readable(os.stat, path) for path in words)), None)
+    return status and Span(usage.start_time or job.queued, max(status.st_mtime, usage.end_time or 0))
 
 
 def _belongs_to(entry: AttemptRecord, record: InstanceRecord) -> bool:

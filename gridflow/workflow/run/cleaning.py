@@ -16,7 +16,7 @@ from gridflow.workflow.run.outputs import remove
 from gridflow.workflow.run.survey import survey
 from gridflow.workflow.run.walk import walk
 
-_NOT_MADE = "a person has supplied or changed it"
+_NOT_MADE = "a person has supplied or changed it, or its job used up an input"
 
 Choice = tuple[list[str], dict[str, str]]
 """The paths to remove; and those that stay, each with the reason."""
@@ -59,7 +59,9 @@ def _choose(freshness: Freshness, kind: Cleaning) -> Choice:
     paths = []
     for key in dict.fromkeys(candidates):
         folder = os.path.realpath(os.path.dirname(os.path.join(directory, key)))
-        if key in (".", "..") or not f"{folder}/".startswith(f"{real_directory.rstrip('/')}/"):
+        # A leftover is known to be a job's own file, wherever it lies.
+        is_inside = kind is Cleaning.LEFTOVERS or f"{folder}/".startswith(f"{real_directory.rstrip('/')}/")
+        if key in (".", "..") or not is_inside:
             kept[key] = "it is not inside the working directory"
         elif key in protected:
             kept[key] = "it is, or holds, an input"
@@ -80,7 +82,9 @@ def _leftovers(freshness: Freshness, kept: dict[str, str]) -> Iterator[str]:
         else:
             kept[key] = _NOT_MADE
     for key in sorted(leftovers.folders, reverse=True):
-        is_needed = leftovers.is_left_out(key) or leftovers.may_be_found(key)
+        # One that only held outputs may be a person's, if it is a link or lies outside.
+        is_persons = os.path.islink(stamps.path(key)) or (key not in stamps.known and key.startswith(("/", "..")))
+        is_needed = is_persons or leftovers.is_left_out(key) or leftovers.may_be_found(key)
         if not is_needed and all(f"{key}/{name}" in going for name in os.listdir(stamps.path(key))):
             going.add(key)
             yield key

@@ -13,7 +13,7 @@ from gridflow.workflow.plan.paths import PathIndex, index_of
 from gridflow.workflow.read.text import Glob, path_key
 from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord, recorded_outputs
 from gridflow.workflow.run.inputs import Inputs
-from gridflow.workflow.run.leftovers import Leftovers, named
+from gridflow.workflow.run.leftovers import Leftovers, is_set_aside, named
 from gridflow.workflow.run.outputs import Outputs
 from gridflow.workflow.run.stamps import FOLDER, Stamps
 from gridflow.workflow.run.upgrade import FirstFormat, is_first_format
@@ -48,6 +48,8 @@ class Progress:
     """Those that were not current at their turn."""
     accepted: list[Instance] = field(default_factory=list)
     """Those whose record was made without a job, so that their files have no digests yet."""
+    supplied: list[str] = field(default_factory=list)
+    """Those of them whose outputs were found on the disk."""
     edited: dict[str, str] = field(default_factory=dict)
     """The outputs that a person has changed, each with its instance."""
     has_news: bool = False
@@ -222,7 +224,7 @@ class Freshness:
 
     def _find_obstacles(self, forecast: Forecast) -> None:
         """Those that are known already. A file that a job of this run will replace is none."""
-        if not (self.leftovers.files or self.leftovers.folders) or not self.plan.is_final:
+        if not self.checkpoint.header or not self.plan.is_final:
             return
         will_match = functools.cache(
             lambda glob: any(one in forecast.to_run for one in self.plan.outputs.overlapping(glob))
@@ -290,7 +292,11 @@ class Freshness:
             if any(self._unfinished.overlapping(path)):
                 return False
             contents = self.outputs.contents(instance, path)
-            keys = [] if contents.is_common_folder else contents.files()
+            is_link = os.path.islink(self.stamps.path(path_key(path, self._directory)))
+            # A folder can be there for another reason, and then says nothing of this instance's work.
+            if not contents.files() or (contents.is_common_folder and not is_link):
+                return False
+            keys = [] if is_link and contents.is_common_folder else contents.files()
             for key in keys or [path_key(path, self._directory)]:
                 stamp, status = self.stamps.known.get(key), self.stamps.status(key)
                 if stamp and stamp.owner and (stamp.made is None or self.stamps.is_as_made(key)):
@@ -299,6 +305,7 @@ class Freshness:
         if self.inputs.missing(instance) or self.inputs.newest(instance) > min(times, default=0):
             return False
         self._note_done(instance, 0, self.outputs.accept(instance))
+        self.progress.supplied.append(instance.name)
         return True
 
     @functools.cached_property
@@ -327,10 +334,8 @@ class Freshness:
 
 
 def describe_obstacle(reader: str, keys: list[str]) -> str:
-    return (
-        f"{reader} would read the leftover {named(keys)}, which no instance makes any more: "
-        "see `gridflow clean --leftovers`, or move it away"
-    )
+    advice = "move it away" if all(map(is_set_aside, keys)) else "see `gridflow clean --leftovers`, or move it away"
+    return f"{reader} would read the leftover {named(keys)}, which no instance makes any more: {advice}"
 
 
 def _why_not_done(record: InstanceRecord) -> str:

@@ -23,6 +23,9 @@ Version = int | str | None
 """That of a file, a digest of those of a folder's or a glob's files, or `None` for nothing."""
 
 _WORD = re.compile(r"(?<![^\s<(])[\w@%+:,./*?\[\]-]+(?![^\s;&|<>)])")
+# A quoted dot is more often a pattern, and one that begins a command is the shell's `source`.
+_ARGUMENT = re.compile(r"""(?<=[^\s;&|(])(?:[ \t]+|=)(?:(["'])([^"'\n]{2,})\1|([\w@%+:,./-]+))(?![^\s;&|<>)`])""")
+_WRITTEN_TO = re.compile(r"\bmkdir\s[^;&|\n]*|\s(?:-o|--out[\w-]*)[\s=]+[^\s;&|]+")
 
 
 @dataclass(slots=True)
@@ -148,6 +151,8 @@ class Inputs:
                 found += listing.in_the_way
                 if listing.ignored and not ((listing.matches or will_match(path)) and _can_hide(path, instance)):
                     found += [path_key(match, self._directory) for match in listing.ignored]
+        if self._leftovers.files:
+            found += self._in_named_folders(instance)
         return list(dict.fromkeys(found))
 
     def ignored(self, instance: Instance) -> list[str]:
@@ -171,6 +176,22 @@ class Inputs:
                 listing.in_the_way += [path_key(match, self._directory) for match in listing.ignored]
                 listing.ignored = []
         return listing
+
+    def _in_named_folders(self, instance: Instance) -> list[str]:
+        """A command that names a folder, as `multiqc results` does, can read more there than its rule declares."""
+        globs = [path for path in instance.inputs if type(path) is Glob]
+        keys = [path_key(one, self._directory) for glob in globs for one in self.listing(instance.step, glob).ignored]
+        gathers = bool(instance.needs) and not any(name in instance.wildcards for name in ("sample", "pair_id"))
+        if not (keys or gathers) or instance in self._plan.held:
+            return []
+        words = {path_key(word, self._directory) for word in _named_paths(instance.command())}
+        folders = words.difference(path_key(path, self._directory) for path in instance.products)
+        if gathers:
+            # Most words are no folder, and a look at each leftover for each instance would add up.
+            known = (self._plan.outputs.folders, self._plan.logs.folders, self._leftovers.folders, (".",))
+            folders = {folder for folder in folders if any(folder in of for of in known)}
+            keys += self._leftovers.files if folders else ()
+        return [key for key in keys if not folders.isdisjoint((".", *parents(key)))]
 
     def _listed(self, step: Step, path: str) -> Listing | None:
         """`None` for a path that is neither a glob nor a folder."""
@@ -248,6 +269,11 @@ def ignoring(paths: Sequence[str]) -> str:
     """Bash that leaves the paths out of every glob. The shell still expands those, so the order is a clean run's."""
     patterns = ":".join(re.sub(r"[^\w./-]", r"\\\g<0>", path) for path in paths)
     return f"GLOBIGNORE={quote(patterns)}; shopt -u dotglob; " if paths else ""
+
+
+def _named_paths(command: str) -> list[str]:
+    """The words that may be a folder which is read."""
+    return [quoted or bare for _, quoted, bare in _ARGUMENT.findall(_WRITTEN_TO.sub(" ", command))]
 
 
 def _can_hide(glob: str, instance: Instance) -> bool:

@@ -15,7 +15,7 @@ from gridflow.workflow.run.stamps import FOLDER, Stamp, Stamps, is_same_time
 
 KEPT_SUFFIX, FAILED_SUFFIX = ".oxo-kept", ".oxo-failed"
 
-_is_set_aside = re.compile(r"\.oxo-(kept[0-9]*|failed)(/|\Z)").search
+is_set_aside = re.compile(r"\.oxo-(kept[0-9]*|failed)(/|\Z)").search
 
 
 class RuleFile:
@@ -39,6 +39,8 @@ class Leftovers:
         """By `path_key`, with the owner. Until `is_left_out` is asked, those of samples that --samples omits too."""
         self.folders: dict[str, str] = {}
         """Likewise, those that were made to hold such files."""
+        self.of_twins: list[str] = []
+        """No leftovers: another rule file made them, with a rule that this one has too, but for another sample."""
         self._plan, self._stamps, self._records = plan, stamps, checkpoint.records
         self._find()
         for name in self._records.keys() - plan.by_name.keys():
@@ -46,7 +48,7 @@ class Leftovers:
 
     def hides(self, key: str) -> bool:
         """Whether a clean run would not have this file."""
-        if key in self.files or (".oxo-" in key and _is_set_aside(key)):
+        if key in self.files or (".oxo-" in key and is_set_aside(key)):
             return True
         # A remote run saves its version of an output so, when that was edited here too.
         return key.endswith(".remote") and self.rule_file.owns(self._stamps.known.get(key.removesuffix(".remote")))
@@ -73,9 +75,11 @@ class Leftovers:
         declared, is_whole = plan.outputs.by_key, plan.is_final and not plan.site.options.samples
         others = [(key, stamp) for key, stamp in stamps.known.items() if stamp.owner and key not in declared]
         for key, stamp in others:
-            if not self.rule_file.owns(stamp) or self._is_declared(key, stamp):
+            if self._is_declared(key, stamp):
                 continue
-            if not os.path.lexists(stamps.path(key)):
+            if not self.rule_file.owns(stamp):
+                self.of_twins += [key] * (is_whole and self._is_of_twin(key, stamp))
+            elif not os.path.lexists(stamps.path(key)):
                 if is_whole:
                     stamps.forget(key)
             elif is_whole and key in self._named_inputs and self._is_persons(key, stamp):
@@ -91,6 +95,10 @@ class Leftovers:
             return True
         return key in self._plan.logs.by_key or key in self._plan.outputs.folders or key in self._plan.own_files
 
+    def _is_of_twin(self, key: str, stamp: Stamp) -> bool:
+        rule = self._records.get(stamp.owner or "", {}).get("rule")
+        return rule in self._rules and stamp.size != FOLDER and os.path.lexists(self._stamps.path(key))
+
     def _is_persons(self, key: str, stamp: Stamp) -> bool:
         """A leftover that a rule names, and that a person has written or touched, is meant as a source."""
         now = self._stamps.look(key)
@@ -105,6 +113,10 @@ class Leftovers:
 
     def _is_link(self, key: str) -> bool:
         return os.path.islink(self._stamps.path(key))
+
+    @functools.cached_property
+    def _rules(self) -> set[str]:
+        return {instance.step.rule.name for instance in self._plan.by_name.values()}
 
     @functools.cached_property
     def _named_inputs(self) -> set[str]:

@@ -9,7 +9,7 @@ import logging
 import os
 import shutil
 import stat
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gridflow.errors import Replaced
@@ -21,7 +21,7 @@ from gridflow.workflow.read.text import GLOB_PART, Folders, Glob, as_glob, match
 from gridflow.workflow.run.checkpoint import InstanceRecord
 from gridflow.workflow.run.inputs import Inputs
 from gridflow.workflow.run.leftovers import FAILED_SUFFIX, KEPT_SUFFIX, Leftovers
-from gridflow.workflow.run.stamps import Stamps
+from gridflow.workflow.run.stamps import Span, Stamps
 from gridflow.workflow.run.walk import walk
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Clearing:
     globs: list[str] = field(default_factory=list)
     """With `paths`, what each try of the job removes first."""
     others: list[str] = field(default_factory=list)
-    """The files that stay at its outputs, and are not its own."""
+    """The files and folders that stay at its outputs, and are not its own."""
     set_aside: dict[str, str] = field(default_factory=dict)
 
 
@@ -122,6 +122,9 @@ class Outputs:
                 else:
                     found.append(key)
             clearing.others += [key for key in contents.spared if not contents.entries[key]]
+            if not contents.is_shared and self._is_prepared(key := path_key(path, self._directory), contents):
+                self._stamps.accept(key, instance.name, self._script)
+                clearing.others.append(key)
             clearing.set_aside |= self._set_aside(contents, found)
             if contents.is_shared:
                 self._remove(own, contents)
@@ -138,7 +141,34 @@ class Outputs:
             moved |= self._set_aside(contents, [key for key in contents.files() if self._is_owner(instance, key)])
         return moved
 
-    def claim(self, instance: Instance, others: Collection[str], is_open: Callable[[str], bool]) -> list[str]:
+    def set_aside_written(
+        self, record: InstanceRecord, instance: Instance | None, after: Span | None = None
+    ) -> dict[str, str]:
+        """Save from `discard` what is at the outputs of an open attempt, or only what has come after its job."""
+        moved: dict[str, str] = {}
+        for contents, keys in self.written(record, instance, after):
+            moved |= self._set_aside(contents, keys)
+        return moved
+
+    def written(
+        self, record: InstanceRecord, instance: Instance | None, after: Span | None
+    ) -> Iterator[tuple[Contents, list[str]]]:
+        attempt = record["attempt"]
+        others = set(attempt.get("others", attempt.get("foreign", ())))
+        self.forget_listings()
+        whole = [*record.get("made", ()), *map(as_glob, attempt.get("globs", ()))]
+        places = [self._whole(path) for path in whole]
+        if instance:
+            shared = (self.contents(instance, one, others) for one in instance.products if one.rstrip("/") not in whole)
+            places += [contents for contents in shared if not contents.has_other_writers]
+        for contents in places:
+            keys = [key for key in contents.files() if key not in others]
+            if keys := [key for key in keys if not after or after.precedes(self._stamps.path(key))]:
+                yield contents, keys
+
+    def claim(
+        self, instance: Instance, others: Collection[str], is_open: Callable[[str], bool], are_only_copies: bool
+    ) -> list[str]:
         """Note what a job has made. Returns the files that its globs and folders must keep having."""
         members = []
         for path in instance.products:
@@ -146,6 +176,8 @@ class Outputs:
             made = [key for key in contents.entries if key not in others and self._is_new(key, contents, is_open)]
             for key in made:
                 self._stamps.claim(key, instance.name, self._script)
+                if are_only_copies:
+                    self._stamps.accept(key, instance.name, self._script)
                 self._leftovers.files.pop(key, None)
                 self._leftovers.folders.pop(key, None)
             self._stamps.read_soon(made)
@@ -188,6 +220,8 @@ class Outputs:
             for path in (*record.get("made", ()), *map(as_glob, attempt.get("globs", ()))):
                 for found in matches(path, self._directory) if type(path) is Glob else [path]:
                     remove(self._stamps.path(found), self._confirm)
+                    if path_key(found, self._directory) in attempt.get("others", ()):
+                        os.makedirs(self._stamps.path(found))
             self._set_aside_changed(attempt.get("foreign", {}))
             if instance and "others" in attempt:
                 for path in instance.products:
@@ -206,6 +240,12 @@ class Outputs:
                     self._remove(contents.files(), contents)
                 folders.update(dict.fromkeys(parents(path) if path.startswith(".oxo-flow/") else ()))
         self._remove_if_empty(folders)
+
+    def _whole(self, path: str) -> Contents:
+        contents = Contents()
+        for root in matches(path, self._directory) if type(path) is Glob else [path]:
+            self._add_entries(contents, path_key(root, self._directory))
+        return contents
 
     def _add_entries(self, contents: Contents, root: str) -> None:
         # What seems absent is the job's to remove, so `lexists`, which hides a failed read, will not do.
@@ -240,6 +280,16 @@ class Outputs:
         if key in self._stamps.known or key in plan.outputs.by_key or key in plan.logs.by_key or contents.entries[key]:
             return False
         return not contents.is_common_folder and not is_open(next(plan.outputs.covering(key)).name)
+
+    def _is_prepared(self, key: str, contents: Contents) -> bool:
+        """Whether a person has made the folder for the job to fill, as `fastqc -o` needs. A supplied result is not."""
+        stamp = self._stamps.known.get(key)
+        if not contents.entries.get(key) or (stamp and stamp.made is not None):
+            return False
+        if not (stamp and stamp.owner):
+            return len(contents.entries) == 1 and key not in self._leftovers.folders
+        stamps = filter(None, map(self._stamps.known.get, contents.files()))
+        return not any(one.owner and one.made is None for one in stamps)
 
     def _is_owner(self, instance: Instance, key: str) -> bool:
         return (stamp := self._stamps.known.get(key)) is not None and stamp.owner == instance.name
@@ -326,7 +376,8 @@ class Outputs:
 
     @functools.cached_property
     def _reached(self) -> PathIndex[bool]:
-        paths = (path for one in self._plan.by_name.values() for path in (*one.inputs, *one.products))
+        instances = (*self._plan.by_name.values(), *self._plan.skipped)
+        paths = (path for one in instances for path in (*one.inputs, *one.products))
         return index_of(paths, self._directory)
 
 

@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from gridflow.model import Result, State, Task
 from gridflow.workflow.plan.model import Barrier, Instance, Plan
@@ -25,7 +25,10 @@ from gridflow.workflow.run.checkpoint import (
     recorded_outputs,
 )
 from gridflow.workflow.run.freshness import Freshness
+from gridflow.workflow.run.leftovers import named
+from gridflow.workflow.run.own_inputs import OwnInputs
 from gridflow.workflow.run.rule_logs import log_fields
+from gridflow.workflow.run.stamps import Span
 from gridflow.workflow.run.upgrade import is_first_format
 
 _OF_ONE_JOB = dict.fromkeys(("job_id", "exit_status", "cause", "log", "wall_t", "cpu_t", "max_rss"))
@@ -50,6 +53,7 @@ class Recorder:
         self._directory = freshness.plan.directory
         self._records = self.checkpoint.records
         self._stamps = freshness.stamps
+        self._own_inputs = OwnInputs(self._stamps, self._directory)
         self._run = os.urandom(6).hex()
         self._script = freshness.leftovers.rule_file.name
 
@@ -57,7 +61,7 @@ class Recorder:
     def plan(self) -> Plan:
         return self.freshness.plan
 
-    def stale_attempts(self, completed: Collection[str]) -> dict[str, InstanceRecord]:
+    def stale_attempts(self, completed: Collection[str], spans: Mapping[str, Span]) -> dict[str, InstanceRecord]:
         """Those, left by a run that died, that would clash with this run. The jobs of `completed` have succeeded."""
         started = self.freshness.progress.started
         if not (left := {name: one for name, one in self.checkpoint.open_attempts().items() if name not in started}):
@@ -69,7 +73,8 @@ class Recorder:
 
         def clashes(name: str, record: InstanceRecord) -> bool:
             if name in planned:
-                return not self._is_adoptable(planned[name], record)
+                is_touched = name in spans and any(self.freshness.outputs.written(record, planned[name], spans[name]))
+                return is_touched or not self._is_adoptable(planned[name], record)
             outputs = recorded_outputs(record)
             is_unfit = name not in completed or self.is_own(record)
             if is_unfit and any(any(read.overlapping(path)) for path in outputs):
@@ -83,10 +88,13 @@ class Recorder:
         """Whether this rule file began the attempt. The first release did not note which one did."""
         return bool(record["attempt"].get("script", self._script) == self._script)
 
-    def abandon(self, name: str) -> None:
-        """Close an attempt whose job has been stopped."""
-        record = self._records[name]
-        self.freshness.outputs.discard(record, self.plan.by_name.get(name))
+    def abandon(self, name: str, span: Span | None) -> None:
+        """Close an attempt whose job has been stopped, or had ended by itself if it has a `span`."""
+        record, instance, outputs = self._records[name], self.plan.by_name.get(name), self.freshness.outputs
+        if span:
+            for source, target in outputs.set_aside_written(record, instance, after=span).items():
+                self.notify(f"{source} is kept as {target}, since it was written after the job of {name} had ended")
+        self._discard(record, instance, self._own_inputs.may_have_used_up(record["attempt"].get("reads", ())))
         self.checkpoint.update({"name": name, "state": INCOMPLETE, "attempt": None, "made": None, "done": None})
         self.freshness.progress.has_news = True
 
@@ -151,6 +159,7 @@ class Recorder:
         """The task for a new attempt, or the very task of an attempt that is to be adopted."""
         record, freshness = self.record(instance), self.freshness
         ignored, evidence = freshness.inputs.ignored(instance), freshness.evidence(instance)
+        self._own_inputs.note_start(instance, freshness.inputs.read_by(instance))
         if "attempt" in record and (task := task_to_adopt(instance, record, ignored)):
             attempt = record["attempt"]
             if is_first_format(attempt):
@@ -172,8 +181,13 @@ class Recorder:
         attempt = record["attempt"]
         figures = {key: getattr(result, key) for key in _OF_ONE_JOB if key != "log"}
         figures.update(attempt=None, made=None, log=self.relative(result._log))
+        used_up = self._own_inputs.used_up(instance, result.state is State.COMPLETED)
+        for key in self._own_inputs.rewritten(instance, attempt.get("inputs", ()), result.start_time):
+            # Were it taken for a person's edit, the next run would apply the command to it a second time.
+            self._stamps.accept(key, instance.name, self._script)
+            self.notify(f"warning: {key} was changed while {instance.name} read it, so the next run makes it again")
         if result.state is State.COMPLETED:
-            members = outputs.claim(instance, set(attempt.get("others", ())), self._has_attempt)
+            members = outputs.claim(instance, set(attempt.get("others", ())), self._has_attempt, bool(used_up))
             self.freshness.inputs.read_soon(instance)
             done = {key: attempt[key] for key in _EVIDENCE if key in attempt} | {"serial": next(self._serials)}
             self.change(instance, result.state, done=done | ({"members": members} if members else {}), **figures)
@@ -183,7 +197,7 @@ class Recorder:
         elif was_stopped and result.job_id is None:
             self.change(instance, WAITING, attempt=None, made=None)
         else:
-            outputs.discard(record, instance)
+            self._discard(record, instance, used_up)
             self.change(instance, INCOMPLETE if was_stopped else result.state, **figures)
 
     def complete_without_job(self, instance: Instance) -> None:
@@ -208,6 +222,12 @@ class Recorder:
 
     def relative(self, path: str | None) -> str | None:
         return path and path.removeprefix(f"{self._directory}/")
+
+    def _discard(self, record: InstanceRecord, instance: Instance | None, used_up: list[str]) -> None:
+        outputs = self.freshness.outputs
+        for source, target in outputs.set_aside_written(record, instance).items() if used_up else ():
+            self.notify(f"{source} is kept as {target}, since it may hold all that is left of {named(used_up)}")
+        outputs.discard(record, instance)
 
     def _add(self, **change: object) -> None:
         assert self._writer

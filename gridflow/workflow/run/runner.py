@@ -21,6 +21,7 @@ from gridflow.job import Job, describe_failure
 from gridflow.model import TAIL_BYTES, Request, Result, State, Task, read_log
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan
 from gridflow.workflow.read.manifests import read_manifest
+from gridflow.workflow.read.secrets import masked
 from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, WAITING
 from gridflow.workflow.run.freshness import describe_obstacle
 from gridflow.workflow.run.recorder import Recorder
@@ -58,6 +59,7 @@ class Runner:
         self._recorded: list[Job] = []
         self._failed: list[str] = []
         self._answered: Node | None = None
+        self._dead_end: str | None = None
         self._failures = 0
         self._ending = "completed"
         self._is_stopping = False
@@ -104,7 +106,7 @@ class Runner:
                     self._recorder.change(node, INCOMPLETE, cause=cause)
         elif self._failed and self._plan.held:
             for node in self._unmet:
-                self._block(node, f"{self._failed[0]} did not complete")
+                self._block(node, self._dead_end or f"{self._failed[0]} did not complete")
         self._recorder.end(self._ending)
         self._tick()
 
@@ -167,7 +169,8 @@ class Runner:
         except ConfigError as error:
             question = plan.questions.pop(answered)
             name = question.name if isinstance(question, Instance) else question.step.rule.name
-            self._view.say(f"the run cannot go on with what {name} has found: {error}")
+            self._dead_end = f"the run cannot go on with what {name} has found"
+            self._view.say(f"{self._dead_end}: {self._masked(error)}")
             self._failed.append(name)
             self._ending = "failed"
             self._is_stopping |= not plan.site.options.keep_going
@@ -232,8 +235,12 @@ class Runner:
             if instance.manifest:
                 read_manifest(os.path.join(self._directory, instance.manifest))
         except ConfigError as error:
-            return replace(result, state=State.FAILED, cause=str(error))
+            return replace(result, state=State.FAILED, cause=self._masked(error))
         return result
+
+    def _masked(self, error: ConfigError) -> str:
+        """An error in a manifest quotes what a job has written."""
+        return masked(str(error), {secret.value for step in self._plan.steps for secret in step.secrets.values()})
 
     def _on_done(self, future: Future[Result]) -> None:
         """Runs in the engine's thread, before it fills the place that the job has left."""

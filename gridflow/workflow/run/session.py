@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 import queue
@@ -15,7 +16,7 @@ from gridflow.model import State
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import progress
 from gridflow.workflow.plan.model import Instance, Plan
-from gridflow.workflow.run.attempts import find_jobs
+from gridflow.workflow.run.attempts import find_jobs, span_of
 from gridflow.workflow.run.checkpoint import BLOCKED, WAITING, InstanceRecord
 from gridflow.workflow.run.freshness import Freshness
 from gridflow.workflow.run.inputs import Inputs
@@ -28,6 +29,8 @@ from gridflow.workflow.show.progress import PlainProgress
 from gridflow.workflow.show.status import describe
 
 logger = logging.getLogger(__name__)
+
+_MOST_WARNINGS = 20
 
 
 def run_plan(plan: Plan, view: PlainProgress, with_instances: bool) -> dict[str, Any]:
@@ -84,7 +87,6 @@ def _to_run(freshness: Freshness) -> list[Instance]:
 def _leave_as_clean(recorder: Recorder, view: PlainProgress) -> None:
     """A run that exits 0 leaves no output that a clean run would not."""
     freshness, plan = recorder.freshness, recorder.plan
-    started = freshness.progress.started
     for instance in _to_run(freshness):
         if recorder.record(instance)["state"] in (BLOCKED, State.FAILED):
             for source, target in freshness.outputs.set_all_aside(instance).items():
@@ -92,14 +94,24 @@ def _leave_as_clean(recorder: Recorder, view: PlainProgress) -> None:
     combined = (one for one in plan.instances if one.step.rule.transform and "done" in recorder.record(one))
     chunks = (need for one in combined for need in one.needs if isinstance(need, Instance) and need.step.is_temporary)
     freshness.outputs.remove_chunks(chunks)
-    inputs = Inputs(plan, freshness.stamps, freshness.leftovers)
-    for instance in filter(None, map(plan.by_name.get, started)):
-        versions = recorder.record(instance).get("done", {}).get("inputs", ())
-        for path, version in zip(instance.inputs, versions, strict=False):
-            if not instance.manifest and inputs.version(instance.step, path) != version:
-                view.say(
-                    f"warning: {path} has changed since {instance.name} started: run again to bring that up to date"
-                )
+    if freshness.progress.started:
+        _warn_of_changed_inputs(recorder, view)
+
+
+def _warn_of_changed_inputs(recorder: Recorder, view: PlainProgress) -> None:
+    plan = recorder.plan
+    inputs = Inputs(plan, recorder.freshness.stamps, recorder.freshness.leftovers)
+    readers: dict[str, Instance] = {}
+    for instance in plan.instances:
+        if not instance.manifest and (record := recorder.record(instance))["state"] == State.COMPLETED:
+            for path, version in zip(instance.inputs, record.get("done", {}).get("inputs", ()), strict=False):
+                if inputs.version(instance.step, path) != version:
+                    readers.setdefault(path, instance)
+    for path, instance in itertools.islice(readers.items(), _MOST_WARNINGS):
+        view.say(
+            f"warning: {path} has changed since {instance.name} started: "
+            "run again to bring that up to date, unless its own command changes it"
+        )
 
 
 def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
@@ -118,14 +130,15 @@ def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
 def _close_stale_attempts(plan: Plan, folder: StateFolder, recorder: Recorder) -> bool:
     """Whether there were any."""
     jobs = find_jobs(folder, recorder.checkpoint.open_attempts(), only_open=True)
-    stale = recorder.stale_attempts({name for name, job in jobs.items() if progress(job)[0] is State.COMPLETED})
+    spans = {name: span for name, job in jobs.items() if (span := span_of(job))}
+    stale = recorder.stale_attempts({name for name in spans if progress(jobs[name])[0] is State.COMPLETED}, spans)
     _refuse_if_in_flight(folder, {name: record for name, record in stale.items() if not recorder.is_own(record)})
     if own := {name: record for name, record in stale.items() if recorder.is_own(record)}:
         logger.warning("stopping %d job(s) of an earlier run, whose results would be outdated", len(own))
         launch.cancel_orphans(plan.directory, plan.site.settings, set(own), plan.site.options.script)
         _refuse_if_in_flight(folder, own)
     for name in stale:
-        recorder.abandon(name)
+        recorder.abandon(name, spans.get(name))
     return bool(stale)
 
 

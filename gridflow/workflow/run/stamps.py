@@ -18,6 +18,8 @@ LARGEST_HASHED = 64 * 2**20
 """In bytes, for all the files of one declared path together."""
 FOLDER, SPECIAL = -1, -2
 """In the place of a size."""
+CLOCK_SLACK = 2.0
+"""In seconds, how far a file's time may be from a job's."""
 
 # Handing a smaller file to another thread costs more than reading it.
 _READ_AT_ONCE = 2**16
@@ -38,6 +40,19 @@ class Stamp(NamedTuple):
     """The owner's rule file."""
     made: int | str | None = None
     """The version that the owner's job left; of a link, where it leads."""
+
+
+class Span(NamedTuple):
+    """When a job ran."""
+
+    start: float
+    end: float
+
+    def precedes(self, path: str) -> bool:
+        """Whether the file was written or moved there later. A new ctime alone may come from `chmod` or a copy."""
+        if not (status := if_readable(os.lstat, path)) or status.st_ctime <= self.end + CLOCK_SLACK:
+            return False
+        return not self.start - CLOCK_SLACK <= status.st_mtime <= self.end + CLOCK_SLACK
 
 
 class Stamps:
@@ -97,7 +112,7 @@ class Stamps:
         self.put(key, new._replace(made=link or new.version))
 
     def accept(self, key: str, owner: str, script: str) -> None:
-        """Note a file as an output that a person supplied."""
+        """Note a file as an output that no job can make again, such as one that a person supplied."""
         if stamp := self.look(key, may_read=False):
             self.put(key, stamp._replace(owner=owner, script=script, made=None))
 

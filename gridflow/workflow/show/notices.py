@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
+from gridflow.workflow.plan.paths import index_of
 from gridflow.workflow.run.freshness import Freshness, describe_obstacle
 from gridflow.workflow.run.leftovers import named
 
@@ -16,6 +17,12 @@ def notices(freshness: Freshness) -> Iterator[str]:
     standing = (key for key, name in freshness.progress.edited.items() if plan.by_name.get(name) not in to_run)
     if edited := list(standing):
         yield f"kept as edited by a person: {named(edited)}. Remove such a file to have it made again"
+    if supplied := freshness.progress.supplied:
+        yield f"taken as done, since their outputs are there: {named(supplied)}"
+    if leftovers.of_twins:
+        read = index_of((path for instance in plan.instances for path in instance.inputs), plan.directory)
+        if reached := [key for key in leftovers.of_twins if any(read.covering(key))]:
+            yield f"made by another rule file, and read here as sources: {named(reached)}"
     replaced = {key for key in leftovers.files if any(map(to_run.__contains__, plan.outputs.covering(key)))}
     if plan.is_final and (left := [key for key in leftovers.files if key not in replaced]):
         if gone := [key for key in left if not leftovers.is_left_out(key)]:
