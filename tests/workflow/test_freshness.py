@@ -281,6 +281,17 @@ def test_another_path_to_an_output_waits_for_its_maker(way, tmp_path_factory):
         assert words("b") == [word]
 
 
+def test_a_link_that_a_rule_makes_does_not_turn_a_source_into_an_output():
+    write("raw/a", "x")
+    workflow(
+        counted("check", "cp {input} {output}", input=["raw/a"], output=["checked"]),
+        counted("link", "ln -s raw {output}", input=["checked"], output=["view"]),
+    )
+    for started in (["check", "link"], []):
+        gridflow("run")
+        assert ran() == started
+
+
 @pytest.mark.parametrize("quote", "\"'")
 def test_a_script_whose_path_is_quoted(quote):
     workflow(rule("r", script=f"{quote}my scripts/a.sh{quote} {{output}}", output=["out"]))

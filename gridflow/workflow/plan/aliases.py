@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterable, Iterator
 
 from gridflow.model.rereading import if_readable
+from gridflow.workflow.plan.model import Instance
+from gridflow.workflow.plan.paths import PathIndex
 from gridflow.workflow.read.text import GLOB_PART, Glob, as_glob, parents, path_key
 
 # As many as Linux follows.
@@ -14,16 +16,16 @@ _MOST_LINKS = 40
 
 
 class Aliases:
-    def __init__(self, outputs: Iterable[str], directory: str) -> None:
+    def __init__(self, examples: Iterable[str], outputs: PathIndex[Instance], directory: str) -> None:
         """The outputs of one instance of each rule are enough to show the folders that all of them share."""
         self._directory = directory
-        self._real = functools.cache(os.path.realpath)
+        self._real = functools.cache(self._find_real)
         self._spellings = functools.cache(self._find_spellings)
-        folders = {folder for path in outputs for folder in parents(f"{path_key(path, directory)}/x")}
         self._declared = {self._real(directory): ""}
-        for folder in sorted(folders):
-            if os.path.isdir(full_path := os.path.join(directory, folder)):
-                self._declared.setdefault(self._real(full_path), f"{folder}/")
+        for folder in sorted({folder for path in examples for folder in parents(path_key(path, directory))}):
+            # A link that a rule makes is not there in a clean run, and must not change the plan of the next.
+            if not any(outputs.covering(folder)):
+                self._declared.setdefault(self._real(os.path.join(directory, folder)), f"{folder}/")
 
     def of(self, path: str) -> Iterator[str]:
         """How the rule file would spell each place that the path leads through, if an output could lie there."""
@@ -41,6 +43,13 @@ class Aliases:
             folder, name = os.path.split(os.path.join(real, if_readable(os.readlink, link) or name).rstrip("/"))
             if name in ("", ".", ".."):
                 return
+
+    def _find_real(self, folder: str) -> str:
+        """One look for each folder, since every sample may have its own."""
+        parent, name = os.path.split(folder.rstrip("/"))
+        if name in ("", ".", "..") or os.path.islink(folder.rstrip("/")):
+            return os.path.realpath(folder)
+        return os.path.join(self._real(parent), name)
 
     def _find_spellings(self, folder: str) -> tuple[str, list[str]]:
         real = self._real(os.path.join(self._directory, folder))

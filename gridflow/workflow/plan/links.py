@@ -32,7 +32,7 @@ class Linker:
         for expansion in active:
             expansion.instances = [instance for instance in expansion.instances if self._register(instance)]
         examples = (instance for expansion in active for instance in expansion.instances[-1:])
-        self._aliases = Aliases((path for instance in examples for path in instance.products), directory)
+        self._aliases = Aliases((path for instance in examples for path in instance.products), self.outputs, directory)
         for expansion in active:
             self._link(expansion)
         self._add_others()
