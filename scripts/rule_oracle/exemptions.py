@@ -42,6 +42,8 @@ def circumstances(model: Model, instance: Instance) -> object:
         model.header(instance),
         prelude,
         shape,
+        # They name and order the chunks, which the command of a combine lists.
+        instance.rule.makes == "transform" and workflow.values,
         [*instance.read.items()],
         instance.made,
     )

@@ -337,3 +337,12 @@ def test_a_supplied_folder_is_not_there_when_its_rule_runs():
     write("in/a", "other")
     gridflow("run")
     assert (os.listdir("out"), words("out/a")) == (["a"], ["other"])
+
+
+def test_an_edited_output_of_another_instance_is_not_taken_as_supplied():
+    workflow(rule("old", "echo old > {output}", output=["out"]))
+    gridflow("run")
+    write("out", "old edited")
+    workflow(rule("new", "echo new > {output}", output=["out"]))
+    gridflow("run")
+    assert (words("out"), words("out.oxo-kept")) == (["new"], ["old", "edited"])

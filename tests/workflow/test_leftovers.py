@@ -197,3 +197,13 @@ def test_leftovers_behind_a_link_are_removed_and_the_link_stays(tmp_path_factory
     workflow(rule("other", "touch {output}", output=["other"]))
     invoke("clean", "--leftovers", "--force")
     assert (os.listdir(scratch), os.path.islink("counts")) == ([], True)
+
+
+def test_the_file_of_a_switched_off_rule_whose_successor_is_skipped():
+    write("in", "x")
+    workflow(samples("A"), EACH, table(), rule("old", "cp in {output}", output=["counts/x.txt"]))
+    gridflow("run")
+    new = rule("new", "cp absent {output}", input=["absent"], output=["counts/x.txt"], optional=True)
+    workflow(samples("A"), EACH, table(), new)
+    gridflow("run")
+    assert words("table") == ["A"]

@@ -299,7 +299,8 @@ class Freshness:
             keys = [] if is_link and contents.is_common_folder else contents.files()
             for key in keys or [path_key(path, self._directory)]:
                 stamp, status = self.stamps.known.get(key), self.stamps.status(key)
-                if stamp and stamp.owner and (stamp.made is None or self.stamps.is_as_made(key)):
+                # Even after an edit, what another instance made may come from another command.
+                if stamp and stamp.owner:
                     return False
                 times += [status.st_mtime_ns] if status else []
         if self.inputs.missing(instance) or self.inputs.newest(instance) > min(times, default=0):

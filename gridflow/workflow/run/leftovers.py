@@ -67,7 +67,7 @@ class Leftovers:
         paths = (*instance.products, *record.get("done", {}).get("members", ()), *filter(None, [instance.log]))
         for key in (path_key(path, self._plan.directory) for path in paths):
             stamp = self._stamps.known.get(key)
-            if stamp and stamp.owner == instance.name and os.path.lexists(self._stamps.path(key)):
+            if stamp and self._is_only_of(instance, key, stamp) and os.path.lexists(self._stamps.path(key)):
                 (self.folders if stamp.size == FOLDER and not self._is_link(key) else self.files)[key] = instance.name
 
     def _find(self) -> None:
@@ -88,6 +88,13 @@ class Leftovers:
                 self.folders[key] = stamp.owner or ""
             else:
                 self.files[key] = stamp.owner or ""
+
+    def _is_only_of(self, instance: Instance, key: str, stamp: Stamp) -> bool:
+        """The file may be from an instance that made it before this one took its place."""
+        if stamp.owner == instance.name:
+            return True
+        makers = (*self._plan.outputs.covering(key), *self._plan.logs.covering(key))
+        return self.rule_file.owns(stamp) and all(maker.name != stamp.owner for maker in makers)
 
     def _is_declared(self, key: str, stamp: Stamp) -> bool:
         owner = self._plan.by_name.get(stamp.owner or "")
