@@ -207,3 +207,11 @@ def test_the_file_of_a_switched_off_rule_whose_successor_is_skipped():
     workflow(samples("A"), EACH, table(), new)
     gridflow("run")
     assert words("table") == ["A"]
+
+
+def test_a_renamed_rule_has_no_leftover_among_the_samples_that_are_left_out():
+    reader = table("cat counts/* > {output}", "counts")
+    workflow(samples("A", "B"), EACH, reader)
+    gridflow("run")
+    workflow(samples("A", "B"), EACH.replace('"count"', '"tally"'), reader)
+    assert "leftover" not in gridflow("run", "--samples", "A").stderr

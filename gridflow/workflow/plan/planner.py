@@ -16,6 +16,7 @@ from gridflow.workflow.plan.conditions import Exists
 from gridflow.workflow.plan.expansion import Expansion, Knowledge, expand
 from gridflow.workflow.plan.links import Linker
 from gridflow.workflow.plan.model import Barrier, Findings, Instance, Node, Plan, Step, with_ancestors
+from gridflow.workflow.plan.paths import PathIndex
 from gridflow.workflow.plan.questions import ask_questions, needed_for, open_checkpoint
 from gridflow.workflow.plan.site import Site, find_site
 from gridflow.workflow.read import limits
@@ -125,14 +126,14 @@ class _Planner:
         absent = _absent_sources(self._trial(cohort, knowledge), options.directory)
         return cohort.without(dict(instance.wildcards) for instance, _ in absent if not instance.step.rule.optional)
 
-    def _whole_cohort(self, knowledge: Knowledge) -> set[str]:
-        if not self._options.samples:
-            return set()
-        workflow = replace(self._workflow, location=self._workflow.location.muted())
-        with contextlib.suppress(Unplannable):
-            everyone = find_cohort(workflow, with_all_samples(self._options))
-            return set(self._trial(self._grown(everyone, knowledge.findings), knowledge).instances)
-        return set()
+    def _whole_cohort(self, knowledge: Knowledge) -> tuple[set[str], PathIndex[Instance]]:
+        if self._options.samples:
+            workflow = replace(self._workflow, location=self._workflow.location.muted())
+            with contextlib.suppress(Unplannable):
+                everyone = find_cohort(workflow, with_all_samples(self._options))
+                whole = self._trial(self._grown(everyone, knowledge.findings), knowledge)
+                return set(whole.instances), whole.outputs
+        return set(), PathIndex(self._directory)
 
     def _trial(self, cohort: Cohort, knowledge: Knowledge) -> Linker:
         """The real expansion reports whatever is wrong."""

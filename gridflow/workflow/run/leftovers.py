@@ -55,7 +55,10 @@ class Leftovers:
 
     def is_left_out(self, key: str) -> bool:
         owner = self.files.get(key) or self.folders.get(key)
-        return owner not in self._plan.by_name and owner in self._plan.whole_cohort()
+        names, outputs = self._plan.whole_cohort()
+        # The instance that now makes the file may have another name than the one that did.
+        makers = (owner, *(maker.name for maker in outputs.overlapping(key)))
+        return any(name in names and name not in self._plan.by_name for name in makers)
 
     def may_be_found(self, key: str) -> bool:
         """Whether its instance may come back, once a checkpoint rule or the maker of a split's files has run."""
