@@ -215,3 +215,15 @@ def test_a_renamed_rule_has_no_leftover_among_the_samples_that_are_left_out():
     gridflow("run")
     workflow(samples("A", "B"), EACH.replace('"count"', '"tally"'), reader)
     assert "leftover" not in gridflow("run", "--samples", "A").stderr
+
+
+def test_a_leftover_in_the_way_of_a_rule_that_is_not_required_fails_the_run():
+    run_and_drop(table("cat counts/* > {output}", "counts", required=False, depends_on=["count"], optional=True))
+    assert f"would read the leftover {BAD}" in gridflow("run", status=1).stderr
+
+
+def test_a_leftover_that_has_been_set_aside_is_in_nobodys_way():
+    for name, files in (("old", "parts/a parts/b"), ("new", "parts/a")):
+        workflow(rule(name, f"mkdir -p parts; touch {files}", output=["parts/*"]), table("ls parts > table", "parts"))
+        gridflow("run")
+    assert words("table") == ["a"]

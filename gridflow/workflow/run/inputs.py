@@ -191,7 +191,9 @@ class Inputs:
             known = (self._plan.outputs.folders, self._plan.logs.folders, self._leftovers.folders, (".",))
             folders = {folder for folder in folders if any(folder in of for of in known)}
             keys += self._leftovers.files if folders else ()
-        return [key for key in keys if not folders.isdisjoint((".", *parents(key)))]
+        inside = (key for key in keys if not folders.isdisjoint((".", *parents(key))))
+        # A job of this run may have had one set aside.
+        return [key for key in inside if os.path.lexists(self._stamps.path(key))]
 
     def _listed(self, step: Step, path: str) -> Listing | None:
         """`None` for a path that is neither a glob nor a folder."""

@@ -193,6 +193,8 @@ class Runner:
             return True
         self._progress.started.add(instance.name)
         if keys := freshness.inputs.in_the_way(instance):
+            # A clean run would have its outputs, even if its rule is not required.
+            self._ending = "failed"
             self._fail_without_job(instance, describe_obstacle("it", keys))
         elif path := freshness.inputs.missing(instance, looks_again=True):
             self._fail_without_job(instance, f"its input {path} is missing{self._why_missing(path)}")
