@@ -181,7 +181,7 @@ class Player:
             self._current = {}
             model = self._model()
             if model.wanted() is not None and not round_.first_samples:
-                _expect(judge.check_leftover_stop(reply, model, results(self._project.contents())))
+                _expect(judge.check_leftover_stop(reply, model, self._project.contents()))
             if not events.started and not had_orphans and "leftover" not in str(forecast.data.get("problems")):
                 raise Found(Fault("dry-run was wrong", f"it did not foresee this stop: {reply.message[-300:]}"))
             if not (self._move_kept_files(reply) or self._clean_leftovers()):

@@ -118,6 +118,13 @@ def test_samples_chooses_among_those_that_are_found():
     assert ran() == ["discover", "B"]
 
 
+def test_a_dry_run_is_not_sure_of_what_follows_a_rule_that_samples_may_leave_out():
+    find("A")
+    readers = [rule(name, "cat {input} > {output}", input=[path], output=[name]) for name, path in ("xp", "yx")]
+    workflow(samples("K"), PAIR, DISCOVER, rule("pair", "touch {output}", output=["{pair_id}"]), *readers)
+    assert planned("--samples", "K")["y"]["may_run"]
+
+
 def test_a_dry_run_names_the_rule_by_which_the_run_grows():
     find("A")
     workflow(DISCOVER, each())

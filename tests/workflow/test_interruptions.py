@@ -187,3 +187,18 @@ def test_a_file_that_came_after_the_job_of_a_killed_run_is_kept(site, start, end
     define("echo changed")
     gridflow("run", *profile(site))
     assert (os.listdir("out"), [path.read_text() for path in Path().glob("*/notes")]) == (["a"], ["mine"])
+
+
+@pytest.mark.parametrize("site", ["slurm"], indirect=True)
+def test_leftovers_can_be_cleaned_once_the_jobs_of_a_killed_run_have_ended(site, start):
+    workflow(counted("old", "touch {output}", output=["old"]))
+    gridflow("run")
+    process = running(start, *profile(site))
+    process.kill()
+    process.wait()
+    assert "gridflow cancel" in gridflow("clean", "--leftovers", "--force", status=1).stderr
+    Path("go").touch()
+    until(lambda: start("clean", "--leftovers", "--force").wait() == 0)
+    assert not Path("old").exists()
+    gridflow("run", *profile(site))
+    assert words("all") == ["first", "end"] * 2

@@ -227,3 +227,55 @@ def test_a_leftover_that_has_been_set_aside_is_in_nobodys_way():
         workflow(rule(name, f"mkdir -p parts; touch {files}", output=["parts/*"]), table("ls parts > table", "parts"))
         gridflow("run")
     assert words("table") == ["a"]
+
+
+def test_the_stop_of_an_optional_rule_is_foreseen():
+    run_and_drop(table("cat counts/* > {output}", "counts", optional=True))
+    assert f"would read the leftover {BAD}" in invoke("dry-run").output
+
+
+FOLDERS = rule("each", "mkdir {output}; echo {sample} > {output}/made.txt", output=["out/{sample}"])
+
+
+@pytest.mark.parametrize("path", ["out/*/*.txt", "out/*"])
+def test_a_persons_file_goes_with_the_folder_of_a_dropped_sample(path):
+    reader = table("find {input} -type f | xargs cat > {output}", path)
+    workflow(samples("A", "BAD"), FOLDERS, reader)
+    gridflow("run")
+    write("out/BAD/added.txt", "added")
+    workflow(samples("A"), FOLDERS, reader)
+    gridflow("run")
+    assert words("table") == ["A"]
+    invoke("clean", "--leftovers", "--force")
+    gridflow("run")
+    assert (words("table"), os.listdir("out/BAD")) == (["A"], ["added.txt"])
+
+
+def test_a_persons_file_in_an_old_output_folder_is_a_source_to_a_rule_that_names_the_folder():
+    workflow(samples("A"), FOLDERS)
+    gridflow("run")
+    write("out/A/added.txt", "added")
+    workflow(table(path="out/A/*.txt"))
+    gridflow("run")
+    assert words("table") == ["added"]
+
+
+def test_a_file_is_set_aside_out_of_reach_of_the_samples_that_are_left_out():
+    each = rule("each", "mkdir -p parts; touch parts/{sample}.1", output=["parts/{sample}.*"])
+    pair = '[[pairs]]\npair_id = "P"\nexperiment = "T"\ncontrol = "N"\n'
+    reader = rule("pair", "ls parts > {output}", input=["parts"], output=["{pair_id}.txt"])
+    workflow(samples("A", "B"), pair, each, reader)
+    gridflow("run")
+    write("parts/A.1", "edited")
+    workflow(samples("A", "B"), pair, each.replace("touch", "touch --"), reader)
+    gridflow("run", "--samples", "A")
+    gridflow("run")
+    assert (words("P.txt"), words("parts.oxo-kept/A.1")) == (["A.1", "B.1"], ["edited"])
+
+
+def test_a_renamed_rule_that_makes_a_deleted_file_as_it_was_outdates_no_reader():
+    for name in ("old", "new"):
+        workflow(rule(name, "mkdir -p counts; echo x > counts/x.txt", output=["counts/*.txt"]), table())
+        gridflow("run")
+        os.remove("counts/x.txt")
+    assert len(ran()) == 1

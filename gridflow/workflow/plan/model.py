@@ -167,8 +167,8 @@ class Plan:
     """Likewise."""
     findings: Findings
     replan: Callable[[Findings], Plan]
-    whole_cohort: Callable[[], tuple[set[str], PathIndex[Instance]]]
-    """The names and outputs of the instances that there are if `--samples` leaves out nothing."""
+    whole_cohort: Callable[[], tuple[dict[str, Instance], PathIndex[Instance]]]
+    """By name and by output, the instances that there are if `--samples` leaves out nothing."""
     own_files: set[str]
     """By `path_key`, the rule files, sheets and scripts."""
     skipped: dict[Instance, str] = field(default_factory=dict)

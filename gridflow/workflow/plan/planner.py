@@ -126,14 +126,14 @@ class _Planner:
         absent = _absent_sources(self._trial(cohort, knowledge), options.directory)
         return cohort.without(dict(instance.wildcards) for instance, _ in absent if not instance.step.rule.optional)
 
-    def _whole_cohort(self, knowledge: Knowledge) -> tuple[set[str], PathIndex[Instance]]:
+    def _whole_cohort(self, knowledge: Knowledge) -> tuple[dict[str, Instance], PathIndex[Instance]]:
         if self._options.samples:
             workflow = replace(self._workflow, location=self._workflow.location.muted())
             with contextlib.suppress(Unplannable):
                 everyone = find_cohort(workflow, with_all_samples(self._options))
                 whole = self._trial(self._grown(everyone, knowledge.findings), knowledge)
-                return set(whole.instances), whole.outputs
-        return set(), PathIndex(self._directory)
+                return whole.instances, whole.outputs
+        return {}, PathIndex(self._directory)
 
     def _trial(self, cohort: Cohort, knowledge: Knowledge) -> Linker:
         """The real expansion reports whatever is wrong."""

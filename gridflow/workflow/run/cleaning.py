@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from enum import Enum
 
 from gridflow.store.folder import StateFolder
+from gridflow.store.records import progress
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.read.text import Folders, matches, parents, path_key
+from gridflow.workflow.run.attempts import find_jobs
 from gridflow.workflow.run.freshness import Freshness
 from gridflow.workflow.run.leftovers import FAILED_SUFFIX
 from gridflow.workflow.run.lock import hold
@@ -38,7 +40,11 @@ def remove_all(plan: Plan, kind: Cleaning) -> Choice:
     folder.create()
     with hold(folder, lambda: None) as lock:
         freshness = survey(plan)
-        if freshness.checkpoint.open_attempts() and set(os.listdir(folder.open)) - {lock.driver.name}:
+        attempts = freshness.checkpoint.open_attempts()
+        jobs = find_jobs(folder, attempts, only_open=True).values()
+        # The outputs of a job that has ended are still the next run's to adopt.
+        is_safe = kind is Cleaning.LEFTOVERS and all(progress(job)[0].is_final for job in jobs)
+        if attempts and not is_safe and set(os.listdir(folder.open)) - {lock.driver.name}:
             raise BlockingIOError("jobs of an interrupted run may be writing here: stop them with `gridflow cancel`")
         paths, kept = _choose(freshness, kind)
         for path in paths:

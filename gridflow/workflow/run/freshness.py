@@ -174,6 +174,7 @@ class Freshness:
                 if isinstance(first, Instance):
                     to_run[node] = first.name
                     unsure.update([node] * all(need in unsure or need not in pending for need in node.needs))
+                    self._may_lack_samples.update([node] * (not self._may_lack_samples.isdisjoint(node.needs)))
             elif node.name in progress.settled:
                 if skip := progress.skipped.get(node.name):
                     forecast.skipped[node] = self._note_skip(node, skip)
@@ -199,8 +200,7 @@ class Freshness:
         is_forced = any(need in pending and need not in forecast.unsure for need in step.after)
         forecast.to_run[instance] = reason or waiting
         if self.plan.site.options.samples and (
-            self._lacks_samples(instance)
-            or any(one in instances_of(need) for one in self._may_lack_samples for need in instance.needs)
+            is_held or self._lacks_samples(instance) or not self._may_lack_samples.isdisjoint(instance.needs)
         ):
             self._may_lack_samples.add(instance)
         may_be_skipped = step.condition or step.rule.optional or instance in self._may_lack_samples
@@ -230,7 +230,9 @@ class Freshness:
             lambda glob: any(one in forecast.to_run for one in self.plan.outputs.overlapping(glob))
         )
         for node in forecast.to_run:
-            if isinstance(node, Barrier) or node.step.rule.optional or node.step.condition:
+            if isinstance(node, Barrier):
+                continue
+            if node in forecast.unsure and (node.step.rule.optional or node.step.condition):
                 continue
             if not (node.step.after and any(map(forecast.to_run.__contains__, node.step.after))) and (
                 keys := [key for key in self.inputs.in_the_way(node, will_match) if self._stays(key, forecast)]

@@ -12,6 +12,7 @@ from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.text import GLOB_PART, parents, path_key
 from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord
 from gridflow.workflow.run.stamps import FOLDER, Stamp, Stamps, is_same_time
+from gridflow.workflow.run.walk import walk
 
 KEPT_SUFFIX, FAILED_SUFFIX = ".oxo-kept", ".oxo-failed"
 
@@ -43,6 +44,7 @@ class Leftovers:
         """No leftovers: another rule file made them, with a rule that this one has too, but for another sample."""
         self._plan, self._stamps, self._records = plan, stamps, checkpoint.records
         self._find()
+        self._add_later_files(list(self.folders))
         for name in self._records.keys() - plan.by_name.keys():
             self._add_folders(self._records[name])
 
@@ -68,10 +70,12 @@ class Leftovers:
     def add_skipped(self, instance: Instance) -> None:
         record = self._records.get(instance.name, {})
         paths = (*instance.products, *record.get("done", {}).get("members", ()), *filter(None, [instance.log]))
-        for key in (path_key(path, self._plan.directory) for path in paths):
+        keys = [path_key(path, self._plan.directory) for path in paths]
+        for key in keys:
             stamp = self._stamps.known.get(key)
             if stamp and self._is_only_of(instance, key, stamp) and os.path.lexists(self._stamps.path(key)):
                 (self.folders if stamp.size == FOLDER and not self._is_link(key) else self.files)[key] = instance.name
+        self._add_later_files([key for key in keys if key in self.folders])
 
     def _find(self) -> None:
         plan, stamps = self._plan, self._stamps
@@ -83,7 +87,8 @@ class Leftovers:
             if not self.rule_file.owns(stamp):
                 self.of_twins += [key] * (is_whole and self._is_of_twin(key, stamp))
             elif not os.path.lexists(stamps.path(key)):
-                if is_whole:
+                # A successor that makes the same bytes there must not outdate the readers.
+                if is_whole and all("done" in self._records.get(one.name, ()) for one in plan.outputs.covering(key)):
                     stamps.forget(key)
             elif is_whole and key in self._named_inputs and self._is_persons(key, stamp):
                 stamps.disown(key)
@@ -91,6 +96,21 @@ class Leftovers:
                 self.folders[key] = stamp.owner or ""
             else:
                 self.files[key] = stamp.owner or ""
+
+    def _add_later_files(self, folders: list[str]) -> None:
+        """What a person has put into a dropped sample's folder is that sample's too, unless a rule names the folder."""
+        plan, among = self._plan, set(folders)
+        for folder in folders:
+            owner = self.folders[folder]
+            # Only a folder that was all its instance's own has members.
+            has_members = "members" in self._records.get(owner, {}).get("done", ())
+            if not has_members or not among.isdisjoint(parents(folder)) or folder in self._named_places:
+                continue
+            for key, is_folder in walk(folder, plan.directory, through_links=False):
+                stamp = self._stamps.known.get(key)
+                makers = (*plan.outputs.covering(key), *plan.logs.covering(key))
+                if not ((stamp and stamp.owner) or key in plan.own_files or any(one.name != owner for one in makers)):
+                    (self.folders if is_folder else self.files)[key] = owner
 
     def _is_only_of(self, instance: Instance, key: str, stamp: Stamp) -> bool:
         """The file may be from an instance that made it before this one took its place."""
@@ -131,6 +151,11 @@ class Leftovers:
     @functools.cached_property
     def _named_inputs(self) -> set[str]:
         return {path_key(path, self._plan.directory) for one in self._plan.by_name.values() for path in one.inputs}
+
+    @functools.cached_property
+    def _named_places(self) -> set[str]:
+        """The inputs, and the folders that they spell out."""
+        return self._named_inputs.union(*map(parents, self._named_inputs))
 
 
 def named(keys: Iterable[str], most: int = 5) -> str:

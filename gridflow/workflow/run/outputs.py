@@ -376,7 +376,8 @@ class Outputs:
 
     @functools.cached_property
     def _reached(self) -> PathIndex[bool]:
-        instances = (*self._plan.by_name.values(), *self._plan.skipped)
+        whole, _ = self._plan.whole_cohort()
+        instances = (*self._plan.by_name.values(), *self._plan.skipped, *whole.values())
         paths = (path for one in instances for path in (*one.inputs, *one.products))
         return index_of(paths, self._directory)
 
