@@ -79,6 +79,9 @@ class Outputs:
         # A run that completes takes away the outputs of the instances that it leaves blocked.
         if self._has_completed and self._records[name].get("state") == "blocked":
             return True
+        # What was fetched while its job was open may be half written, and that job's failure takes it away.
+        if "attempt" in earlier._records.get(name, ()) and "attempt" not in self._records[name]:
+            return True
         ran, serial, job_id = self._jobs[name]
         if not (before := earlier._jobs.get(name)):
             return bool(ran or job_id)

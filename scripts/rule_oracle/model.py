@@ -120,7 +120,8 @@ class Model:
 
     def _paths(self, instance: Instance, read: Read, producers: list[Instance]) -> Iterator[str]:
         if read.form in ("expand", "gather"):
-            yield from (producer.outputs[0] for producer in producers)
+            for producer in producers:
+                yield from producer.outputs if read.form == "gather" else producer.outputs[:1]
             if not producers:
                 yield "nothing"
         elif read.form != "after":
