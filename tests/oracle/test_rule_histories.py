@@ -36,6 +36,14 @@ def test_no_remote_history_shows_a_fault(use_testbed, tmp_path):
     assert seen_without_fault("--count=3", "--remote=3", "--seed=2", folder=tmp_path)["remote runs"] >= 3
 
 
+def test_a_half_written_file_that_was_fetched_goes_when_its_job_turns_out_to_have_failed(use_testbed, tmp_path):
+    use_testbed("sshd")
+    workflow = {"rules": [{"key": 0, "makes": "glob", "is_required": False}]}
+    history = {"workflow": workflow, "rounds": [{"mishap": {"kind": "kill and fail"}}], "is_remote": True}
+
+    assert seen_without_fault("--replay", json.dumps(history), folder=tmp_path)["remote runs"] >= 2
+
+
 @pytest.mark.parametrize(
     ("argument", "complaint"),
     [
