@@ -35,6 +35,8 @@ _OUTSIDE = (
     "PBS_",
     "LSF_",
     "LSB_",
+    "CONDOR_",
+    "_CONDOR_",
     "DRMAA_",
     "KUBE",
     "XDG_CONFIG",
@@ -45,6 +47,7 @@ _SLURM_DRMAA = os.environ.get("SLURM_DRMAA_LIBRARY")
 SITES = {
     "local": ("local", "never", "LocalExecutor"),
     "slurm": ("slurm", "never", "SlurmExecutor"),
+    "slurm24": ("slurm", "never", "SlurmExecutor"),
     "sge": ("sge", "never", "SGEExecutor"),
     "sge-drmaa": ("sge", "require", "GridExecutor"),
     "slurm-drmaa": ("slurm", "auto", "GridExecutor"),
@@ -69,7 +72,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     (home / "no-cluster").touch()
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    for name in ("SLURM_CONF", "SGE_ROOT", "KUBECONFIG"):
+    for name in ("SLURM_CONF", "SGE_ROOT", "CONDOR_CONFIG", "KUBECONFIG"):
         monkeypatch.setenv(name, str(home / "no-cluster"))
     monkeypatch.setenv("GRIDFLOW_CLUSTER_QUEUE_MANAGER", "local")
     monkeypatch.chdir(tmp_path)
@@ -127,9 +130,9 @@ def site(request, monkeypatch, use_testbed):
         monkeypatch.setenv("TINY_QUEUE", str(request.getfixturevalue("tmp_path_factory").mktemp("queue")))
         yield site
         return
-    if site.scheduler in ("slurm", "sge", "local"):
+    if site.scheduler in ("slurm", "sge", "htcondor", "local"):
         if site != "local":
-            use_testbed(site.scheduler)
+            use_testbed(site.removesuffix("-drmaa"))
         yield site
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -11,6 +11,8 @@ FOLDER = Path(os.environ["TESTBED_DIR"]) if os.environ.get("TESTBED_DIR") else N
 
 _SIGNS = {
     "slurm": "slurm/slurmd.pid",
+    "slurm24": "slurm24/env",
+    "htcondor": "htcondor/env",
     "sge": "sge/qmaster/qmaster.pid",
     "k8s": "k8s/kubeconfig",
     "sshd": "sshd/ssh_config",
@@ -30,6 +32,10 @@ def variables(part):
     """The variables that point the clients at one part of the testbed."""
     if FOLDER is None or not (FOLDER / _SIGNS[part]).exists():
         missing(f"the testbed's {part} is not running")
+    if part not in _PREFIXES:
+        # These parts have clients of their own, which only their own tests may find.
+        words = shlex.split((FOLDER / part / "env").read_text())[1:]
+        return dict(word.replace("$PATH", os.environ["PATH"]).split("=", 1) for word in words)
     words = shlex.split((FOLDER / "env").read_text(), comments=True)
     found = dict(word.split("=", 1) for word in words if word.startswith(_PREFIXES[part]))
     if part == "tools":

@@ -67,6 +67,9 @@ PartitionName=main Nodes=node[1-2] Default=YES MaxTime=7-00:00:00 State=UP
 PartitionName=short Nodes=node[1-2] MaxTime=00:10:00 State=UP
 END
     printf '%s\n' "$@" >>"$d/slurm.conf"
+    sed -n '/^PluginDir=/p' "$d/slurm.conf" >>"$d/slurmdbd.conf"
+    # Slurm 22.05 uses cgroups only when told to, and does not know this value.
+    [[ $(sinfo --version) == *22.05* ]] || echo CgroupPlugin=disabled | tee "$d"/{,node2/}cgroup.conf >/dev/null
     echo "NodeName=node1 Name=gpu Type=a100 File=/dev/tty[0-1]" >"$d/gres.conf"   # stand-in devices
     # A second slurmd would end the one that it finds in its pid file.
     sed "/^Slurmd/s|=$d/|=$d/node2/|" "$d/slurm.conf" >"$d/node2/slurm.conf"

@@ -83,7 +83,7 @@ def test_what_needs_one_site(site, use, name):
     use(name)
 
 
-@on(*(name for name in SITES if name not in ("plugin", "slurm-drmaa")))
+@on(*(name for name in SITES if name not in ("plugin", "slurm-drmaa", "slurm24", "htcondor")))
 def test_executors(site, use):
     use("built_in_executor", site.executor)
 
