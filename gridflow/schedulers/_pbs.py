@@ -9,7 +9,8 @@ import pwd
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -42,6 +43,8 @@ _FINAL_LETTERS = ("C", "F", "X")
 _STARTED_LETTERS = ("R", "E", "S", "U")
 _TERM = 15
 _DEFAULT_TRACE_DAYS = 7
+# After so many commands in a row without an answer, the rest would only wait as long.
+_SILENCES_OF_AN_OUTAGE = 3
 # pbs-drmaa has a fixed table of resources, and splits its specification at blanks.
 _DRMAA_RESOURCES = "cput|file|nice|p?v?mem|pcput|walltime|arch|host|nodes|procs|ncpus|software|place|select"
 _DRMAA_OPTION = re.compile(rf"-h|-[mAckpqrSuvM] \S+|-l (,?({_DRMAA_RESOURCES})=[^\s,]+)+")
@@ -91,6 +94,10 @@ class PBS(Scheduler):
     def array_log(self, prefix: str) -> str:
         """The value of `-o` that gives each element a log of its own."""
         return prefix
+
+    def deletion_batches(self, ids: Sequence[str]) -> Iterable[Sequence[str]]:
+        """The ids of each `qdel`."""
+        return in_chunks(ids)
 
     def recognises(self, ask: Ask) -> bool:
         reply = ask(self.version_command)
@@ -174,10 +181,25 @@ class PBS(Scheduler):
         return found | self._trace(ask, inquiries, found)
 
     def cancel(self, ask: Ask, ids: Sequence[str]) -> None:
-        for chunk in in_chunks(ids):
-            reply = ask(["qdel", *chunk])
-            if self.unanswered.search(reply.words) or (reply.status and not _only_ended(reply)):
-                raise Unanswered(f"qdel failed: {reply.words}")
+        failures: list[str] = []
+        silences: Counter[str] = Counter()
+        for batch in self.deletion_batches(ids):
+            server = batch[0].partition(".")[2]
+            if silences[server] >= _SILENCES_OF_AN_OUTAGE:
+                continue
+            try:
+                reply = ask(["qdel", *batch])
+            except Unanswered as error:
+                silences[server] += 1
+                failures.append(str(error))
+                continue
+            is_unanswered = self.unanswered.search(reply.words) is not None
+            # It is the server that says so of a node's daemon, and the next job may be on another node.
+            silences[server] = silences[server] + 1 if is_unanswered and "MOM" not in reply.words else 0
+            if is_unanswered or (reply.status and not _only_ended(reply)):
+                failures.append(reply.words)
+        if failures:
+            raise Unanswered(f"qdel failed: {'; '.join(list(dict.fromkeys(failures))[:3])}")
 
     def queues(self, ask: Ask) -> list[Queue]:
         servers = text.read_records(self._sound(ask(["qstat", "-B", "-f"])).stdout)

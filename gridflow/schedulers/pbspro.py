@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from gridflow.errors import Unanswered
@@ -11,8 +11,8 @@ from gridflow.model import State, Status
 from gridflow.model.resources import Resources, format_clock
 from gridflow.model.settings import Settings
 from gridflow.schedulers._pbs import PBS, memory_requests
-from gridflow.schedulers._pbs_text import Attributes, read_usage
-from gridflow.schedulers.base import Ask, Option, has_option
+from gridflow.schedulers._pbs_text import Attributes, parent, read_usage
+from gridflow.schedulers.base import Ask, Option, has_option, in_chunks
 
 _NO_HISTORY = "not configured to maintain job history"
 
@@ -57,6 +57,15 @@ class PBSPro(PBS):
 
     def array_log(self, prefix: str) -> str:
         return f"{prefix}^array_index^"
+
+    def deletion_batches(self, ids: Sequence[str]) -> Iterator[Sequence[str]]:
+        # OpenPBS's server crashes on one qdel of a live job and a job that it has forgotten. Any job may be forgotten
+        # by the time the command arrives, so only the elements of one array go together.
+        by_job: dict[str, list[str]] = {}
+        for element in dict.fromkeys(ids):
+            by_job.setdefault(parent(element), []).append(element)
+        for job, elements in by_job.items():
+            yield from in_chunks([job] if job in elements else elements)
 
     def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Attributes]:
         try:

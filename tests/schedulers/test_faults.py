@@ -228,3 +228,16 @@ def test_memory_is_divided_where_lsf_reserves_it_for_each_task(site):
     standins.configure(reserve_per_task=True)
     gridflow.run("true", job_threads=4, job_total_memory="8G")
     assert {"rusage[mem=2048MB] span[hosts=1]", "8192MB"} <= set(submissions(site)[0])
+
+
+@pytest.mark.parametrize("site", ["pbspro"], indirect=True)
+def test_several_jobs_are_cancelled_without_crashing_the_server(site):
+    standins.configure(slots=0)
+    jobs = [gridflow.submit("true", job_threads=threads) for threads in (1, 2, 3, 4)]
+    ids = until(lambda: all(job.id for job in jobs) and [job.id for job in jobs])
+    cancel = [sys.executable, "-m", "gridflow", "cluster", "cancel", "--backend", site, *ids[:2], "99999"]
+    subprocess.run(cancel, check=True)
+    for job in jobs[2:]:
+        job.cancel()
+    until(lambda: not subprocess.run(["qstat"], check=True, capture_output=True).stdout)
+    assert {len(arguments) for arguments in standins.calls("qdel")} == {1}

@@ -238,6 +238,43 @@ def test_cancelling_forgives_only_jobs_that_are_over(pbs):
             pbs.cancel(Replies(qdel=Reply(1, "", stderr)), ["7.head", "8.head", "9.head"])
 
 
+def test_pbspro_never_mixes_jobs_in_one_qdel():
+    ask = Replies(qdel="")
+    PBSPRO.cancel(ask, ["7.head", "8[0].head", "9[1].head", "7.far", "8[2].head", "9[].head", "7.head", "8[2].far"])
+    batches = [["7.head"], ["8[0].head", "8[2].head"], ["9[].head"], ["7.far"], ["8[2].far"]]
+    assert [argv[1:] for argv in ask.asked] == batches
+
+
+@pytest.mark.parametrize("complaint", ["Unauthorized Request", "Server could not connect to MOM"])
+def test_jobs_that_cannot_be_deleted_do_not_shield_the_others(complaint):
+    ask, ids = Replies(qdel=[*[Reply(1, "", f"qdel: {complaint}\n")] * 5, ""]), [f"{n}.head" for n in range(9)]
+    with pytest.raises(Unanswered, match=complaint):
+        PBSPRO.cancel(ask, ids)
+    assert [argv[1] for argv in ask.asked] == ids
+
+
+@pytest.mark.parametrize("replies", [{}, {"qdel": DOWN}], ids=["hangs", "refuses"])
+def test_an_outage_costs_few_commands_and_spares_other_servers(replies):
+    ask = Replies(**replies)
+    with pytest.raises(Unanswered):
+        PBSPRO.cancel(ask, [*(f"{n}.head" for n in range(1000)), "7.far"])
+    assert [argv[1] for argv in ask.asked] == ["0.head", "1.head", "2.head", "7.far"]
+
+
+def test_one_qdel_that_hangs_does_not_stop_the_rest():
+    deleted = []
+
+    def ask(argv):
+        if int(argv[1]) % 2:
+            raise Unanswered("qdel gave no answer")
+        deleted.append(argv[1])
+        return Reply(0)
+
+    with pytest.raises(Unanswered):
+        PBSPRO.cancel(ask, list("12345678"))
+    assert deleted == list("2468")
+
+
 @both
 @pytest.mark.parametrize(
     ("kill", "state"),

@@ -84,3 +84,8 @@ def test_grid_engines_qsub_is_not_taken_for_pbs(use_testbed):
     assert names == ["sge"]
     with pytest.raises(ConfigError, match="cannot tell whose it is"):
         selection.detect(Settings(queue_manager="pbs"))
+
+
+def test_a_qdel_of_two_jobs_crashes_pbspro_and_fails_the_test(tmp_path):
+    with pytest.raises(AssertionError, match="crashed"), standins.running("pbspro", tmp_path / "site") as variables:
+        subprocess.run(["qdel", "101", "99999"], env=variables, check=True)

@@ -34,6 +34,7 @@ def running(name, folder: Path):
             yield {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
         finally:
             server.terminate()
+    assert not (folder / "crashed").exists(), "a command would have crashed the real server"
 
 
 def configure(**changes):

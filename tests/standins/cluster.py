@@ -98,6 +98,7 @@ class Cluster:
         self.site = Site()
         self.jobs = []
         self.last_number = 100
+        self.has_crashed = False
         self._sampled = 0
 
     def signals_for(self, reason):

@@ -1,5 +1,6 @@
 """Where PBS Pro's commands differ from Torque's."""
 
+import re
 from typing import ClassVar
 
 from tests.standins.cluster import NODE, NODE_CPUS, USER, Exit
@@ -25,6 +26,13 @@ class PBSPro(PBS):
     array_too_large = "Array job exceeds server or queue size limit"
     ended_error = (35, "Job has finished")
     unknown_error = (153, "Unknown Job Id")
+
+    def qdel(self, call):
+        # The real server dies only if it has forgotten one of the jobs, but no client can rule that out.
+        if len({re.match(r"\d*", name)[0] for name in call.arguments}) > 1 and not self.site.down:
+            self.site.down = self.has_crashed = True
+            return 0, "", ""
+        return super().qdel(call)
 
     def refusal(self, words):
         return Exit(1, "", f"qsub: {words}\n")

@@ -60,3 +60,5 @@ if __name__ == "__main__":
         serve(cluster)
     finally:
         cluster.shut_down()
+    if cluster.has_crashed:
+        open("crashed", "w").close()
