@@ -1,4 +1,4 @@
-# tools     apptainer and the image $TESTBED/tools/busybox.sif, pixi, Environment Modules (needs micromamba)
+# tools     apptainer and the image $TESTBED/tools/busybox.sif, pixi, conda, mamba, modules (needs micromamba)
 
 tools_env() {
     echo "export PATH=\$PATH:$TESTBED/conda/tools/bin"
@@ -8,6 +8,10 @@ tools_env() {
 tools_up() {
     need busybox-static environment-modules
     from_conda tools apptainer pixi
+    # These stay off the PATH, so that each test chooses one. Debian's Lmod conflicts with its Environment Modules.
+    from_conda conda conda mamba=2
+    from_conda mamba1 mamba=1.5
+    from_conda lmod lmod
     local d=$TESTBED/tools
     [ -e "$d/busybox.sif" ] && return
     mkdir -p "$d"/root/{bin,etc,tmp,var/tmp,proc,sys,dev}
