@@ -79,8 +79,26 @@ class Cluster:
         return _connect(self._place.context, _kubeconfig(), os.getpid())
 
     def _open(self, api: str, method: str, **arguments: Any) -> Any:
-        call = getattr(getattr(_library().client, api)(self._client()), method)
-        return call(**arguments, _preload_content=False, _request_timeout=(self._timeout, self._timeout))
+        """Jobs outlive credentials. A request that was refused for them has had no effect, so it can be sent again."""
+        try:
+            return self._send(api, method, arguments)
+        except _library().client.ApiException as error:
+            if not _is_stranger(error):
+                raise
+        return self._send(api, method, arguments)
+
+    def _send(self, api: str, method: str, arguments: Json) -> Any:
+        from urllib3.exceptions import HTTPError
+
+        library = _library()
+        call = getattr(getattr(library.client, api)(self._client()), method)
+        try:
+            return call(**arguments, _preload_content=False, _request_timeout=(self._timeout, self._timeout))
+        except (library.client.ApiException, HTTPError) as error:
+            # A new client reads the files and runs the plug-in again. A certificate can also fail in the handshake.
+            if isinstance(error, HTTPError) or not error.status or _is_stranger(error):
+                _connect.cache_clear()
+            raise
 
 
 def current_location(settings: Settings) -> Location:
@@ -160,6 +178,11 @@ def _connect(context: str, files: str, process: int) -> Any:
     return kubernetes.client.ApiClient(configuration)
 
 
+def _is_stranger(error: Any) -> bool:
+    """After its plug-in has failed, a client sends no credentials, and a server may take it for the anonymous user."""
+    return bool(error.status == 401 or (error.status == 403 and "system:anonymous" in str(error.body)))
+
+
 @contextlib.contextmanager
 def _translated_errors() -> Iterator[None]:
     try:
@@ -171,9 +194,6 @@ def _translated_errors() -> Iterator[None]:
     try:
         yield
     except library.client.ApiException as error:
-        if error.status == 401:
-            # Jobs outlive tokens. The user may since have written a new one to the kubeconfig.
-            _connect.cache_clear()
         rejection = Rejected(error.status, error.body)
         if 400 <= error.status < 500 and error.status not in (408, 429):
             raise rejection from None
