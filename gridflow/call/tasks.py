@@ -41,12 +41,18 @@ def make_tasks(
         for statement in texts:
             logger.info("Dry run: %s", statement)
         return []
-    commands = texts
-    if environment and texts:
-        environment.build(request.settings, directory)
-        commands = [environment.wrap(statement, request, inputs, outputs) for statement in texts]
     label = request.name or label
-    return [Task(*pair, request, label, inputs, outputs) for pair in zip(texts, commands, strict=True)]
+    if not (environment and texts):
+        return [Task(text, text, request, label, inputs, outputs) for text in texts]
+    from gridflow.environments import Files
+
+    environment.build(request.settings, directory)
+    files = Files(inputs, outputs)
+    commands = (environment.wrap(text, request, files) for text in texts)
+    return [
+        Task(text, command, request, label, inputs, outputs, environment.identity(text, request, files))
+        for text, command in zip(texts, commands, strict=True)
+    ]
 
 
 def _texts(statements: Sequence[str], context: Context, caller: str) -> list[str]:

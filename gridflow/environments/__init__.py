@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gridflow.environments.base import Environment
+from gridflow.environments.base import Environment, Files
 from gridflow.environments.conda import CondaOnPath, conda_environment
 from gridflow.environments.containers import apptainer_environment, docker_environment
 from gridflow.environments.native import Modules, pixi_environment, venv_environment
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.model.settings import is_unset, parse_option, text
 
-__all__ = ["KINDS", "Environment", "conda_on_path", "parse_environment"]
+__all__ = ["KINDS", "Environment", "Files", "conda_on_path", "parse_environment"]
 
 
 def _name(value: Any) -> str:

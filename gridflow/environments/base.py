@@ -5,18 +5,26 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from shlex import quote
 
 from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.model.settings import Settings
 
-# Linux refuses a single argument of 128 KiB. The margin is for tools that quote the argument again.
-_LONGEST_ARGUMENT = 32_000
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """What a container has to see. Paths are absolute, or from the working directory."""
+
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    globs: Sequence[str] = ()
+    """Further inputs, as words for the shell to expand."""
 
 
 class Environment(ABC):
-    """A frozen, hashable value."""
+    """A frozen, hashable value. Its `repr` is in a rule's record, so a new name or field would run every rule again."""
 
     @property
     def image(self) -> str | None:
@@ -33,12 +41,16 @@ class Environment(ABC):
             require(self.missing_files())
 
     @abstractmethod
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
-        """Bash that runs the statement inside, which reads `paths` and writes `outputs`.
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
+        """Bash that runs the statement inside, or fails before it.
 
-        The text identifies the task to a later driver. So whatever may differ by then, such as which tools are
-        installed and what has been built, is left for the job to find out.
+        Whatever may differ by the time that the job starts, such as which tools are installed and what has been built,
+        is left for the job to find out.
         """
+
+    @abstractmethod
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        """What a later driver knows the task by, whichever version of gridflow that is."""
 
 
 def absolute(path: str, base: str) -> str:
@@ -64,15 +76,3 @@ def say(message: str) -> str:
 
 def or_fail(command: str, message: str) -> str:
     return f"{command} || {{ {say(message)}; exit 1; }}"
-
-
-def strict_mode(request: Request) -> str:
-    return "set -eu -o pipefail" if request.pipefail else "set -eu +o pipefail"
-
-
-def with_script(command: str, script: str) -> str:
-    """A command whose last argument is a shell script of any length."""
-    if len(os.fsencode(argument := quote(script))) <= _LONGEST_ARGUMENT:
-        return f"{command} {argument}"
-    save = f'script=$(mktemp)\nprintf %s {argument} >"$script"'
-    return f'{save}\n{command} ". $(printf %q "$script")"'

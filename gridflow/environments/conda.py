@@ -13,17 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
 
-from gridflow.environments.base import (
-    Environment,
-    absent,
-    absolute,
-    goes_to_kubernetes,
-    or_fail,
-    say,
-    strict_mode,
-    with_script,
-)
+from gridflow.environments import first_release
+from gridflow.environments.base import Environment, Files, absent, absolute, goes_to_kubernetes, or_fail, say
 from gridflow.environments.building import BUILT, Builder, Recipe, build_folder, first_installed
+from gridflow.environments.shell import activated, shell_file
 from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.model.settings import Settings
@@ -31,10 +24,17 @@ from gridflow.model.settings import Settings
 _MANAGERS = ("conda", "mamba", "micromamba")
 _YAML = (".yaml", ".yml")
 _PACKAGE_LISTS = (".txt", ".lock")
-_RUN = {"conda": "run --no-capture-output", "mamba": "run", "micromamba": "run"}
 # A shell's start-up file often defines the manager as a function, and leaves only these to say where it is.
-_LOCATIONS = {"CONDA_EXE": "conda", "MAMBA_EXE": "micromamba"}
+_LOCATIONS = ("CONDA_EXE", "MAMBA_EXE")
 _LISTING_SECONDS = 120
+# A manager that only warns leaves the caller's environment active. For one that is active already, it names no folder.
+_IS_THE_ONE = """\
+if [[ $gridflow_flag == -p ]]; then [[ $CONDA_PREFIX -ef $gridflow_wanted ]]
+else [[ $gridflow_hook == *CONDA_PREFIX=* || ${CONDA_PREFIX##*/} == "$gridflow_wanted" ||
+$CONDA_DEFAULT_ENV == "${gridflow_wanted/#root/base}" ]]
+fi || gridflow_fail "$gridflow_manager left $CONDA_PREFIX active\""""
+# If another environment was active, the manager puts this one in that one's place on the PATH, and not first.
+_BIN_FIRST = '[[ $PATH == "$CONDA_PREFIX/bin:"* ]] || export PATH=$CONDA_PREFIX/bin:$PATH'
 
 
 class UnknownEnvironment(ConfigError, OSError):
@@ -51,9 +51,12 @@ class Conda(Environment):
     def missing_files(self) -> list[str]:
         return absent(self.name_or_folder) if os.path.isabs(self.name_or_folder) else []
 
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
-        flag = "-p" if os.path.isabs(self.name_or_folder) else "-n"
-        return _run_inside(self.managers, f'set -- "$@" {flag} {quote(self.name_or_folder)}', statement, request)
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
+        choice = f"gridflow_wanted={quote(self.name_or_folder)}"
+        return _in_conda(self.name_or_folder, self.managers, choice, statement, request)
+
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        return first_release.conda(self.managers, self.name_or_folder, statement, request)
 
 
 @dataclass(frozen=True)
@@ -79,30 +82,46 @@ class CondaFromFile(Environment):
 
         build_folder(self.recipe, folder, create)
 
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
         folder = self.recipe.place(request.settings, request.directory)
         choice = (
-            f'if [ -e {quote(f"{folder}/{BUILT}")} ]; then set -- "$@" -p {quote(folder)}\n'
+            f"if [ -e {quote(f'{folder}/{BUILT}')} ]; then gridflow_wanted={quote(folder)}\n"
             f"else {say(f'{self.recipe.path} has not been built: using the environment named {self.name}')}\n"
-            f'  set -- "$@" -n {quote(self.name)}; fi'
+            f"gridflow_wanted={quote(self.name)}; fi"
         )
-        return _run_inside(self.managers, choice, statement, request)
+        return _in_conda(self.recipe.path, self.managers, choice, statement, request)
+
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        folder = self.recipe.place(request.settings, request.directory)
+        return first_release.conda_file(self.managers, self.recipe.path, folder, self.name, statement, request)
 
 
 @dataclass(frozen=True)
 class CondaOnPath(Environment):
     name_or_folder: str
 
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
+        if (folder := self._folder(request)) is None:
+            return Conda(self.name_or_folder).wrap(statement, request, files)
+        checks = (
+            or_fail(f"[ -d {quote(folder)} ]", f"this node cannot see the conda environment {folder}"),
+            or_fail(
+                f"[ -d {quote(f'{folder}/bin')} ] || [ -d {quote(f'{folder}/conda-meta')} ]",
+                f"{folder} has neither bin nor conda-meta, so it is no conda environment",
+            ),
+        )
+        return f'{"; ".join(checks)}; export PATH={quote(f"{folder}/bin")}:"$PATH"; {statement}'
+
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        if (folder := self._folder(request)) is None:
+            return Conda(self.name_or_folder).identity(statement, request, files)
+        return first_release.conda_on_path(folder, statement)
+
+    def _folder(self, request: Request) -> str | None:
         if not goes_to_kubernetes(request):
-            folder = _locate(self.name_or_folder, request.directory)
-        elif "/" in self.name_or_folder:
-            folder = absolute(self.name_or_folder, request.directory)
-        else:
-            # Only the pod's image knows where its environments are.
-            return Conda(self.name_or_folder).wrap(statement, request)
-        check = or_fail(f"[ -d {quote(folder)} ]", f"this node cannot see the conda environment {folder}")
-        return f'{check}\nexport PATH={quote(f"{folder}/bin")}:"$PATH"\n{statement}'
+            return _locate(self.name_or_folder, request.directory)
+        # Only the pod's image knows where its named environments are.
+        return absolute(self.name_or_folder, request.directory) if "/" in self.name_or_folder else None
 
 
 def conda_environment(value: str, base: str, managers: tuple[str, ...]) -> Environment:
@@ -126,14 +145,10 @@ def _declared_name(recipe: Recipe) -> str | None:
     return str(name) if isinstance(name, str | int | float) else None
 
 
-def _run_inside(managers: Sequence[str], choose_environment: str, statement: str, request: Request) -> str:
-    tests = [f"type -P {name} >/dev/null; then set -- {name} {_RUN[name]}" for name in managers]
-    tests += [f'[ -x "${{{place}-}}" ]; then set -- "${place}" {_RUN[name]}' for place, name in _LOCATIONS.items()]
-    find_manager = "if " + "\nelif ".join(tests)
-    give_up = f"else {say('none of conda, mamba and micromamba is on the PATH')}; exit 127; fi"
-    # If another environment is active, the manager puts this one in that one's place on the PATH, and not first.
-    script = f'{strict_mode(request)}; export PATH="$CONDA_PREFIX/bin:$PATH"; {statement}'
-    return "\n".join([find_manager, give_up, choose_environment, with_script('command "$@" bash -c', script)])
+def _in_conda(title: str, managers: Sequence[str], choice: str, statement: str, request: Request) -> str:
+    ask = [f"gridflow_managers=({' '.join(managers)})", choice, shell_file("conda.sh")]
+    steps = [*ask, shell_file("hook.sh"), _IS_THE_ONE, _BIN_FIRST]
+    return activated(f"activate the conda environment {title}", steps, statement, request)
 
 
 def _locate(name_or_folder: str, directory: str) -> str:

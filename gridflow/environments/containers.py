@@ -7,53 +7,30 @@ import logging
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from shlex import join, quote
 
-from gridflow.environments.base import Environment, absent, absolute, goes_to_kubernetes, say, with_script
+from gridflow.environments import first_release
+from gridflow.environments.base import Environment, Files, absent, absolute, goes_to_kubernetes, say
+from gridflow.environments.binds import binds_of, by_target
 from gridflow.environments.building import Builder, build_once, cache_entry, first_installed, short_digest
+from gridflow.environments.shell import LENIENT, shell_file
 from gridflow.errors import ConfigError
 from gridflow.model import SECRET_PREFIX, Request
 from gridflow.model.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SHIM = 'if command -v bash >/dev/null 2>&1; then exec bash -c "$1"; else exec sh -c "$1"; fi'
-_IN_SHELL = f"sh -c {quote(_SHIM)} sh"
+# The script is $0, and the arguments are variables. Python and R would otherwise find packages in the mounted home.
+_ENTER_APPTAINER = (
+    'export PYTHONNOUSERSITE="${PYTHONNOUSERSITE-1}" R_LIBS_USER="${R_LIBS_USER-NULL}" "$@"; '
+    'if command -v bash >/dev/null 2>&1; then exec bash -c "$0"; else exec sh -c "$0"; fi'
+)
+# Linux refuses a single argument of 128 KiB. The margin is for tools that quote the argument again.
+_LONGEST_ARGUMENT = 32_000
 _DOCKER = "docker://"
 _REMOTE = re.compile(r"[a-z][a-z-]*://")
-# Mounted from the host, one of these would hide the image's own programs.
-_SYSTEM_PATH = re.compile(r"/+|/(opt|var|etc)|/(bin|sbin|lib|lib64|usr|proc|sys|dev)(/.*)?")
-
-# The container is a child of Docker's daemon, so no signal to the job's processes is sure to end it.
-_REMOVE_CONTAINER = """\
-container=gridflow-$$-$RANDOM$RANDOM$RANDOM
-trap 'trap "" TERM; docker rm --force "$container" >/dev/null 2>&1 || true' EXIT
-trap 'exit 143' TERM"""
-
-
-@dataclass(frozen=True, slots=True)
-class Bind:
-    source: str
-    target: str
-    read_only: bool = False
-
-    @classmethod
-    def parse(cls, spelling: str, directory: str) -> Bind:
-        """From `source[:target[:ro|rw]]`."""
-        match = re.fullmatch(r"([^:]+)(?::(/[^:]*))?(?::(ro|rw))?", spelling)
-        if not match:
-            raise ConfigError(f'cluster_container_binds has "{spelling}": use "/data", "/data:/mnt" or "/data:/mnt:ro"')
-        source = absolute(match[1], directory)
-        return cls(source, os.path.normpath(match[2] or source), match[3] == "ro")
-
-    def option(self, flag: str) -> str:
-        if not re.search(r'[:,"\\]', self.source + self.target):
-            return join([flag, f"{self.source}:{self.target}{':ro' if self.read_only else ''}"])
-        # The short form cannot hold its own separators. The long one is a row of CSV.
-        fields = ["type=bind", f"source={self.source}", f"destination={self.target}", *["ro"] * self.read_only]
-        return join(["--mount", ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)])
 
 
 @dataclass(frozen=True)
@@ -64,23 +41,26 @@ class _Container(Environment):
     def image(self) -> str:
         return self.reference.removeprefix(_DOCKER)
 
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
         if goes_to_kubernetes(request):
             self._check_for_kubernetes()
             return statement
-        directory = os.path.abspath(request.directory)
-        binds = [Bind(directory, directory), *(Bind.parse(b, directory) for b in request.settings.container_binds)]
-        return self._command(_strict_script(statement, request), request, binds, paths, outputs)
+        script = _strict_script(statement, request)
+        return "\n".join([LENIENT, _assign_script(script), *self._lines(script, request, files)])
+
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        return statement if goes_to_kubernetes(request) else self._identity(statement, request, files)
 
     def _check_for_kubernetes(self) -> None:
         if not self.reference.startswith(_DOCKER):
             raise ConfigError(f'Kubernetes cannot run {self.reference}: use an image such as "docker://debian:12"')
 
     @abstractmethod
-    def _command(
-        self, script: str, request: Request, binds: list[Bind], paths: Sequence[str], outputs: Sequence[str]
-    ) -> str:
-        """The first of `binds` is the working directory."""
+    def _lines(self, script: str, request: Request, files: Files) -> Iterator[str]:
+        """Bash that runs `$gridflow_script`, which stands for the script, in the container."""
+
+    @abstractmethod
+    def _identity(self, statement: str, request: Request, files: Files) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -111,49 +91,45 @@ class Apptainer(_Container):
         name = self.reference.rpartition("/")[2]
         return f"{cache_entry(settings, directory, name, short_digest(os.fsencode(self.reference)))}.sif"
 
-    def _command(
-        self, script: str, request: Request, binds: list[Bind], paths: Sequence[str], outputs: Sequence[str]
-    ) -> str:
-        lines = ['type -P apptainer >/dev/null || apptainer() { singularity "$@"; }']
-        if self.version:
-            lines.append(f"# image {self.version}")
-        image = quote(self.reference)
+    def _lines(self, script: str, request: Request, files: Files) -> Iterator[str]:
+        # The site may show an input's folder already, where a statement can move the input and write beside it.
+        # A mount of the file alone, or a read-only one, would take that away.
+        yield from _mounts("--bind", request, files, mode="", whole_folders=True)
+        yield f"gridflow_image={quote(self.reference)}"
         if _REMOTE.match(self.reference):
             pulled = quote(self._pulled(request.settings, request.directory))
-            lines.append(f"if [ -e {pulled} ]; then image={pulled}; else image={image}; fi")
-            image = '"$image"'
-        options = [
-            *(bind.option("--bind") for bind in _by_target(binds).values()),
-            '${TMPDIR:+--bind "$TMPDIR"}',
-            f"--pwd {quote(binds[0].target)}",
-            *(["--nv"] if request.resources.gpus else []),
-        ]
-        return "\n".join([*lines, with_script(f"apptainer exec {' '.join(options)} {image} {_IN_SHELL}", script)])
+            yield f"[ -e {pulled} ] && gridflow_image={pulled}"
+        yield shell_file("apptainer.sh")
+        yield (
+            f'exec "$gridflow_program" exec "${{gridflow_options[@]}}" --pwd "$gridflow_folder" '
+            f'{"--nv " if request.resources.gpus else ""}"$gridflow_image" '
+            f'sh -c {quote(_ENTER_APPTAINER)} "$gridflow_script" "${{gridflow_own[@]}}"'
+        )
+
+    def _identity(self, statement: str, request: Request, files: Files) -> str:
+        pulled = self._pulled(request.settings, request.directory) if _REMOTE.match(self.reference) else None
+        return first_release.apptainer(self.reference, self.version, pulled, statement, request, binds_of(request))
 
 
 @dataclass(frozen=True)
 class Docker(_Container):
-    def _command(
-        self, script: str, request: Request, binds: list[Bind], paths: Sequence[str], outputs: Sequence[str]
-    ) -> str:
-        lines = [_REMOVE_CONTAINER, 'set -- --name "$container"']
-        # Docker would make a folder, owned by root, in the place of a path that is not there.
-        lines += [
-            f'[ ! -e {quote(bind.source)} ] || set -- "$@" {bind.option("-v")}'
-            for bind in _outside_binds(binds, paths, outputs)
-        ]
-        lines += [
-            '[ -z "${TMPDIR-}" ] || set -- "$@" -e TMPDIR -v "$TMPDIR:$TMPDIR"',
-            'for name in $(compgen -e -X \'!*_THREADS\'); do set -- "$@" -e "$name"; done',
-        ]
-        secrets = dict.fromkeys(re.findall(rf"\b{SECRET_PREFIX}\w+", script, re.ASCII))
-        lines += [f'set -- "$@" -e {name}' for name in secrets]
+    def _lines(self, script: str, request: Request, files: Files) -> Iterator[str]:
+        yield from _mounts("-v", request, files, mode="ro", whole_folders=False)
+        yield shell_file("docker.sh")
+        for name in dict.fromkeys(re.findall(rf"\b{SECRET_PREFIX}\w+", script, re.ASCII)):
+            yield f"gridflow_options+=(-e {name})"
         if request.resources.gpus:
-            lines.append('set -- "$@" --gpus "\\"${CUDA_VISIBLE_DEVICES:+device=}${CUDA_VISIBLE_DEVICES:-all}\\""')
-        mounts = " ".join(bind.option("-v") for bind in _by_target(binds).values())
-        run = f'docker run --rm --user "$(id -u):$(id -g)" {mounts} -w {quote(binds[0].target)} "$@"'
-        # Bash runs a trap at once only while it is in `wait`.
-        return "\n".join([*lines, with_script(f"{run} {quote(self.image)} {_IN_SHELL}", script) + " &", "wait $!"])
+            resource = re.sub(r"\W", "_", request.settings.gpu_resource or "gpu", flags=re.ASCII)
+            yield f"gridflow_add_gpus SGE_HGR_{resource}"
+        init = f"{shell_file('descendants.sh')}\n{shell_file('docker_init.sh')}"
+        # An image's entry point would take the shell's command line for its own arguments.
+        yield (
+            'gridflow_run --user "$UID:$(id -g)" --entrypoint "" "${gridflow_options[@]}" -w "$gridflow_folder" '
+            f'{quote(self.image)} sh -c {quote(init)} sh "$gridflow_script"'
+        )
+
+    def _identity(self, statement: str, request: Request, files: Files) -> str:
+        return first_release.docker(self.image, statement, request, binds_of(request), files.inputs, files.outputs)
 
 
 def apptainer_environment(value: str, base: str) -> Apptainer:
@@ -184,31 +160,29 @@ def _strict_script(statement: str, request: Request) -> str:
     return f"set -eu; if (set -o pipefail) 2>/dev/null; then set -o pipefail; else {lacking}; fi; {statement}"
 
 
-def _by_target(binds: Iterable[Bind]) -> dict[str, Bind]:
-    """Docker refuses two mounts at one place. The first stands."""
-    unique: dict[str, Bind] = {}
-    for bind in binds:
-        unique.setdefault(bind.target, bind)
-    return unique
+def _assign_script(script: str) -> str:
+    if len(os.fsencode(word := quote(script))) <= _LONGEST_ARGUMENT:
+        return f"gridflow_script={word}"
+    save = f'gridflow_script=$(mktemp) && printf %s {word} >"$gridflow_script" || exit'
+    return f'{save}\ngridflow_script=". $(printf %q "$gridflow_script")"'
 
 
-def _outside_binds(binds: Sequence[Bind], paths: Sequence[str], outputs: Sequence[str]) -> list[Bind]:
-    """The folders of outputs, and read-only the other paths, where `binds` does not already show them."""
-    directory = binds[0].source
-    shown = {bind.target for bind in binds}
-    wanted = [(os.path.dirname(absolute(path, directory)), False) for path in outputs]
-    wanted += [(absolute(path, directory), True) for path in paths]
-    found = []
-    for path, read_only in wanted:
-        if not _SYSTEM_PATH.fullmatch(path) and not _is_within(path, shown):
-            found.append(Bind(path, path, read_only))
-            shown.add(path)
-    return found
+def _mounts(flag: str, request: Request, files: Files, mode: str, whole_folders: bool) -> Iterator[str]:
+    """Bash that starts `$gridflow_options` with the mounts. Inputs get the `mode`."""
+    binds = by_target(binds_of(request))
+    directory = binds[0].target
+    shown = "".join(f"\n{bind.target}" for bind in binds) + "\n"
+    yield f"gridflow_flag={flag} gridflow_folder={quote(directory)} gridflow_shown={quote(shown)} gridflow_options=()"
+    yield shell_file("mounts.sh")
+    # These come before the inputs, so that a folder which has both stays writable.
+    for folder in dict.fromkeys([directory, *(os.path.dirname(absolute(path, directory)) for path in files.outputs)]):
+        yield f"gridflow_reach {quote(folder)}"
+    inputs = dict.fromkeys(_from(directory, path) for path in files.inputs)
+    yield " ".join(["gridflow_reach_inputs", join([mode, "1" if whole_folders else "", *inputs]), *files.globs])
+    # In Apptainer a mount hides the earlier ones below it, and the site's must stand.
+    yield f"gridflow_options+=({' '.join(bind.option(flag) for bind in binds)})"
+    yield '[[ -z $TMPDIR ]] || gridflow_mount "$TMPDIR"'
 
 
-def _is_within(path: str, folders: set[str]) -> bool:
-    while path not in folders:
-        if (parent := os.path.dirname(path)) == path:
-            return False
-        path = parent
-    return True
+def _from(directory: str, path: str) -> str:
+    return absolute(path, directory).removeprefix(f"{directory}/")

@@ -5,23 +5,17 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from shlex import quote
+from shlex import join, quote
 
-from gridflow.environments.base import Environment, absent, absolute, or_fail, require, strict_mode
+from gridflow.environments import first_release
+from gridflow.environments.base import Environment, Files, absent, absolute, or_fail, require
 from gridflow.environments.building import BUILT, Builder, Recipe, build_folder, build_once
+from gridflow.environments.shell import activated, shell_file
 from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.model.settings import Settings
-
-# A job's shell is not a login shell, so nothing has defined `module` in it.
-_DEFINE_MODULE = """\
-for init in "${MODULESHOME:-/nonexistent}/init/bash" /etc/profile.d/{modules,lmod,z00_lmod}.sh \\
-    /usr/share/{modules,Modules,lmod/lmod}/init/bash; do
-  if ! type module >/dev/null 2>&1 && [ -r "$init" ]; then . "$init"; fi
-done"""
 
 
 @dataclass(frozen=True)
@@ -48,15 +42,12 @@ class Pixi(Environment):
         # The lock is in the workspace, since pipelines in several folders may share that.
         build_once(self.manifest.path, str(mark), lambda: mark.exists() and mark.read_text() == version(), install)
 
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
-        # `pixi run` would pass the statement through a shell of its own, which quotes by other rules.
-        ask = f"activation=$(pixi shell-hook --shell bash --manifest-path {quote(self.manifest.path)})"
-        steps = [
-            f"# manifest {self.manifest.digest}",
-            or_fail(ask, f"could not activate {self.manifest.path}"),
-            'eval "$activation"',
-        ]
-        return _activated(steps, statement, request)
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
+        steps = [f"gridflow_manifest={quote(self.manifest.path)}", shell_file("pixi.sh"), shell_file("hook.sh")]
+        return activated(f"activate {self.manifest.path}", steps, statement, request)
+
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        return first_release.pixi(self.manifest.path, self.manifest.digest, statement, request)
 
 
 @dataclass(frozen=True)
@@ -66,10 +57,12 @@ class Venv(Environment):
     def missing_files(self) -> list[str]:
         return absent(f"{self.folder}/bin/activate")
 
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
-        # The script of a venv that has been moved succeeds, and leaves the system's Python first on the PATH.
-        activate = f'source {quote(f"{self.folder}/bin/activate")} && [ -x "$VIRTUAL_ENV/bin/python" ]'
-        return _activated([or_fail(activate, f"could not activate the venv {self.folder}")], statement, request)
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
+        steps = [f"gridflow_wanted={quote(self.folder)}", shell_file("venv.sh")]
+        return activated(f"activate the venv {self.folder}", steps, statement, request)
+
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        return first_release.venv(self.folder, statement, request)
 
 
 @dataclass(frozen=True)
@@ -89,20 +82,26 @@ class VenvFromFile(Environment):
 
         build_folder(self.requirements, folder, create)
 
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
         folder = self.requirements.place(request.settings, request.directory)
         check = or_fail(f"[ -e {quote(f'{folder}/{BUILT}')} ]", f"{self.requirements.path} has not been built")
-        return f"{check}\n{Venv(folder).wrap(statement, request)}"
+        return f"{check}; {Venv(folder).wrap(statement, request, files)}"
+
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        folder = self.requirements.place(request.settings, request.directory)
+        return first_release.venv_file(self.requirements.path, folder, statement, request)
 
 
 @dataclass(frozen=True)
 class Modules(Environment):
     names: tuple[str, ...]
 
-    def wrap(self, statement: str, request: Request, paths: Sequence[str] = (), outputs: Sequence[str] = ()) -> str:
-        load = f"module load {' '.join(map(quote, self.names))}"
-        failure = f"could not load the modules {', '.join(self.names)}"
-        return _activated([_DEFINE_MODULE, or_fail(load, failure)], statement, request)
+    def wrap(self, statement: str, request: Request, files: Files) -> str:
+        steps = [f"gridflow_modules=({join(self.names)})", shell_file("modules.sh")]
+        return activated(f"load the modules {', '.join(self.names)}", steps, statement, request)
+
+    def identity(self, statement: str, request: Request, files: Files) -> str:
+        return first_release.modules(self.names, statement, request)
 
 
 def pixi_environment(value: str, base: str) -> Pixi:
@@ -117,8 +116,3 @@ def pixi_environment(value: str, base: str) -> Pixi:
 def venv_environment(value: str, base: str) -> Environment:
     path = absolute(value, base)
     return VenvFromFile(Recipe.read(path)) if path.endswith(".txt") else Venv(path)
-
-
-def _activated(steps: Sequence[str], statement: str, request: Request) -> str:
-    # Activation scripts are not written for strict mode: they read unset variables, and ignore failures.
-    return "\n".join(["set +eu +o pipefail", *steps, strict_mode(request), statement])

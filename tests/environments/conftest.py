@@ -10,54 +10,95 @@ import pytest
 
 from tests import testbed
 
-
-def _conda(folder):
-    shutil.which("micromamba") or testbed.missing("micromamba is not installed")
-    subprocess.run(["micromamba", "create", "-qy", "--offline", "-p", folder / "conda"], check=True)
-    (folder / "conda/etc/conda/activate.d").mkdir(parents=True)
-    (folder / "conda/etc/conda/activate.d/inside.sh").write_text('export INSIDE="yes$NEVER_SET"\n')
-    return {"micromamba": str(folder / "conda")}
-
-
-def _pixi(folder):
-    (folder / "inside.sh").write_text("export INSIDE=yes\n")
-    (folder / "pixi.toml").write_text(
-        '[workspace]\nname = "t"\nchannels = []\nplatforms = ["linux-64", "linux-aarch64"]\n'
-        '[activation]\nscripts = ["inside.sh"]\n'
-    )
-    return {"pixi": str(folder / "pixi.toml")}
+# The key that declares it, and its folder in the testbed.
+MANAGERS = {
+    "conda": ("conda", "conda/conda/condabin"),
+    "mamba1": ("mamba", "conda/mamba1/condabin"),
+    "mamba2": ("mamba", "conda/conda/condabin"),
+    "micromamba": ("micromamba", None),
+}
+MODULE_TOOLS = ("modules", "lmod")
+KINDS = (*MANAGERS, "pixi", "venv", *MODULE_TOOLS, "apptainer")
+_OF_THE_CALLER = ("CONDA_", "MAMBA_", "LMOD_", "MODULE", "LOADEDMODULES", "BASH_FUNC_", "BASH_ENV")
 
 
-def _venv(folder):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    with open(folder / "venv/bin/activate", "a") as script:
-        script.write("export INSIDE=yes\n")
-    return {"venv": str(folder / "venv")}
+class Maker:
+    """`make(kind, script)` declares an environment whose activation runs that script. `folder` is the last one's."""
+
+    def __init__(self, request):
+        self._get = request.getfixturevalue
+        self._patch = self._get("monkeypatch")
+        for name in [name for name in os.environ if name.startswith(_OF_THE_CALLER)]:
+            self._patch.delenv(name)
+
+    def __call__(self, kind, script='export INSIDE="yes$NEVER_SET"', name=None):
+        if kind not in ("micromamba", "venv", "docker"):
+            self._get("use_testbed")("tools")
+        self.folder = self._get("tmp_path_factory").mktemp("environment")
+        if kind in MANAGERS:
+            return self._conda(kind, script, name)
+        return self._modules(kind, script) if kind in MODULE_TOOLS else getattr(self, f"_{kind}")(script)
+
+    def _conda(self, kind, script, name):
+        key, programs = MANAGERS[kind]
+        if programs:
+            self._patch.setenv("PATH", f"{testbed.FOLDER / programs}:{os.environ['PATH']}")
+        elif not shutil.which("micromamba"):
+            testbed.missing("micromamba is not installed")
+        # All four look for names in ~/.conda/envs.
+        self._patch.setenv("MAMBA_ROOT_PREFIX", str(Path.home() / ".conda"))
+        if name:
+            self.folder = Path.home() / ".conda/envs" / name
+        for path, text in (("conda-meta/history", ""), ("etc/conda/activate.d/inside.sh", f"{script}\n")):
+            (self.folder / path).parent.mkdir(parents=True)
+            (self.folder / path).write_text(text)
+        return {key: name or str(self.folder)}
+
+    def _pixi(self, script):
+        (self.folder / "inside.sh").write_text(f"{script}\n")
+        (self.folder / "pixi.toml").write_text(
+            '[workspace]\nname = "t"\nchannels = []\nplatforms = ["linux-64", "linux-aarch64"]\n'
+            '[activation]\nscripts = ["inside.sh"]\n'
+        )
+        return {"pixi": str(self.folder / "pixi.toml")}
+
+    def _venv(self, script):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", self.folder], check=True)
+        with open(self.folder / "bin/activate", "a") as activate:
+            activate.write(f"{script}\n")
+        return {"venv": str(self.folder)}
+
+    def _modules(self, kind, script):
+        if kind == "lmod":
+            self._patch.setenv("MODULESHOME", str(testbed.FOLDER / "conda/lmod/lmod/lmod"))
+        self._patch.setenv("MODULEPATH", str(self.folder))
+        (self.folder / "inside.sh").write_text(f"{script}\n")
+        (self.folder / "tool").mkdir()
+        (self.folder / "tool/1.0").write_text(f'#%Module\nputs stdout ". {self.folder}/inside.sh;"\n')
+        (self.folder / "other").write_text("#%Module\nsetenv OTHER yes\n")
+        return {"modules": ["tool/1.0", "other"]}
+
+    def _apptainer(self, script):
+        self._patch.setenv("APPTAINERENV_INSIDE", "yes")
+        return {"singularity": str(testbed.FOLDER / "tools/busybox.sif")}
+
+    def _docker(self, script):
+        client = f"{sys.executable} -IS {Path(__file__).with_name('docker_client.py')}"
+        (self.folder / "docker").write_text(f'#!/bin/bash\nexec {client} {self.folder} "$@"\n')
+        (self.folder / "docker").chmod(0o755)
+        self._patch.setenv("PATH", f"{self.folder}:{os.environ['PATH']}")
+        return {"docker": "lab/tools:1"}
 
 
-def _modules(folder):
-    (folder / "tool").mkdir()
-    (folder / "tool/1.0").write_text("#%Module\nsetenv INSIDE yes\n")
-    (folder / "other").write_text("#%Module\nsetenv OTHER yes\n")
-    return {"modules": ["tool/1.0", "other"]}
+@pytest.fixture
+def make(request):
+    return Maker(request)
 
 
-def _apptainer(folder):
-    return {"singularity": str(testbed.FOLDER / "tools/busybox.sif")}
-
-
-_MAKERS = {"conda": _conda, "pixi": _pixi, "venv": _venv, "modules": _modules, "apptainer": _apptainer}
-
-
-@pytest.fixture(params=list(_MAKERS))
-def real(request, tmp_path_factory, use_testbed, monkeypatch):
-    """The declaration of an environment of each kind, in which `$INSIDE` is yes."""
-    if request.param not in ("conda", "venv"):
-        use_testbed("tools")
-    folder = tmp_path_factory.mktemp("environment")
-    monkeypatch.setenv("MODULEPATH", str(folder))
-    monkeypatch.setenv("APPTAINERENV_INSIDE", "yes")
-    return _MAKERS[request.param](folder)
+@pytest.fixture(params=[*KINDS, "docker"])
+def real(request):
+    """The declaration of an environment of each kind, in which `$INSIDE` is yes. Only Docker is a stand-in."""
+    return Maker(request)(request.param)
 
 
 @pytest.fixture
@@ -76,11 +117,7 @@ def program(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def docker(program, tmp_path):
+def docker(make):
     """Stands in for the client. `docker("run")` gives the arguments of the last call of that subcommand."""
-    program(
-        "docker",
-        f'printf "%s\\0" "${{@:2}}" > {tmp_path}/docker.$1\n'
-        'if [ "$1" = run ]; then while [ "$1" != sh ]; do shift; done; exec "$@"; fi',
-    )
-    return lambda subcommand: (tmp_path / f"docker.{subcommand}").read_text().split("\0")[:-1]
+    make("docker")
+    return lambda subcommand: (make.folder / subcommand).read_text().split("\0")

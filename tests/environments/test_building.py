@@ -19,6 +19,7 @@ import pytest
 from gridflow.errors import ConfigError
 from gridflow.model.settings import Settings
 from tests import testbed
+from tests.environments.conftest import MANAGERS
 from tests.environments.shell import build, run_in, wrapped
 
 
@@ -83,6 +84,21 @@ def test_a_conda_file_is_built_once_and_again_when_it_changes(channel, program):
     assert run_in(spec, "hello").stdout == "hello 2\n"
     assert subprocess.check_output(["bash", "-c", before], text=True) == "hello 1\n", "queued jobs keep theirs"
     assert os.stat(".gridflow").st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("kind", ["conda", "mamba1", "mamba2"])
+def test_each_manager_builds_a_file_and_a_list(channel, make, kind, monkeypatch):
+    make(kind)
+    # Or they would write into the testbed.
+    monkeypatch.setenv("CONDA_PKGS_DIRS", os.path.abspath("packages"))
+    monkeypatch.setenv("CONDA_DEFAULT_CHANNELS", channel)
+    monkeypatch.setenv("CONDA_NUMBER_CHANNEL_NOTICES", "0")
+    monkeypatch.setenv("CONDA_CHANNELS", channel)
+    Path("e.yaml").write_text(f"channels: [{channel}]\ndependencies: [hello=1]\n")
+    Path("e.txt").write_text(f"@EXPLICIT\n{channel}/noarch/hello-2-0.tar.bz2\n")
+    for file, version in (("e.yaml", 1), ("e.txt", 2)):
+        build(spec := {MANAGERS[kind][0]: file})
+        assert run_in(spec, "hello").stdout == f"hello {version}\n"
 
 
 def test_an_explicit_package_list_is_built_in_the_named_cache(channel, tmp_path):

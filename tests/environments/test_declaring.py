@@ -9,7 +9,7 @@ import pytest
 from gridflow.environments import parse_environment
 from gridflow.errors import ConfigError
 from gridflow.model.resources import Resources
-from tests.environments.shell import wrapped
+from tests.environments.shell import identity, wrapped
 
 EVERY_KIND = [
     {"conda": "qc"},
@@ -62,7 +62,7 @@ def test_broken_yaml_is_named():
 
 def test_the_name_is_read_from_a_file_saved_on_windows():
     Path("e.yaml").write_bytes("name: qc\r\ndependencies: []\r\n".encode("utf-8-sig"))
-    assert "-n qc;" in wrapped({"conda": "e.yaml"})
+    assert "the environment named qc" in wrapped({"conda": "e.yaml"})
 
 
 def test_paths_are_taken_from_the_base(tmp_path):
@@ -97,7 +97,7 @@ def test_a_later_process_wraps_in_the_same_words():
 
 @pytest.mark.parametrize("spec", EVERY_KIND, ids=str)
 def test_a_larger_request_is_the_same_task(spec):
-    assert wrapped(spec, resources=Resources(threads=4, memory=8192)) == wrapped(spec)
+    assert identity(spec, resources=Resources(threads=4, memory=8192)) == identity(spec)
 
 
 @pytest.mark.parametrize(
@@ -110,11 +110,11 @@ def test_a_larger_request_is_the_same_task(spec):
         ({"apptainer": "x.sif"}, "x.sif"),
     ],
 )
-def test_the_command_changes_with_the_file(spec, changed):
+def test_the_task_changes_with_the_file(spec, changed):
     Path("e.yaml").write_text("dependencies:\n  - pip:\n    - -r requirements.txt\n")
     for name in ("pixi.toml", "requirements.txt", "x.sif"):
         Path(name).write_text("# one\n")
-    before = wrapped(spec)
+    before = identity(spec)
     with open(changed, "a") as file:
         file.write("# two\n")
-    assert wrapped(spec) != before
+    assert identity(spec) != before

@@ -9,8 +9,10 @@ import gridflow
 from tests.testbed import until
 
 pytestmark = pytest.mark.parametrize("site", ["local", "slurm"], indirect=True)
+some = pytest.mark.parametrize("real", ["mamba1", "lmod", "apptainer", "docker"], indirect=True)
 
 
+@some
 def test_output_status_and_strict_mode(site, real):
     statements = [
         'echo "$INSIDE" $OMP_NUM_THREADS %(word)q > "$TMPDIR/x"; cat "$TMPDIR/x"',
@@ -23,6 +25,7 @@ def test_output_status_and_strict_mode(site, real):
     assert (bad.state, bad.exit_status, bad.stdout) == ("failed", 42, "")
 
 
+@some
 def test_a_cancelled_job_leaves_nothing_running(site, real, tmp_path):
     def survivors():
         return [process for process in psutil.process_iter(["cmdline"]) if "271.828" in (process.info["cmdline"] or ())]
@@ -31,6 +34,12 @@ def test_a_cancelled_job_leaves_nothing_running(site, real, tmp_path):
     ours = until(lambda: [process for process in survivors() if process.cwd() == str(tmp_path)])
     job.cancel()
     until(lambda: not set(ours) & set(survivors()))
+
+
+def test_the_real_error_of_a_long_statement_is_in_view(site, make):
+    statement = "".join(f": step {number}\n" for number in range(40)) + "ls /the/real/cause"
+    with pytest.raises(gridflow.JobError, match="cannot access"):
+        gridflow.run(statement, job_environment=make("conda"), verbatim=True)
 
 
 def test_a_failed_activation_fails_the_job(site, use_testbed):
@@ -44,17 +53,3 @@ def test_job_condaenv(site, tmp_path):
     Path("env/bin").mkdir(parents=True)
     Path("env/bin/greet").symlink_to("/bin/echo")
     assert gridflow.run("greet hello", job_condaenv=str(tmp_path / "env"))[0].stdout == "hello\n"
-
-
-def test_cancelling_a_job_removes_its_docker_container(site, program, tmp_path):
-    # A file stands for the container: like a real one, it outlives the client.
-    program(
-        "docker",
-        f"cd {tmp_path}\ncase $1 in\n"
-        'run) while [ "$1" != --name ]; do shift; done; touch "running.$2"; exec sleep 300;;\n'
-        'rm) rm "running.$3";;\nesac',
-    )
-    job = gridflow.submit("true", job_environment={"docker": "lab/tools:1"}, job_time="6m")
-    (container,) = until(lambda: list(tmp_path.glob("running.*")))
-    job.cancel()
-    until(lambda: not container.exists())

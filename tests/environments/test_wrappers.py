@@ -3,18 +3,23 @@
 import os
 import shlex
 import shutil
+import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from gridflow.environments import conda_on_path
+from gridflow.environments import Files, conda_on_path
 from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.model.settings import Settings
 from tests import testbed
-from tests.environments.shell import bash, build, run_in, wrapped
+from tests.environments.conftest import KINDS
+from tests.environments.shell import bash, build, run_in, started, wrapped
+from tests.testbed import until
+
+# The managers differ only in how they are asked, so one of them stands for all where that does not matter.
+each_way = pytest.mark.parametrize("real", ["micromamba", "venv", "modules", "apptainer", "docker"], indirect=True)
 
 AWKWARD = 'it\'s "$HOME" `id` $(id) \\n \\\\ * ~ !! {{a}} %s ; é\n\tsecond line'
 
@@ -24,9 +29,38 @@ def test_the_statement_runs_inside_with_its_quoting_and_exit_status(real):
     statement = f"printf '%s|' \"$INSIDE\" {shlex.quote(AWKWARD)}\ncat <<'END' >&2\n$literal\nEND\nexit 42 # comment"
     done = run_in(real, statement)
     assert (done.returncode, done.stdout) == (42, f"yes|{AWKWARD}|")
-    assert "$literal\n" in done.stderr
+    assert [line for line in done.stderr.splitlines() if not line.startswith(("INFO:", "WARNING:"))] == ["$literal"]
 
 
+def test_logs_stream_byte_for_byte_and_a_signal_reaches_the_statement(real):
+    statement = r"trap 'exit 7' TERM; printf 'a\r\377'; printf 'b\r\376' >&2; while :; do sleep 0.05 || :; done"
+    with (
+        open("out", "w") as out,
+        open("err", "w") as err,
+        started(wrapped(real, statement), stdout=out, stderr=err) as shell,
+    ):
+        until(lambda: Path("err").read_bytes().endswith(b"b\r\376"))
+        assert Path("out").read_bytes() == b"a\r\377"
+        shell.send_signal(signal.SIGTERM)
+        assert shell.wait(timeout=120) == 7
+
+
+@pytest.mark.parametrize("real", KINDS, indirect=True)
+def test_the_callers_names_are_the_callers(real, monkeypatch):
+    names = ("script", "image", "container", "name", "init", "activation")
+    for name in names[::2]:
+        monkeypatch.setenv(name, "mine")
+    shown = " ".join(f"${{{name}-none}}" for name in names)
+    done = run_in(real, f"echo {shown} $# {'#' * 40_000}\nset | cut -c 1-40 | grep '^gridflow_' || true")
+    assert done.stdout == "mine none mine none mine none 0\n"
+
+
+@pytest.mark.parametrize("real", ["micromamba", "pixi", "venv", "modules"], indirect=True)
+def test_an_error_has_the_statements_own_line_number(real):
+    assert "line 2: no-such-program" in run_in(real, "true\nno-such-program").stderr
+
+
+@each_way
 @pytest.mark.parametrize("failing", ["false", "false | true", "true $NEVER_SET", "sh -c 'kill -9 $$'", "kill -9 $$"])
 def test_strict_mode_survives(real, failing):
     done = run_in(real, f"echo before; {failing}; echo after")
@@ -34,15 +68,18 @@ def test_strict_mode_survives(real, failing):
     assert done.stdout == "before\n"
 
 
+@each_way
 def test_pipe_errors_can_be_ignored(real):
     assert run_in(real, "false | true; echo after", pipefail=False).stdout == "after\n"
 
 
+@each_way
 def test_a_statement_may_be_longer_than_an_argument_can_be(real):
     done = run_in(real, f"words='{'x' * 200_000}'; echo $INSIDE ${{#words}}; exit 3")
     assert (done.returncode, done.stdout) == (3, "yes 200000\n")
 
 
+@each_way
 @pytest.mark.parametrize("name", ["a b's", 'a,b:"c" $d'])
 def test_the_working_directory_and_scratch_space_are_writable(real, tmp_path, monkeypatch, name):
     (tmp_path / name).mkdir()
@@ -50,36 +87,6 @@ def test_the_working_directory_and_scratch_space_are_writable(real, tmp_path, mo
     done = run_in(real, 'echo made > "$TMPDIR/file"; cp "$TMPDIR/file" out')
     assert done.returncode == 0, done.stderr
     assert Path("out").read_text() == "made\n"
-
-
-@pytest.mark.parametrize(
-    "spec",
-    [
-        {"conda": "no-such-name"},
-        {"conda": "./no-such-folder"},
-        {"mamba": "never-built.yaml"},
-        {"pixi": "absent/pixi.toml"},
-        {"venv": "absent"},
-        {"venv": "never-built.txt"},
-        {"modules": ["absent/1.0", "null"]},
-        {"apptainer": "absent.sif"},
-    ],
-    ids=str,
-)
-def test_a_failed_activation_fails_the_job(spec, use_testbed):
-    use_testbed("tools")
-    done = run_in(spec, "echo ran")
-    assert done.returncode != 0
-    assert done.stdout == ""
-    assert done.stderr
-
-
-def test_a_venv_that_was_moved_fails_the_job():
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "old"], check=True)
-    os.rename("old", "new")
-    done = run_in({"venv": "new"}, "echo ran")
-    assert (done.returncode, done.stdout) == (1, "")
-    assert "could not activate the venv" in done.stderr
 
 
 def test_an_environment_that_users_built_is_found_by_the_name_in_its_file():
@@ -96,29 +103,20 @@ def test_an_environment_that_users_built_is_found_by_the_name_in_its_file():
 @pytest.mark.parametrize(
     ("kind", "installed", "expected"),
     [
-        ("conda", ["conda", "mamba"], "conda run --no-capture-output -n qc bash -c"),
-        ("mamba", ["conda", "mamba", "micromamba"], "mamba run -n qc bash -c"),
-        ("mamba", ["conda", "micromamba"], "micromamba run -n qc bash -c"),
-        ("mamba", ["conda"], "conda run --no-capture-output -n qc bash -c"),
+        ("conda", ["conda", "mamba"], "conda shell.posix activate qc"),
+        ("mamba", ["conda", "mamba", "micromamba"], "mamba shell activate --shell bash -n qc"),
+        ("mamba", ["conda", "micromamba"], "micromamba shell activate --shell bash -n qc"),
+        ("mamba", ["conda"], "conda shell.posix activate qc"),
         ("singularity", ["singularity", "apptainer"], "apptainer exec --bind"),
         ("apptainer", ["singularity"], "singularity exec --bind"),
     ],
 )
 def test_the_node_picks_among_the_tools_that_it_has(program, monkeypatch, kind, installed, expected):
     for name in installed:
-        path = program(name, f'echo {name} "$@"')
+        path = program(name, f'echo {name} "$@" > asked')
     monkeypatch.setenv("PATH", str(path.parent))
-    assert run_in({kind: "qc"}, "true").stdout.startswith(expected)
-
-
-def test_apptainer_binds_what_the_site_names(use_testbed, tmp_path_factory):
-    use_testbed("tools")
-    data = tmp_path_factory.mktemp("data")
-    (data / "ref").write_text("ACGT\n")
-    image = {"apptainer": str(testbed.FOLDER / "tools/busybox.sif")}
-    done = run_in(image, "cat /mnt/ref; touch /mnt/new", settings=Settings(container_binds=(f"{data}:/mnt:ro",)))
-    assert done.stdout == "ACGT\n"
-    assert "Read-only" in done.stderr
+    run_in({kind: "qc"}, "true")
+    assert Path("asked").read_text().startswith(expected)
 
 
 def test_an_image_whose_shell_has_no_pipefail_says_so(program, monkeypatch):
@@ -132,7 +130,7 @@ def test_an_image_whose_shell_has_no_pipefail_says_so(program, monkeypatch):
 
 
 def on_path(name, statement, **request):
-    return conda_on_path(name).wrap(statement, Request(os.getcwd(), (), **request))
+    return conda_on_path(name).wrap(statement, Request(os.getcwd(), (), **request), Files())
 
 
 def test_job_condaenv_only_puts_the_programs_first(program, monkeypatch, tmp_path):
@@ -145,7 +143,9 @@ def test_job_condaenv_only_puts_the_programs_first(program, monkeypatch, tmp_pat
         done = bash(on_path(name, 'echo "${PATH%%:*}" "${CONDA_PREFIX-inactive}"'))
         assert done.stdout == f"{tmp_path}/root/envs/qc/bin inactive\n"
     command = on_path("qc", "echo ran")
-    shutil.rmtree("root/envs/qc")
+    os.rmdir("root/envs/qc/bin")
+    assert "it is no conda environment" in bash(command).stderr
+    os.rmdir("root/envs/qc")
     assert "cannot see the conda environment" in bash(command).stderr
 
 
@@ -167,6 +167,6 @@ def test_kubernetes_starts_the_container_itself():
     assert wrapped({"docker": "debian:12"}, "ls", settings=kubernetes) == "ls"
     assert wrapped({"singularity": "docker://debian:12"}, "ls", settings=kubernetes) == "ls"
     assert "docker run" in wrapped({"docker": "debian:12"}, "ls", settings=kubernetes, local=True)
-    assert "-n in-the-image" in on_path("in-the-image", "ls", settings=kubernetes)
+    assert "=in-the-image" in on_path("in-the-image", "ls", settings=kubernetes)
     with pytest.raises(ConfigError, match="Kubernetes cannot run"):
         wrapped({"singularity": "tools.sif"}, settings=kubernetes)

@@ -13,6 +13,7 @@ from importlib.resources import files
 from gridflow.backends.kubernetes.cluster import Json
 from gridflow.backends.kubernetes.names import CONTAINER, FOLDER_LABEL, folder_label, job_name
 from gridflow.backends.kubernetes.volumes import OWN_FOLDER, volumes_of
+from gridflow.environments.shell import shell_file
 from gridflow.errors import ConfigError, Refused, TooLarge
 from gridflow.model import SECRET_PREFIX, Request, Task
 from gridflow.model.resources import MIB, Resources
@@ -48,6 +49,7 @@ def secret(submission: Submission, request: Request, tasks: Sequence[Task]) -> J
     data = {str(position): os.fsencode(task.command) for position, task in enumerate(tasks)}
     data["variables"] = os.fsencode(_variables(request, submission.resources))
     data["pod.sh"] = files(__package__).joinpath("pod.sh").read_bytes()
+    data["descendants.sh"] = shell_file("descendants.sh").encode()
     if (size := sum(map(len, data.values()))) > SECRET_BYTES:
         message = f"Kubernetes holds {SECRET_BYTES} bytes of statements and variables for a Job, and these have {size}"
         raise TooLarge(message) if len(tasks) > 1 else Refused(f"{message}: put the script on a volume")

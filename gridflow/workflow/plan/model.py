@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gridflow.environments import Environment
+from gridflow.environments import Environment, Files
 from gridflow.model import Request, Task
 from gridflow.workflow.plan.conditions import Condition
 from gridflow.workflow.plan.hiding import marked, with_masked_logs, with_values
@@ -18,7 +18,7 @@ from gridflow.workflow.read.problems import Location, Problems
 from gridflow.workflow.read.schema import Rule
 from gridflow.workflow.read.secrets import MASK, Secret
 from gridflow.workflow.read.templates import Pieces, Wildcards, render
-from gridflow.workflow.read.text import Glob
+from gridflow.workflow.read.text import GLOB_PART, Glob, quote
 
 
 @dataclass(slots=True, eq=False)
@@ -96,12 +96,17 @@ class Instance:
         statement, command = self._texts(step.command)
         command = setting + command
         inputs, outputs = plain_paths(self.inputs), plain_paths(self.products)
+        globs, identity = [path for path in self.inputs if type(path) is Glob], None
         if step.environment:
-            written = (*outputs, self.log) if self.log else outputs
-            command = step.environment.wrap(command, step.request, (*inputs, *step.outside_paths), written)
+            read, written = (*inputs, *step.outside_paths), (*outputs, self.log) if self.log else outputs
+            identity = preamble + self._masking(step.environment.identity(command, step.request, Files(read, written)))
+            # A container mounts an output's folder. A glob's is the last one before its first wildcard.
+            written += tuple(f"{GLOB_PART.split(path.pattern)[0]}_" for path in self.products if type(path) is Glob)
+            files = Files((*read, *plain_paths(self.watched)), written, [quote(path) for path in globs])
+            command = step.environment.wrap(command, step.request, files)
         command = preamble + self._masking(command)
-        watched = inputs + tuple([path.pattern for path in self.inputs if type(path) is Glob])
-        return Task(statement, command, step.request, self.name, inputs, outputs, watched=watched)
+        watched = inputs + tuple([path.pattern for path in globs])
+        return Task(statement, command, step.request, self.name, inputs, outputs, identity, watched)
 
     def hook_task(self, key: str, request: Request) -> Task:
         statement, command = self._texts(self.step.hooks[key])

@@ -212,6 +212,15 @@ def test_jobs_outlast_an_api_server_that_is_down(node, proxy):
     assert job.result().stdout == "done\n"
 
 
+def test_a_program_has_time_to_save_though_its_stderr_is_elsewhere(node):
+    Path("program").write_text("trap 'sleep 1; touch saved; exit' TERM; touch started; while :; do sleep 0.05; done")
+    job = start("exec 2>log; sh program; true")
+    node.api.delete_pod(pod_name(node))
+    assert ended(job).state == "cancelled"
+    until(lambda: is_clean(node))
+    assert Path("saved").exists()
+
+
 def test_a_renewed_token_is_picked_up(node, proxy):
     config = proxy.kubeconfig()
     config["users"][0]["user"]["token"] = "expired"

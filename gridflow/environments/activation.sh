@@ -1,0 +1,15 @@
+# What every activation starts with. It runs in the statement's own shell, so no manager's process stands between the
+# statement and its logs or signals. $gridflow_title names the environment. A venv may have only a POSIX shell.
+gridflow_fail() {
+    printf 'gridflow: could not %s: %s\n' "$gridflow_title" "$1" >&2
+    command exit "${2-1}"
+}
+
+# An `exit 0` in a sourced script would pass for the statement's success. A trap on EXIT would catch it too, but from
+# then on bash would look as if it handled SIGUSR1, and still die of it.
+gridflow_level=${BASH_SUBSHELL-} gridflow_folder=$PWD
+[ -z "$gridflow_level" ] || eval 'exit() {
+    set -- "${1-$?}"
+    [[ $BASH_SUBSHELL == "$gridflow_level" ]] && gridflow_fail "a script called exit $1"
+    builtin exit "$1"
+}'

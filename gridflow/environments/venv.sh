@@ -1,0 +1,9 @@
+# Activates the venv in $gridflow_wanted. Its script has the folder written into it, and succeeds even if that has been
+# moved or copied since: the system's Python, or the original's, would then come first on the PATH.
+[ -r "$gridflow_wanted/bin/activate" ] || gridflow_fail 'this node cannot read its bin/activate'
+. "$gridflow_wanted/bin/activate"
+gridflow_status=$?
+set +eu
+[ "$gridflow_status" = 0 ] || gridflow_fail "bin/activate ended with exit status $gridflow_status"
+[ "$VIRTUAL_ENV" -ef "$gridflow_wanted" ] || gridflow_fail "it was made in ${VIRTUAL_ENV:-another way}: make it again"
+[ -x "$VIRTUAL_ENV/bin/python" ] || gridflow_fail 'its bin/python is missing on this node'
