@@ -23,6 +23,8 @@ _REASONS = {
 }
 _REASON = re.compile(r"\bTERM_([A-Z_]+)[^;\n]*")
 _WAITING = ("PEND", "PROV", "WAIT", "PSUSP")
+# A reason that concerns hosts proves nothing, since bjobs may show only the commonest of them.
+_NEVER_STARTS = re.compile(r"Dependency condition invalid or never satisfied|no longer satisfies .*(PROC|TASK)LIMIT")
 _EVENT = re.compile(r"^\w{3} (\w{3} +\d+ \d\d:\d\d:\d\d)( \d{4})?: (.*)", re.MULTILINE)
 _ENDING = re.compile(r"Done successfully|Exited|Completed <")
 _RESTART = re.compile(r"Pending|(\[\d+\] )?[Dd]ispatched|Starting|Running")
@@ -53,7 +55,8 @@ def read_rows(text: str) -> dict[str, Status]:
 def _row_status(row: dict[str, str]) -> Status:
     word = row["stat"]
     if word in _WAITING:
-        return Status(State.PENDING, row["pend_reason"].rstrip(";") or ("held" if word == "PSUSP" else ""))
+        reason = row["pend_reason"].rstrip(";") or ("held" if word == "PSUSP" else "")
+        return Status(State.PENDING, reason, stuck=_NEVER_STARTS.search(reason) is not None)
     host = _first_host(row["exec_host"])
     if word == "ZOMBI":
         return Status(State.NODE_FAILURE, "killed while its host could not be reached", Usage(hostname=host))
@@ -119,7 +122,7 @@ def read_queues(text: str) -> list[Queue]:
         queues.append(
             Queue(
                 name,
-                is_default="This is the default queue" in " ".join(description.split()),
+                is_default=re.search(r"This is (one of )?the default queue", " ".join(description.split())) is not None,
                 walltime=round(float(minutes) * 60) if minutes else None,
                 threads=int(tasks) if tasks else None,
             )
@@ -132,8 +135,8 @@ def _last(pattern: str, text: str) -> str:
 
 
 def _first_host(hosts: str) -> str | None:
-    """From `a:a:b` or `2*a:b`."""
-    return hosts.partition(":")[0].rpartition("*")[2] or None
+    """From `a:a:b`, `2*a:b` or `a@cluster`."""
+    return hosts.partition(":")[0].rpartition("*")[2].partition("@")[0] or None
 
 
 def _read_bytes(text: str) -> int | None:

@@ -16,9 +16,11 @@ from typing import ClassVar
 
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status
-from gridflow.model.resources import MIB, Resources
+from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers import _pbs_text as text
+from gridflow.schedulers._extras import not_given
+from gridflow.schedulers._pbs_request import MEMORY_RESOURCES, memory_resources
 from gridflow.schedulers._pbs_text import Attributes
 from gridflow.schedulers.base import (
     Ask,
@@ -29,16 +31,16 @@ from gridflow.schedulers.base import (
     Reply,
     Scheduler,
     flatten,
-    group_arguments,
     in_chunks,
     is_plain_path,
 )
 
 _ENDED = re.compile(r"Unknown (Job|Array) Id|nonexistent job id|Job has finished|Request invalid for", re.IGNORECASE)
-_NEVER_STARTS = re.compile(r"Can Never Run|too many failed attempts to run")
+# The server lifts none of these holds by itself.
+_NEVER_STARTS = re.compile(r"(Can|will) never run|too many failed attempts to run|job held.* failed to start", re.I)
+_COMPLAINT = re.compile(r"^(q\w+|pbs_iff): (?!\(?warning).*", re.IGNORECASE | re.MULTILINE)
 _DELETED = re.compile(r"deleted at request of|and terminated")
 _LIMIT_KILL = re.compile(r"=>> PBS: job killed: ((\w+) .*)")
-_MEMORY_RESOURCES = ("mem", "vmem", "pmem", "pvmem")
 _FINAL_LETTERS = ("C", "F", "X")
 _STARTED_LETTERS = ("R", "E", "S", "U")
 _TERM = 15
@@ -67,7 +69,7 @@ class PBS(Scheduler):
     address_variables = re.compile(r"PBS_(DEFAULT|SERVER|CONF_FILE)")
     client_variables = re.compile(r"PBS_(DPREFIX|QSTAT_\w+)")
     reserved_options = re.compile(r"-[tJ].*|-[Iz]|-- .*|-W ?(.*,)?block=.*")
-    placing_options = re.compile(r"-q|-l ?(.*,)?(select|nodes|procs|ncpus|ngpus|mem|walltime)=")
+    placing_options = re.compile(r"-[qL]|-l ?(.*,)?(select|nodes|procs|ncpus|n?gpus|mem|walltime)=")
 
     unanswered = re.compile(
         r"(can ?not|could not|unable to) (connect|establish|get connection)|connection (refused|reset)"
@@ -76,7 +78,8 @@ class PBS(Scheduler):
         re.IGNORECASE,
     )
     busy = re.compile(r"Maximum number of jobs|would exceed")
-    too_large = re.compile(r"array size too large|Array job exceeds|does not allow job arrays")
+    # The last two come for an array of any size, so the statements end up as single jobs.
+    too_large = re.compile(r"array size too large|Array job exceeds|does not allow job arrays|non-rerunn?able Array")
 
     drmaa_variables = re.compile(r"PBS_\w+")
 
@@ -88,8 +91,8 @@ class PBS(Scheduler):
     """What the negative exit statuses mean."""
 
     @abstractmethod
-    def resource_options(self, resources: Resources, settings: Settings) -> list[Option]:
-        """The `-l` options."""
+    def resource_options(self, resources: Resources, settings: Settings) -> tuple[list[Option], list[Option]]:
+        """gridflow's own `-l` options, and the extra options with what had to go into theirs."""
 
     def array_log(self, prefix: str) -> str:
         """The value of `-o` that gives each element a log of its own."""
@@ -104,14 +107,20 @@ class PBS(Scheduler):
         return self.version_reply.search(f"{reply.stdout}\n{reply.stderr}") is not None
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
-        options: list[Option] = [("-N", self.job_name(name)), *self.resource_options(resources, settings)]
+        requests, extra = self.resource_options(resources, settings)
+        own: list[Option] = []
         if resources.queue:
-            options.append(("-q", resources.queue))
+            own.append(("-q", resources.queue))
         if resources.account:
-            options.append(("-A", resources.account))
+            own.append(("-A", resources.account))
         if settings.priority:
-            options.append(("-p", str(settings.priority)))
-        return options + group_arguments(resources.extra)
+            own.append(("-p", str(settings.priority)))
+        return [*not_given([("-N", self.job_name(name))], extra), *requests, *not_given(own, extra), *extra]
+
+    def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
+        # Options that cannot be joined are refused now, before anything is submitted.
+        self.resource_options(resources, settings)
+        return settings
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         # A relative path would count from wherever qsub is run.
@@ -122,7 +131,8 @@ class PBS(Scheduler):
         return f"qsub {wait}{script}"
 
     def native_options(self, spec: JobSpec) -> list[Option] | None:
-        _name, *request = self.options(spec.name, spec.resources, spec.settings)
+        name = ("-N", self.job_name(spec.name))
+        request = [option for option in self.options(spec.name, spec.resources, spec.settings) if option != name]
         options = [("-S", "/bin/bash"), _token_option(spec.token), *request]
         return options if all(_DRMAA_OPTION.fullmatch(" ".join(option)) for option in options) else None
 
@@ -154,18 +164,21 @@ class PBS(Scheduler):
         records = text.read_records(reply.stdout)
         if reply.stdout.strip() and not records:
             # Old versions answer -u with a table, whatever else is asked.
-            records = self.look_up(ask, jobs)
-        statuses = {element: self.status(record) for element, record in text.elements(records, jobs)}
-        return {element: status for element, status in statuses.items() if status}
+            return self._statuses_of(self.look_up(ask, jobs), jobs)
+        # The list has no job that was sent or moved to another server. Asked by id, qstat goes there.
+        listed = {text.parent(element) for element, _ in text.elements(records, jobs)}
+        others = self._statuses_of(self.look_up(ask, sorted(set(map(text.parent, jobs)) - listed)), jobs)
+        alive = {element: status for element, status in others.items() if not status.state.is_final}
+        return alive | self._statuses_of(records, jobs)
 
     def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
         _, at, server = (resources.queue or "").partition("@")
         destination = [f"@{server}"] if at else []
         reply = self._ask_for_own_jobs(ask, *destination)
         records = text.read_records(reply.stdout)
-        if reply.stdout.strip() and not records:
+        if (reply.stdout + reply.stderr).strip() and not records:
             selection = self._sound(ask(["qselect", "-u", _user(), *(["-q", *destination] if at else [])]))
-            records = self.look_up(ask, selection.stdout.split())
+            records = self.look_up(ask, text.listed_ids(selection.stdout))
         # The user's own -v replaces ours, but the paths of the script and the log hold the token too.
         found = (job for job, record in records.items() if any(token in value for value in record.values()))
         return next((text.parent(job) for job in found), None)
@@ -193,7 +206,8 @@ class PBS(Scheduler):
                 silences[server] += 1
                 failures.append(str(error))
                 continue
-            is_unanswered = self.unanswered.search(reply.words) is not None
+            has_failed = bool(reply.status or _COMPLAINT.search(reply.stderr))
+            is_unanswered = has_failed and self.unanswered.search(reply.words) is not None
             # It is the server that says so of a node's daemon, and the next job may be on another node.
             silences[server] = silences[server] + 1 if is_unanswered and "MOM" not in reply.words else 0
             if is_unanswered or (reply.status and not _only_ended(reply)):
@@ -203,24 +217,20 @@ class PBS(Scheduler):
 
     def queues(self, ask: Ask) -> list[Queue]:
         servers = text.read_records(self._sound(ask(["qstat", "-B", "-f"])).stdout)
-        defaults = {server.get("default_queue") for server in servers.values()}
-        return [
-            Queue(
-                name,
-                is_default=name in defaults,
-                walltime=text.read_duration(queue.get("resources_max.walltime")),
-                memory=(text.read_bytes(queue.get("resources_max.mem")) or 0) // MIB or None,
-                threads=text.read_integer(queue.get("resources_max.ncpus")),
-                gpus=text.read_integer(queue.get("resources_max.ngpus")),
-            )
-            for name, queue in text.read_records(self._sound(ask(["qstat", "-Q", "-f"])).stdout).items()
-        ]
+        queues = text.read_records(self._sound(ask(["qstat", "-Q", "-f"])).stdout)
+        return text.read_queues(queues, next(iter(servers.values()), {}))
+
+    def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
+        # The limits that are read are those on mem and ngpus.
+        is_in_mem = "mem" in memory_resources(settings) and not settings.memory_per_slot
+        gpus = resources.gpus if settings.gpu_resource in (None, "ngpus") else 0
+        return replace(resources, memory=resources.memory if is_in_mem else None, gpus=gpus)
 
     def explain(self, status: Status, scheduler_log: str) -> Status:
         if not (kill := _LIMIT_KILL.search(scheduler_log)):
             return status
         is_time = kill[2] in ("walltime", "cput", "pcput")
-        state = State.TIMEOUT if is_time else State.OUT_OF_MEMORY if kill[2] in _MEMORY_RESOURCES else State.FAILED
+        state = State.TIMEOUT if is_time else State.OUT_OF_MEMORY if kill[2] in MEMORY_RESOURCES else State.FAILED
         return replace(status, state=state, detail=kill[1].strip())
 
     def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Attributes]:
@@ -241,19 +251,22 @@ class PBS(Scheduler):
             return self.ending(record)
         if letter in _STARTED_LETTERS:
             return Status(State.RUNNING, usage=replace(text.read_usage(record), wall_t=None, cpu_t=None))
-        detail = comment or ("held" if letter == "H" else "")
+        is_held = letter == "H" or record.get("hold_types", "n") != "n"
+        detail = comment or ("held" if is_held else "")
         return Status(State.PENDING, detail, stuck=_NEVER_STARTS.search(comment) is not None)
 
     def ending(self, record: Attributes, walltime: int | None = None) -> Status | None:
         code, comment = text.read_integer(record.get("exit_status")), record.get("comment", "")
+        is_deleted = _DELETED.search(comment) is not None or record.get("substate") == "91"
         if code is None:
+            if "exec_host" in record and not is_deleted:
+                return None
             return Status(State.CANCELLED, comment or "deleted before it started", text.read_usage(record))
         if code < 0:
             state, cause = self.endings.get(code, (State.FAILED, "the job could not be run"))
             return Status(state, f"{cause} ({self.title} exit status {code})", text.read_usage(record))
         signal = code - 256 if code > 256 else None
         usage = text.read_usage(record, 128 + signal if signal else code)
-        is_deleted = _DELETED.search(comment) is not None or record.get("substate") == "91"
         if not (signal or is_deleted):
             return Status(State.FAILED if code else State.COMPLETED, usage=usage)
         # Older versions, and Maui and Moab, enforce a limit with the same signal as qdel.
@@ -265,6 +278,9 @@ class PBS(Scheduler):
         if is_deleted or signal == _TERM:
             return Status(State.CANCELLED, comment if is_deleted else "ended by SIGTERM, as qdel does", usage)
         return Status(State.FAILED, f"killed by signal {signal}", usage)
+
+    def _statuses_of(self, records: Mapping[str, Attributes], jobs: Sequence[str]) -> dict[str, Status]:
+        return {element: status for element, record in text.elements(records, jobs) if (status := self.status(record))}
 
     def _trace(self, ask: Ask, inquiries: Sequence[Inquiry], found: Mapping[str, Status]) -> dict[str, Status]:
         """The last resort, which works only where the server's logs can be read."""
@@ -290,26 +306,11 @@ class PBS(Scheduler):
         return self._sound(ask(["qstat", "-f", self.one_line_flag, "-u", _user(), *arguments]))
 
     def _sound(self, reply: Reply) -> Reply:
-        is_complaint = self.unanswered.search(reply.stderr) or (reply.stderr.strip() and not reply.stdout.strip())
-        if reply.status or is_complaint:
+        # Other words on standard error are a site's notices.
+        is_complaint = self.unanswered.search(reply.stderr) or _COMPLAINT.search(reply.stderr)
+        if reply.status or (is_complaint and not text.read_records(reply.stdout)):
             raise Unanswered(f"{self.title} did not answer: {reply.words}")
         return reply
-
-
-def memory_resources(settings: Settings) -> list[str]:
-    # A config file that is shared with a Grid Engine site names resources, such as mem_free, that PBS would refuse.
-    return [name for name in settings.memory_resource if name in _MEMORY_RESOURCES] or ["mem"]
-
-
-def memory_requests(resources: Resources, settings: Settings) -> list[str]:
-    """Such as `mem=8192mb`, once for each resource that the site counts memory in."""
-    if resources.memory is None:
-        return []
-    requests = []
-    for name in memory_resources(settings):
-        is_per_slot = name.startswith("p") if settings.memory_per_slot is None else settings.memory_per_slot
-        requests.append(f"{name}={math.ceil(resources.memory / (resources.threads if is_per_slot else 1))}mb")
-    return requests
 
 
 def _user() -> str:
@@ -322,7 +323,7 @@ def _token_option(token: str) -> Option:
 
 def _only_ended(reply: Reply) -> bool:
     """Whether the command complained, and only of jobs that are over."""
-    complaints = [line for line in reply.stderr.splitlines() if re.match(r"q(stat|del):", line)]
+    complaints = [complaint[0] for complaint in _COMPLAINT.finditer(reply.stderr)]
     return bool(complaints) and all(_ENDED.search(line) for line in complaints)
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from gridflow.model import Usage
-from gridflow.schedulers.base import Reply
+from gridflow.model.resources import MIB
+from gridflow.schedulers.base import Queue, Reply
 
 Attributes = Mapping[str, str]
 """The attributes of a job, queue or server, named in lower case: Torque's `exit_status` is PBS Pro's `Exit_status`."""
@@ -27,19 +28,25 @@ def submitted_id(reply: Reply) -> str | None:
     return candidates[-1][0] if candidates else None
 
 
+def listed_ids(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if _ID.fullmatch(line.strip())]
+
+
 def parent(element: str) -> str:
     return re.sub(r"\[\d+\]", "[]", element)
 
 
 def elements(records: Mapping[str, Attributes], jobs: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
     """The records of plain jobs and array elements, with ids spelt as in `jobs`: a server has short and long names."""
-    known = {match[1]: match for job in jobs if (match := _ID.fullmatch(job))}
+    known: dict[str, list[re.Match[str]]] = {}
+    for job in filter(None, map(_ID.fullmatch, jobs)):
+        known.setdefault(job[1], []).append(job)
     for name, record in records.items():
         if not (listed := _ID.fullmatch(name)) or listed[2] == "[]":
             continue
-        if job := known.get(listed[1]):
-            hosts = {server.partition(".")[0] for server in (job[3], listed[3]) if server}
-            if len(hosts) <= 1:
+        # Two servers can give out the same number.
+        for job in known.get(listed[1], ()):
+            if len({server.partition(".")[0] for server in (job[3], listed[3]) if server}) <= 1:
                 name = listed[1] + (listed[2] or "") + (f".{job[3]}" if job[3] else "")
         yield name, record
 
@@ -56,6 +63,44 @@ def read_records(text: str) -> dict[str, Attributes]:
             # A variable's value can hold line breaks, and so pass for an attribute that came before it.
             record.setdefault(attribute[1].lower(), attribute[2].strip())
     return records
+
+
+def read_queues(queues: Mapping[str, Attributes], server: Attributes) -> list[Queue]:
+    """A routing queue appears once for each queue in which its jobs can end up."""
+    found = []
+    for name in queues:
+        for route in _routes(queues, (name,)):
+            # What another server's queue allows is not known.
+            stops = [queues.get(stop, {}) for stop in route]
+            if stops[-1].get("queue_type") == "Execution":
+                # The server's limit counts only where the queue has none.
+                stops[-1] = {**server, **stops[-1]}
+            found.append(
+                Queue(
+                    name,
+                    is_default=name == server.get("default_queue"),
+                    walltime=_lowest(stops, "walltime", read_duration),
+                    memory=(_lowest(stops, "mem", read_bytes) or 0) // MIB or None,
+                    threads=_lowest(stops, "ncpus", read_integer),
+                    gpus=_lowest(stops, "ngpus", read_integer),
+                )
+            )
+    return list(dict.fromkeys(found))
+
+
+def _routes(queues: Mapping[str, Attributes], route: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """The ways on from a route's last queue, to one that runs jobs or to another server."""
+    destinations = queues.get(route[-1], {}).get("route_destinations", "").split(",")
+    onward = [name for name in map(str.strip, destinations) if name and name not in route]
+    if not onward:
+        yield route
+    for name in onward:
+        yield from _routes(queues, (*route, name))
+
+
+def _lowest(stops: Iterable[Attributes], resource: str, read: Callable[[str | None], int | None]) -> int | None:
+    limits = (read(stop.get(f"resources_max.{resource}")) for stop in stops)
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def read_traces(text: str) -> dict[str, Attributes]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import math
 import os
 import re
 import shlex
@@ -16,7 +15,9 @@ from gridflow.errors import Unanswered
 from gridflow.model import Status
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
+from gridflow.schedulers import _lsf_request as request
 from gridflow.schedulers import _lsf_text as text
+from gridflow.schedulers._extras import not_given, values
 from gridflow.schedulers.base import (
     Ask,
     Inquiry,
@@ -25,18 +26,18 @@ from gridflow.schedulers.base import (
     Queue,
     Scheduler,
     flatten,
-    group_arguments,
     in_chunks,
     is_plain_path,
 )
 
 logger = logging.getLogger(__name__)
 
-_KIB_PER_UNIT = {"kb": 1, "mb": 1024, "gb": 1024**2, "tb": 1024**3}
 _NONE_FOUND = re.compile(r"No (\w+ )?job found|Job <\S+> is not found")
 _ENDED = re.compile(r"already finished|No matching job found|is being (terminated|signaled)|Operation is in progress")
 # Of the other options, lsf-drmaa refuses most and silently drops or misreads the rest.
 _DRMAA_OPTION = re.compile(r"-[HBNxr]|-(n|R|M|q|P|G|m|u|U|w|E|L|app|sla|sp) [^'\"]+|-W \d+:\d+")
+# An element that is forwarded to another cluster is a job of its own there.
+_FORWARDED_INDEX = "export LSB_JOBINDEX=${LSB_REMOTEINDEX:-$LSB_JOBINDEX}\n"
 
 
 class LSF(Scheduler):
@@ -51,7 +52,8 @@ class LSF(Scheduler):
 
     index_variable = "LSB_JOBINDEX"
     first_index = 1
-    job_id_expression = "${LSB_JOBID}"
+    # A job that is forwarded to another cluster has another id there.
+    job_id_expression = "${LSB_REMOTEJID:-$LSB_JOBID}"
     job_variables = re.compile(
         r"LSB_(JOB(?!_REPORT_MAIL)|DJOB_|BIND_|EXEC_|EEXEC_|EXIT_|ACCT_|CHK|REMOTE|RESTART|UNIXGROUP|INTERACTIVE)\w*"
         r"|LSB_(BATCH_JID|HOSTS|MCPU_HOSTS|\w+_HOSTFILE|QUEUE|PROJECT_NAME|APPLICATION_NAME|MAX_NUM_PROCESSORS"
@@ -60,11 +62,11 @@ class LSF(Scheduler):
     )
     job_variable_prefixes = ("LSF_JOB_", "LS_EXEC")
     address_variables = re.compile(r"LSF_ENVDIR")
-    client_variables = re.compile(r"LSB_(BJOBS|BQUEUES)_\w+|BSUB_(QUIET2?|STDERR|CHK_RESREQ)")
+    client_variables = re.compile(r"LSB_(BJOBS|BQUEUES|BHIST)_\w+|BSUB_(QUIET2?|STDERR|CHK_RESREQ|BLOCK)")
     # Otherwise commands try for ever while LSF is down, or while the user has too many pending jobs.
     client_settings: ClassVar[Mapping[str, str]] = {"LSB_NTRIES": "1"}
     reserved_options = re.compile(r"-K|-I\w*|-J .*\[.*|-pack .*")
-    placing_options = re.compile(r"-(q|n|W|app|U|clusters) ")
+    placing_options = re.compile(r"-q|-[nW] ?\d|-(app|U|clusters) |-R.*\{")
 
     unanswered = re.compile(
         r"LSF is down|Cannot connect|processing your request|not responding|LSF library call|Internal library error"
@@ -82,23 +84,9 @@ class LSF(Scheduler):
         return super().job_name(name).replace("+", "_")
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
-        options: list[Option] = [("-J", self.job_name(name)), ("-n", str(resources.threads))]
-        options.append(("-R", _requirement(resources, settings)))
-        if resources.memory:
-            options.append(("-M", _amount(_limit(resources.memory, resources, settings), settings.lsf_unit)))
-        if resources.walltime:
-            hours, minutes = divmod(math.ceil(resources.walltime / 60), 60)
-            options.append(("-W", f"{hours}:{minutes:02}"))
-        if resources.gpus and not settings.gpu_resource:
-            options.append(("-gpu", f"num={resources.gpus}"))
-        if resources.queue:
-            options.append(("-q", resources.queue))
-        if resources.account:
-            options.append(("-P", resources.account))
-        # LSF's priorities start at 1: there is no way to ask for less than the default with a negative number.
-        if settings.priority and settings.priority > 0:
-            options.append(("-sp", str(settings.priority)))
-        return options + group_arguments(resources.extra)
+        options = request.options(resources, settings)
+        name = [self.job_name(name), *values(options, "-J")][-1]
+        return [("-J", name), *(option for option in options if option[0] != "-J")]
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         logs: list[Option] = [("-o", os.path.join(directory, stdout)), ("-e", os.path.join(directory, stderr))]
@@ -114,18 +102,22 @@ class LSF(Scheduler):
         _name, *options = self.options(spec.name, spec.resources, spec.settings)
         flags = [option[0] for option in options]
         # The library keeps only the last of a repeated option.
-        if len(set(flags)) < len(flags) or "-M" in spec.resources.extra:
+        if len(set(flags)) < len(flags) or {"-M", "-J"} & {
+            option[0] for option in request.extra_options(spec.resources)
+        }:
             return None
         if not all(len(option) <= 2 and _DRMAA_OPTION.fullmatch(" ".join(option)) for option in options):
             return None
         if spec.resources.memory:
             # The library hands -M to LSF's programming interface, which counts KB at every site.
-            limit = _limit(spec.resources.memory, spec.resources, spec.settings)
-            options[flags.index("-M")] = ("-M", _amount(limit, "kb"))
+            limit = request.memory_limit(spec.resources.memory, spec.resources, spec.settings)
+            options[flags.index("-M")] = ("-M", request.amount(limit, "kb"))
         return [tuple(f'"{part}"' if " " in part else part for part in option) for option in options]
 
     def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
-        if settings.memory_per_slot is not None or not resources.memory or resources.threads == 1:
+        # Options that cannot be joined are refused now, before anything is submitted.
+        request.options(resources, settings)
+        if settings.memory_per_slot is not None or not resources.memory or request.slots(resources) == 1:
             return settings
         try:
             parameters = _answer(ask, ["bparams", "-a"])
@@ -142,15 +134,16 @@ class LSF(Scheduler):
         return library_id.partition("[")[0]
 
     def submit(self, ask: Ask, spec: JobSpec) -> str:
-        (flag, name), *request = self.options(spec.name, spec.resources, spec.settings)
+        (flag, name), *asked = self.options(spec.name, spec.resources, spec.settings)
         log = spec.log_prefix
         if spec.count > 1:
             name, log = f"{name}[1-{spec.count}]", f"{log}%I"
         # Without -o, LSF would mail its report of each job.
         output = ("-o", log if is_plain_path(spec.log_prefix) else "/dev/null")
-        options = [(flag, name), ("-Jd", spec.token), output, *_start_in(spec.directory), *request]
+        options = [(flag, name), *not_given([("-Jd", spec.token), output, *_start_in(spec.directory)], asked), *asked]
+        script = f"#!/bin/bash\n{_FORWARDED_INDEX * (spec.count > 1)}exec /bin/bash {shlex.quote(spec.script)}\n"
         # A command among the arguments would be split again, by a shell on the node.
-        reply = ask(["bsub", *flatten(options)], f"#!/bin/bash\nexec /bin/bash {shlex.quote(spec.script)}\n")
+        reply = ask(["bsub", *flatten(options)], script)
         if submitted := re.search(r"Job <(\d+)> is submitted", f"{reply.stdout}\n{reply.stderr}"):
             return submitted[1]
         raise self.submission_error(reply)
@@ -180,7 +173,8 @@ class LSF(Scheduler):
             reply = ask(["bkill", *chunk])
             answers = re.findall(r"^Job <.*", f"{reply.stdout}\n{reply.stderr}", re.MULTILINE)
             is_settled = bool(answers) and all(_ENDED.search(answer) for answer in answers)
-            if self.unanswered.search(reply.words) or (reply.status and not is_settled):
+            is_cut_short = self.unanswered.search(reply.words) and (reply.status or not is_settled)
+            if is_cut_short or (reply.status and not is_settled):
                 raise Unanswered(f"bkill failed: {reply.words}")
 
     def queues(self, ask: Ask) -> list[Queue]:
@@ -204,7 +198,9 @@ class LSF(Scheduler):
         is_clean = reply.status == 0 and (has_rows or not f"{reply.stdout}{reply.stderr}".strip())
         # The exit status for "none found" is 0 or 255, as the site chooses.
         is_none_found = reply.status >= 0 and _NONE_FOUND.search(f"{reply.stderr}\n{reply.stdout}") is not None
-        if self.unanswered.search(reply.stderr) or not (is_clean or is_none_found):
+        # A command says that LSF is busy while it waits, also if the answer then comes.
+        is_cut_short = self.unanswered.search(reply.stderr) and not (is_clean and has_rows)
+        if is_cut_short or not (is_clean or is_none_found):
             raise Unanswered(f"bjobs failed: {reply.words}")
         return reply.stdout
 
@@ -214,27 +210,6 @@ def _answer(ask: Ask, argv: Sequence[str]) -> str:
     if reply.status:
         raise Unanswered(f"{argv[0]} failed: {reply.words}")
     return reply.stdout
-
-
-def _requirement(resources: Resources, settings: Settings) -> str:
-    slots = resources.threads if settings.memory_per_slot else 1
-    usage = []
-    if resources.memory:
-        # Where limits count KB, which is LSF's default, reservations count MB.
-        unit = "mb" if settings.lsf_unit == "kb" else settings.lsf_unit
-        usage.append(f"mem={_amount(math.ceil(resources.memory / slots), unit)}")
-    if resources.gpus and settings.gpu_resource:
-        usage.append(f"{settings.gpu_resource}={resources.gpus}")
-    return f"rusage[{':'.join(usage)}] span[hosts=1]" if usage else "span[hosts=1]"
-
-
-def _limit(memory: int, resources: Resources, settings: Settings) -> int:
-    return math.ceil(memory / resources.threads) if settings.lsf_limit_per_slot else memory
-
-
-def _amount(mib: int, unit: str | None) -> str:
-    """With a suffix, which means the same at every site, unless the site's own unit is set."""
-    return f"{mib}MB" if unit is None else str(math.ceil(mib * 1024 / _KIB_PER_UNIT[unit]))
 
 
 def _start_in(directory: str) -> list[Option]:

@@ -8,11 +8,12 @@ from typing import ClassVar
 
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status
-from gridflow.model.resources import Resources, format_clock
+from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
-from gridflow.schedulers._pbs import PBS, memory_requests
+from gridflow.schedulers import _pbs_request as request
+from gridflow.schedulers._pbs import PBS
 from gridflow.schedulers._pbs_text import Attributes, parent, read_usage
-from gridflow.schedulers.base import Ask, Option, has_option, in_chunks
+from gridflow.schedulers.base import Ask, Option, in_chunks
 
 _NO_HISTORY = "not configured to maintain job history"
 
@@ -44,16 +45,27 @@ class PBSPro(PBS):
         -29: (State.TIMEOUT, "over its time limit"),
     }
 
-    def resource_options(self, resources: Resources, settings: Settings) -> list[Option]:
-        memory = memory_requests(resources, settings)
-        # Limits on each process belong to the job, and are refused inside a chunk.
-        job_wide = [request for request in memory if request.startswith("p")]
-        chunk = [f"ncpus={resources.threads}", *(request for request in memory if request not in job_wide)]
+    def resource_options(self, resources: Resources, settings: Settings) -> tuple[list[Option], list[Option]]:
+        extra, gpu = request.extra_options(resources), settings.gpu_resource or "ngpus"
+        given = request.requested(extra)
+        limits = request.limits(resources, settings, given)
+        # Time, and the limits on each process, belong to the job, and are refused inside a chunk.
+        chunk = {"ncpus": str(resources.threads)} | {
+            name: limits.pop(name) for name in ("mem", "vmem") if name in limits
+        }
         if resources.gpus:
-            chunk.append(f"{settings.gpu_resource or 'ngpus'}={resources.gpus}")
-        if resources.walltime:
-            job_wide.append(f"walltime={format_clock(resources.walltime)}")
-        return [("-l", request) for request in (*_selection(chunk, resources.extra), *job_wide)]
+            chunk[gpu] = str(resources.gpus)
+        # PBS Pro refuses select beside the older way of asking, so an extra option decides which is used.
+        if "select" in given:
+            extra, chunk = request.extended(extra, "select", chunk), {}
+        elif "nodes" in given:
+            cpus = chunk.pop("ncpus")
+            if "ncpus" not in given and "ncpus=" not in given["nodes"]:
+                extra = request.extended(extra, "nodes", {"ppn": cpus})
+        elif given.keys().isdisjoint(("ncpus", "mem", "vmem", "host", "vnode", "arch", "ngpus", gpu)):
+            chunk = {"select": request.with_parts("1", chunk)}
+        own = {name: amount for name, amount in (chunk | limits).items() if name not in given}
+        return [("-l", pair) for pair in request.pairs(own)], extra
 
     def array_log(self, prefix: str) -> str:
         return f"{prefix}^array_index^"
@@ -68,12 +80,15 @@ class PBSPro(PBS):
             yield from in_chunks([job] if job in elements else elements)
 
     def look_up(self, ask: Ask, ids: Sequence[str], *flags: str) -> dict[str, Attributes]:
-        try:
-            return super().look_up(ask, ids, "-x", *flags)
-        except Unanswered as error:
-            if _NO_HISTORY not in str(error):
-                raise
-        return super().look_up(ask, ids, *flags)
+        records = self._with_history(ask, ids, flags)
+        # With -x, qstat does not follow a moved job, since the first server has a record of it: where it went.
+        moved = {
+            name: f"{parent(name)}@{server}"
+            for name, record in records.items()
+            if record.get("job_state") == "M" and (server := record.get("queue", "").partition("@")[2])
+        }
+        here = {name: record for name, record in records.items() if name not in moved}
+        return here | self._with_history(ask, sorted(set(moved.values())), flags)
 
     def ending(self, record: Attributes, walltime: int | None = None) -> Status | None:
         comment = record.get("comment", "")
@@ -84,20 +99,13 @@ class PBSPro(PBS):
             return Status(State.NODE_FAILURE, comment or "the node went down", read_usage(record))
         return super().ending(record, walltime)
 
-
-def _selection(chunk: list[str], extra: Sequence[str]) -> list[str]:
-    """PBS Pro refuses `select` beside the older way of asking, so an extra option decides which is used."""
-
-    def is_given(resource: str) -> bool:
-        return has_option(extra, rf"-l ?(.*,)?({resource})=")
-
-    if is_given("select"):
-        return []
-    if is_given("nodes"):
-        chunk = chunk[1:]
-    elif not is_given("ncpus|ngpus|v?mem"):
-        return [f"select=1:{':'.join(chunk)}"]
-    return [request for request in chunk if not is_given(re.escape(request.partition("=")[0]))]
+    def _with_history(self, ask: Ask, ids: Sequence[str], flags: Sequence[str]) -> dict[str, Attributes]:
+        try:
+            return super().look_up(ask, ids, "-x", *flags)
+        except Unanswered as error:
+            if _NO_HISTORY not in str(error):
+                raise
+        return super().look_up(ask, ids, *flags)
 
 
 SCHEDULER = PBSPro

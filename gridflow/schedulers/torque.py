@@ -6,10 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
+from gridflow.errors import ConfigError
 from gridflow.model import State
-from gridflow.model.resources import Resources, format_clock
+from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
-from gridflow.schedulers._pbs import PBS, memory_requests
+from gridflow.schedulers import _pbs_request as request
+from gridflow.schedulers._extras import values
+from gridflow.schedulers._pbs import PBS
 from gridflow.schedulers.base import Option, is_plain_path
 
 
@@ -33,12 +36,36 @@ class Torque(PBS):
         -12: (State.TIMEOUT, "over its CPU time limit"),
     }
 
-    def resource_options(self, resources: Resources, settings: Settings) -> list[Option]:
-        gpus = f":{settings.gpu_resource or 'gpus'}={resources.gpus}" if resources.gpus else ""
-        requests = [f"nodes=1:ppn={resources.threads}{gpus}", *memory_requests(resources, settings)]
-        if resources.walltime:
-            requests.append(f"walltime={format_clock(resources.walltime)}")
-        return [("-l", ",".join(requests))]
+    def resource_options(self, resources: Resources, settings: Settings) -> tuple[list[Option], list[Option]]:
+        extra, gpu = request.extra_options(resources), settings.gpu_resource or "gpus"
+        given = request.requested(extra)
+        own = request.limits(resources, settings, given)
+        gpus = {gpu: str(resources.gpus)} if resources.gpus and gpu not in given else {}
+        node = {"ppn": str(resources.threads)} | gpus
+        # Torque refuses nodes beside the other ways of asking for CPUs, or adds them up.
+        if tasks := values(extra, "-L"):
+            # It refuses memory in -l beside -L, too.
+            memory = {"memory": f"{resources.memory}mb"} if resources.memory else {}
+            whole = request.with_parts(tasks[0], {"lprocs": node["ppn"]} | memory | gpus)
+            extra = [("-L", whole) if option == ("-L", tasks[0]) else option for option in extra]
+            own = {name: amount for name, amount in own.items() if name not in request.MEMORY_RESOURCES}
+        elif "nodes" in given:
+            extra = request.extended(extra, "nodes", node)
+        elif "ncpus" in given:
+            extra = request.extended(extra, "ncpus", gpus)
+        elif other := sorted(given.keys() & {"procs", "size", "mppwidth"}):
+            if gpus:
+                raise ConfigError(
+                    f'Torque cannot give GPUs to a job with "-l {other[0]}={given[other[0]]}": '
+                    'ask for its CPUs with "-l nodes=N:ppn=N" instead'
+                )
+        else:
+            own = {"nodes": request.with_parts("1", node)} | own
+        return [("-l", ",".join(request.pairs(own)))] if own else [], extra
+
+    def limits_address_space(self, settings: Settings) -> bool:
+        # Without cgroups, the node turns mem and pmem into `ulimit -d`.
+        return True
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         # The directory travels in a list of variables that is split at commas.

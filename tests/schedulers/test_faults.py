@@ -241,3 +241,39 @@ def test_several_jobs_are_cancelled_without_crashing_the_server(site):
         job.cancel()
     until(lambda: not subprocess.run(["qstat"], check=True, capture_output=True).stdout)
     assert {len(arguments) for arguments in standins.calls("qdel")} == {1}
+
+
+@pytest.mark.parametrize("site", ["pbspro"], indirect=True)
+def test_a_list_that_must_not_be_rerun_goes_as_single_jobs(site):
+    results = gridflow.run([f"echo run >> runs; echo {n}" for n in range(3)], job_options="-r n")
+    assert ([result.stdout for result in results], runs()) == (["0\n", "1\n", "2\n"], 3)
+    records = subprocess.run(["qstat", "-x", "-f"], check=True, capture_output=True, text=True).stdout
+    assert records.count("Rerunable = False") == records.count("Job Id") == 3
+
+
+@pytest.mark.parametrize("site", ["torque"], indirect=True)
+def test_an_allocation_that_fails_under_torques_ulimit_is_out_of_memory(site):
+    standins.configure(cgroups=False)
+    (result,) = failures(HOG, job_memory="100M")
+    assert (result.state, result.exit_status) == ("out_of_memory", 1)
+
+
+@pytest.mark.parametrize(
+    ("site", "extra"),
+    [("torque", "-l ncpus=2"), ("pbspro", "-l ncpus=2"), ("lsf", "-R 'span[ptile=2] rusage[mem=90]' -J mine")],
+    indirect=["site"],
+)
+def test_extra_options_that_would_clash_with_the_request_are_accepted(site, extra):
+    standins.configure(notice="Maintenance on Friday\n")
+    results = gridflow.run(["echo a", "echo b"], job_memory="1G", job_options=extra)
+    assert [result.stdout for result in results] == ["a\n", "b\n"]
+
+
+@pytest.mark.parametrize(("site", "history"), [("pbspro", True), ("pbspro", False), ("lsf", True)], indirect=["site"])
+def test_jobs_that_run_in_another_cluster_are_waited_for(site, history):
+    standins.configure(forwards=True, history=history, slots=0)
+    jobs = [gridflow.submit(f"echo {n}") for n in range(2)]
+    until(lambda: sum("-u" in poll or "-a" in poll for poll in polls(site)) >= 2)
+    standins.configure(slots=2)
+    results = [job.result(timeout=120) for job in jobs]
+    assert [(result.stdout, result.job_id[:2]) for result in results] == [("0\n", "10"), ("1\n", "10")]

@@ -218,3 +218,28 @@ def test_the_site_is_asked_whether_it_reserves_for_each_slot(reply, given, expec
     request = Resources(threads=4, memory=8192)
     settings = LSF.complete_settings(Replies(bparams=reply), request, Settings(memory_per_slot=given))
     assert settings.memory_per_slot is expected
+
+
+@pytest.mark.parametrize(
+    ("reason", "stuck"),
+    [
+        ("Dependency condition invalid or never satisfied;", True),
+        ("Job no longer satisfies queue TASKLIMIT configuration;", True),
+        ("Job dependency condition not satisfied;", False),
+        ("Not usable to the queue: 3 hosts;", False),
+    ],
+)
+def test_reasons_that_never_clear(reason, stuck):
+    assert listed(row(stat="PEND", pend_reason=reason))["7"].stuck is stuck
+
+
+def test_an_answer_counts_though_lsf_first_asked_for_patience():
+    patience = "LSF is processing your request. Please wait ...\n"
+    status = LSF.statuses(Replies(bjobs=Reply(0, row(stat="RUN", exec_host="2*n1@far"), patience)), ["7"])["7"]
+    assert (status.state, status.usage.hostname) == ("running", "n1")
+    LSF.cancel(Replies(bkill=Reply(0, "Job <7> is being terminated\n", patience)), ["7"])
+
+
+def test_each_of_several_default_queues_is_one():
+    text = "QUEUE: a\n  -- Short.  This is one of the default queues.\nQUEUE: b\n  -- Long.\n"
+    assert [queue.is_default for queue in LSF.queues(Replies(bqueues=text))] == [True, False]

@@ -9,6 +9,7 @@ import pytest
 from gridflow.errors import Busy, Garbled, Refused, TooLarge, Unanswered
 from gridflow.model import State, Status, Usage
 from gridflow.model.resources import Resources
+from gridflow.model.settings import Settings
 from gridflow.schedulers import load
 from gridflow.schedulers.base import Inquiry, Queue, Reply
 from tests.schedulers.replies import TOKEN, Replies, sample, spec
@@ -122,6 +123,8 @@ def test_an_element_that_the_server_has_forgotten_does_not_take_the_arrays_statu
     [
         ("Can Never Run: Insufficient amount of resource: mem", True),
         ("job held, too many failed attempts to run", True),
+        ("job held, provisioning failed to start", True),
+        ("Job held by me on Sat Dec 26", False),
         ("Not Running: Insufficient amount of resource: mem", False),
     ],
 )
@@ -295,3 +298,58 @@ def test_queue_limits(pbs):
     queues += "    resources_max.mem = 2tb\n    resources_max.ncpus = 96\n    resources_default.mem = 1gb\n"
     ask = Replies(qstat=["Server: head\n    default_queue = feed\n", queues])
     assert pbs.queues(ask) == [Queue("feed", True), Queue("big", walltime=864000, memory=2 << 20, threads=96)]
+
+
+@both
+def test_a_routing_queue_offers_what_its_destinations_do(pbs):
+    def queue(name, kind, **attributes):
+        return record(name, queue_type=kind, **attributes).replace("Job Id", "Queue")
+
+    queues = queue("feed", "Route", route_destinations="short,on", resources_max__ncpus=8)
+    queues += queue("on", "Route", route_destinations="feed,big") + queue("out", "Route", route_destinations="q@far")
+    queues += queue("short", "Execution", resources_max__walltime=60, resources_max__mem="4gb") + queue(
+        "big", "Execution"
+    )
+    found = pbs.queues(Replies(qstat=["Server: head\n    default_queue = feed\n    resources_max.mem = 1gb\n", queues]))
+    assert [queue for queue in found if queue.name in ("feed", "out")] == [
+        Queue("feed", True, walltime=60, memory=4096, threads=8),
+        Queue("feed", True, memory=1024, threads=8),
+        Queue("out"),
+    ]
+
+
+@both
+def test_memory_that_is_asked_for_in_another_resource_is_not_held_to_the_limit_on_mem(pbs):
+    assert pbs.as_queues_see(Resources(memory=64), Settings(memory_resource=("pvmem",)), {}).memory is None
+    assert pbs.as_queues_see(Resources(memory=64), Settings(), {}).memory == 64
+
+
+@both
+def test_a_job_on_another_server_is_asked_for_by_its_id(pbs):
+    ask = Replies(qstat=[record("7.head", job_state="Q"), record("7.far.example", job_state="R")])
+    states = {job: status.state for job, status in pbs.statuses(ask, ["7.head", "7.far"]).items()}
+    assert (states, ask.asked[1][-1]) == ({"7.head": "pending", "7.far": "running"}, "7.far")
+    with pytest.raises(Unanswered):
+        pbs.statuses(Replies(qstat=["", DOWN]), ["7.far"])
+
+
+def test_a_moved_job_ends_as_its_new_server_says():
+    moved = record("7.head", job_state="M", queue="long@far")
+    ask = Replies(qstat=[moved, record("7.head", job_state="F", Exit_status=-29)])
+    assert PBSPRO.account(ask, [Inquiry("7.head")])["7.head"].state is State.TIMEOUT
+    assert ask.asked[1][-1] == "7.head@far"
+    assert PBSPRO.statuses(Replies(qstat=["", moved, UNKNOWN]), ["7.head"]) == {}
+
+
+@both
+@pytest.mark.parametrize("notice", ["Maintenance on Friday\n", "qstat: warning: your password expires\n"])
+def test_a_notice_does_not_hide_that_a_job_has_gone(pbs, notice):
+    ask = Replies(qstat=[Reply(0, "", notice), Reply(153, "", notice + UNKNOWN.stderr)])
+    assert pbs.statuses(ask, ["7.head"]) == {}
+
+
+@both
+def test_a_notice_that_reads_like_an_outage_does_not_spoil_an_answer(pbs):
+    notice = "Logins time out after an hour\n"
+    assert list(listed(pbs, Reply(0, record("7.head", job_state="R"), notice))) == ["7.head"]
+    pbs.cancel(Replies(qdel=Reply(0, "", notice)), ["7.head"])

@@ -40,17 +40,84 @@ def test_lsf_rounds_time_up_to_minutes(seconds, limit):
     assert rendered(load("lsf"), walltime=seconds).endswith(f"-W {limit}")
 
 
+LSF_REST = "-M 64MB -W 1:00 -gpu num=1"
+LSF_ALL = f"-n 2 -R rusage[mem=64MB] span[hosts=1] {LSF_REST}"
+TORQUE_REST = "-l mem=64mb,walltime=01:00:00"
+HOUR = "-l walltime=01:00:00"
+CHUNK = "-l select=1:ncpus=2:mem=64mb:ngpus=1"
+
+
+def asking(extra, **more):
+    return {"threads": 2, "memory": 64, "walltime": 3600, "gpus": 1, "extra": tuple(extra.split())} | more
+
+
 @pytest.mark.parametrize(
-    ("extra", "ours"),
+    ("name", "extra", "expected"),
     [
-        ("-l place=excl", "-l select=1:ncpus=2:mem=64mb "),
-        ("-l select=2:ncpus=8", ""),
-        ("-l nodes=1:ppn=8", "-l mem=64mb "),
-        ("-l walltime=1:00:00,mem=1gb", "-l ncpus=2 "),
+        ("pbspro", "-l place=excl", f"{CHUNK} {HOUR} -l place=excl"),
+        ("pbspro", "-l walltime=5", f"{CHUNK} -l walltime=5"),
+        ("pbspro", "-l select=2:ncpus=8", f"{HOUR} -l select=2:ncpus=8:mem=64mb:ngpus=1"),
+        ("pbspro", "-lselect=1:mem=1gb,walltime=5", "-l select=1:mem=1gb:ncpus=2:ngpus=1,walltime=5"),
+        ("pbspro", "-l select=1:ssd=true+1:ngpus=4", f"{HOUR} -l select=1:ssd=true:ncpus=2:mem=64mb+1:ngpus=4"),
+        ("pbspro", "-l nodes=1:ppn=8", f"-l mem=64mb -l ngpus=1 {HOUR} -l nodes=1:ppn=8"),
+        ("pbspro", "-l nodes=n7", f"-l mem=64mb -l ngpus=1 {HOUR} -l nodes=n7:ppn=2"),
+        ("pbspro", "-l walltime=5,mem=1gb", "-l ncpus=2 -l ngpus=1 -l walltime=5,mem=1gb"),
+        ("pbspro", "-l host=n7", f"-l ncpus=2 -l mem=64mb -l ngpus=1 {HOUR} -l host=n7"),
+        ("pbspro", '-l note="a,mem=1"', f'{CHUNK} {HOUR} -l note="a,mem=1"'),
+        ("torque", "-l file=1gb", "-l nodes=1:ppn=2:gpus=1,mem=64mb,walltime=01:00:00 -l file=1gb"),
+        ("torque", "-l mem=1gb,walltime=5", "-l nodes=1:ppn=2:gpus=1 -l mem=1gb,walltime=5"),
+        ("torque", "-l nodes=2:ppn=8", f"{TORQUE_REST} -l nodes=2:ppn=8:gpus=1"),
+        ("torque", "-lnodes=1:ssd:gpus=4", f"{TORQUE_REST} -l nodes=1:ssd:gpus=4:ppn=2"),
+        ("torque", "-l ncpus=4", f"{TORQUE_REST} -l ncpus=4:gpus=1"),
+        ("torque", "-L tasks=1:lprocs=4", f"{HOUR} -L tasks=1:lprocs=4:memory=64mb:gpus=1"),
+        ("lsf", "-R select[mem>9]", f"{LSF_ALL} -R select[mem>9]"),
+        ("lsf", "-R rusage[tmp=9]", f"{LSF_ALL} -R rusage[tmp=9]"),
+        ("lsf", "-R span[ptile=1]", f"-n 2 -R rusage[mem=64MB] {LSF_REST} -R span[ptile=1]"),
+        ("lsf", "-Rrusage[tmp=9:mem=5]", f"-n 2 -R span[hosts=1] {LSF_REST} -R rusage[tmp=9:mem=5]"),
+        ("lsf", "-R rusage[mem=5] -R span[ptile=1]", f"-n 2 {LSF_REST} -R rusage[mem=5] -R span[ptile=1]"),
+        ("lsf", "-R 4*{rusage[mem=5]}", f"{LSF_REST} -R 4*{{rusage[mem=5]}}"),
+        ("lsf", "-n8 -M 9 -W 5 -gpu num=4", "-R rusage[mem=64MB] span[hosts=1] -n 8 -M 9 -W 5 -gpu num=4"),
+        ("lsf", "-gpu mode=shared", f"{LSF_ALL}:mode=shared"),
+        ("lsf", "-gpu -", LSF_ALL),
+        ("lsf", "-R rusage[ngpus_physical=2]", LSF_ALL.replace("-gpu num=1", "-R rusage[ngpus_physical=2]")),
     ],
 )
-def test_pbspro_never_mixes_select_with_the_older_requests(extra, ours):
-    assert rendered(load("pbspro"), threads=2, memory=64, extra=tuple(extra.split())) == ours + extra
+def test_an_extra_option_adds_to_the_request_or_replaces_its_own_part(name, extra, expected):
+    scheduler = load(name)
+    assert rendered(scheduler, **asking(extra)) == expected
+    if native := scheduler.native_options(spec(**asking(extra))):
+        assert " ".join(flatten(native)).endswith(expected)
+
+
+@pytest.mark.parametrize(("name", "flags"), [("torque", "NqAp"), ("pbspro", "NqAp"), ("lsf", ["J", "q", "P", "sp"])])
+def test_no_directive_is_given_twice(name, flags):
+    scheduler, extra = load(name), [part for flag in flags for part in (f"-{flag}", "7")]
+    options = scheduler.options("align", Resources(queue="a", account="b", extra=tuple(extra)), Settings(priority=5))
+    for flag in flags:
+        lines = [line for line in scheduler.directives(options) if f" -{flag} " in line]
+        assert lines == [f"{scheduler.directive} -{flag} 7"]
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "expected"),
+    [
+        ("torque", "-l nodes=1:ppn=8", "pmem=8mb"),
+        ("pbspro", "-l select=1:ncpus=8", "pmem=8mb"),
+        ("lsf", "-n 8,16", "rusage[mem=8MB] span[hosts=1] -M 8MB"),
+    ],
+)
+def test_memory_for_each_slot_follows_the_users_slots(name, extra, expected):
+    settings = Settings(memory_resource=("pmem",), memory_per_slot=True, lsf_limit_per_slot=True)
+    assert expected in rendered(load(name), settings, **asking(extra))
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "words"),
+    [("torque", "-l procs=8", "cannot give GPUs"), ("lsf", "-R {select[a]}||{select[b]}", r"without rusage\[mem=64MB")],
+)
+def test_options_that_cannot_be_joined_are_refused_before_submission(name, extra, words):
+    with pytest.raises(ConfigError, match=words):
+        load(name).complete_settings(None, Resources(**asking(extra)), Settings())
 
 
 @pytest.mark.parametrize(
@@ -89,6 +156,8 @@ def test_native_specifications(name, expected):
         ("lsf", spec(gpus=1)),
         ("lsf", spec(extra=("-R", "select[ssd]"))),
         ("lsf", spec(extra=("-W", "90"))),
+        ("lsf", spec(extra=("-J", "mine"))),
+        ("pbspro", spec(extra=("-N", "mine"))),
         ("lsf", spec(extra=("-M", "4GB"))),
         ("lsf", spec(directory="/data/my run")),
     ],

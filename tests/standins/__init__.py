@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 COMMANDS = {
-    "torque": ("qsub", "qstat", "qdel", "qrerun", "qrls", "tracejob"),
-    "pbspro": ("qsub", "qstat", "qdel", "qrerun", "qrls", "tracejob"),
+    "torque": ("qsub", "qstat", "qselect", "qdel", "qrerun", "qrls", "tracejob"),
+    "pbspro": ("qsub", "qstat", "qselect", "qdel", "qrerun", "qrls", "tracejob"),
     "lsf": ("bsub", "bjobs", "bkill", "brequeue", "bresume", "bhist", "bacct", "bqueues", "bparams"),
 }
 _HERE = Path(__file__).parent

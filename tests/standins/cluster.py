@@ -17,7 +17,6 @@ NODE_CPUS = 64
 QUEUE_TIMES = {"batch": None, "short": 600}
 """The limit of each queue in seconds. The first is the default."""
 
-_SIGNAL_INTERVAL = 1.0
 _SAMPLE_INTERVAL = 0.2
 
 
@@ -40,6 +39,14 @@ class Site:
     minute: float = 60
     """The seconds that LSF's minute lasts."""
     reserve_per_task: bool = False
+    kill_delay: float = 1.0
+    """The seconds from one signal to the next when a job is stopped."""
+    cgroups: bool = True
+    """Without them, Torque enforces memory as `ulimit -d`."""
+    notice: str = ""
+    """What every command says first on standard error."""
+    forwards: bool = False
+    """Whether jobs run in another cluster: PBS Pro moves them to the server `far`, and LSF forwards them."""
 
 
 @dataclass
@@ -70,6 +77,8 @@ class Job:
     """`None`: joined with standard output."""
     walltime: float | None = None
     memory: int | None = None
+    data_limit: int | None = None
+    """Bytes, beyond which an allocation fails."""
     held: bool = False
     blocked: str = ""
     """Why it can never start."""
@@ -153,8 +162,9 @@ class Cluster:
     def _start(self, job):
         with open(f"{job.spool}.out", "wb") as stdout, open(f"{job.spool}.err", "wb") as stderr:
             # The real ones, too, put a shell of their own above the script.
+            limit = f"ulimit -d {job.data_limit // 1024}; " if job.data_limit else ""
             job.process = subprocess.Popen(
-                ["/bin/sh", "-c", '"$0" "$1"; exit $?', job.shell, job.script],
+                ["/bin/sh", "-c", f'{limit}"$0" "$1"; exit $?', job.shell, job.script],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr if job.stderr else stdout,
@@ -176,7 +186,7 @@ class Cluster:
             self.stop(job, "memory")
         if job.signals and time.monotonic() >= job.next_signal:
             _signal(processes, job.signals.pop(0))
-            job.next_signal = time.monotonic() + _SIGNAL_INTERVAL
+            job.next_signal = time.monotonic() + self.site.kill_delay
 
     def _end(self, job):
         if job.stopped_for == "requeue":

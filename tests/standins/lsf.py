@@ -48,6 +48,9 @@ class LSF(Cluster):
         self._connect(call)
         if not all(_REQUIREMENT.fullmatch(value) for flag, value in options if flag == "-R"):
             raise _refusal("Bad resource requirement syntax")
+        requirement = " ".join(value for flag, value in options if flag == "-R")
+        if requirement.count("span[") > 1 or requirement.count("mem=") > 1:
+            raise _refusal("Syntax error: a span section or a resource is given twice")
         last = dict(options)
         limits = self._check(last)
         name, indices = self._read_name(last.get("-J", "job"))
@@ -158,6 +161,9 @@ class LSF(Cluster):
             for log in (last.get("-oo") or last.get("-o", "/dev/null"), last.get("-eo") or last.get("-e"))
         )
         own = {"LSB_JOBID": str(self.last_number), "LSB_JOBINDEX": str(index or 0), "LSB_JOBNAME": name}
+        if self.site.forwards:
+            own |= {"LSB_JOBID": "7777", "LSB_JOBINDEX": "0", "LSB_REMOTEJID": str(self.last_number)}
+            own |= {"LSB_REMOTEINDEX": str(index)} if index else {}
         return Job(
             self.last_number,
             index,

@@ -26,6 +26,7 @@ class PBS(Cluster):
         requests = {name: value for name, _, value in pairs}
         limits = self._check(last, requests)
         indices = self._indices(last.get(self.array_flag))
+        self.check_options(last)
         if not self.has_room(len(indices)):
             raise self.refusal(self.queue_full)
         path = self.spool_script(script)
@@ -34,6 +35,9 @@ class PBS(Cluster):
         if self.loses_reply():
             raise self.refusal("End of File")
         return 0, f"{self.site.banner}{self.last_number}{'[]' * (self.array_flag in last)}.{SERVER}\n", ""
+
+    def check_options(self, last):
+        pass
 
     def qstat(self, call):
         if call.arguments == ["--version"]:
@@ -62,6 +66,10 @@ class PBS(Cluster):
             )
         records = (self._record(f"Job Id: {name}", self.describe(job), flags) for name, job in named.items())
         return status, "".join(records), stderr
+
+    def qselect(self, call):
+        self._connect(call)
+        return 0, "".join({f"{self._id(job, False)}\n": None for job in self.jobs if self.is_listed(job, [])}), ""
 
     def qdel(self, call):
         return self._act(call, lambda job: self.stop(job, "delete"))
@@ -96,6 +104,7 @@ class PBS(Cluster):
 
     def describe(self, job):
         record = {"Job_Name": job.name, "Job_Owner": f"{USER}@{SERVER}", **self._used(job)}
+        record |= {"Hold_Types": "u" if job.held else "n"}
         record |= {"job_state": self.state(job), "queue": job.queue, "ctime": time.ctime(job.submitted)}
         record |= {"Output_Path": f"{SERVER}:{job.stdout}", **job.attributes}
         if job.started:
@@ -138,12 +147,12 @@ class PBS(Cluster):
             if not re.fullmatch(r"([\w.-]+:)?[ -9;-~]+", last.get(flag, "default")):
                 raise Exit(2, "", f"qsub: illegal {flag} value\n")
         if (queue := last.get("-q", next(iter(QUEUE_TIMES)))) not in QUEUE_TIMES:
-            raise self.refusal("Unknown queue")
+            raise self.refusal(*self.unknown_queue)
         if not re.fullmatch(self.time_pattern, walltime := requests.get("walltime", "0")):
             raise self.refusal(_BAD_VALUE)
         seconds = sum(int(n) * unit for n, unit in zip(walltime.split(":")[::-1], (1, 60, 3600, 86400), strict=False))
         if seconds > (QUEUE_TIMES[queue] or seconds):
-            raise self.refusal("Job violates queue and/or server resource limits")
+            raise self.refusal(*self.over_limit)
         cpus, memory = self.read_resources(requests)
         if not (size := re.fullmatch(r"(\d+)([kmgt]?)b?", memory.lower())):
             raise self.refusal(_BAD_VALUE)
@@ -161,7 +170,7 @@ class PBS(Cluster):
         if not bounds or len(indices := range(int(bounds[1]), int(bounds[2]) + 1)) < self.smallest_array:
             raise Exit(2, "", f"qsub: illegal {self.array_flag} value\n")
         if len(indices) > self.site.max_array_size:
-            raise self.refusal(self.array_too_large)
+            raise self.refusal(*self.array_too_large)
         return indices
 
     def _job(self, call, last, requests, limits, script, index):
@@ -187,6 +196,7 @@ class PBS(Cluster):
             attributes={f"Resource_List.{key}": value for key, value in requests.items()},
             **limits,
         )
+        job.attributes["Rerunable"] = last.get("-r", "y") == "y"
         job.attributes["Variable_List"] = ",".join(f"{key}={value}" for key, value in listed.items())
         job.attributes[self.arguments_key] = " ".join(call.arguments)
         job.variables |= {"PBS_JOBID": self._id(job), "PBS_JOBNAME": name, "PBS_ENVIRONMENT": "PBS_BATCH"}
@@ -202,11 +212,15 @@ class PBS(Cluster):
                 for job in live:
                     action(job)
             else:
-                status, complaint = self.ended_error if jobs and self.site.history else self.unknown_error
+                status, complaint = self.not_alive(identifier, jobs)
                 stderr += f"{call.command}: {complaint} {identifier}\n"
         return status, "", stderr
 
+    def not_alive(self, identifier, jobs):
+        return self.ended_error if jobs and self.site.history else self.unknown_error
+
     def _named(self, identifier):
+        identifier = identifier.partition("@")[0]
         return [job for job in self.select(identifier) if ("[" in identifier) == (job.index is not None)]
 
     def _id(self, job, with_index=True):
@@ -234,4 +248,4 @@ class PBS(Cluster):
 
     def known_only(self, requests, names):
         for name in requests.keys() - {"walltime", "cput", "mem", "vmem", "pmem", "pvmem", *names}:
-            raise self.refusal(f"Unknown resource Resource_List.{name}")
+            raise self.refusal(f"{self.unknown_resource[0]} Resource_List.{name}", self.unknown_resource[1])

@@ -23,7 +23,10 @@ class PBSPro(PBS):
     limit_statuses: ClassVar = {"memory": -27, "walltime": -29}
     deleted = "Job to be deleted"
     queue_full = "would exceed complex's per-user limit"
-    array_too_large = "Array job exceeds server or queue size limit"
+    array_too_large = ("Array job exceeds server or queue size limit", 3)
+    unknown_queue = ("Unknown queue", 170)
+    unknown_resource = ("Unknown resource", 187)
+    over_limit = ("Job violates queue and/or server resource limits", 188)
     ended_error = (35, "Job has finished")
     unknown_error = (153, "Unknown Job Id")
 
@@ -34,8 +37,28 @@ class PBSPro(PBS):
             return 0, "", ""
         return super().qdel(call)
 
-    def refusal(self, words):
-        return Exit(1, "", f"qsub: {words}\n")
+    def qstat(self, call):
+        ids = [argument for argument in call.arguments if argument[0].isdigit()]
+        if not self.site.forwards or {"-B", "-Q", "--version"} & set(call.arguments) or "@far" in "".join(ids):
+            return super().qstat(call)
+        # Only its history tells this server of a job that it has moved. Without -x, qstat asks where the job went.
+        if "-x" not in call.arguments:
+            return super().qstat(call) if ids else (0, "", "")
+        self.check_qstat(["-x"])
+        moved = {"job_state": "M", "queue": "batch@far", "comment": 'Job has been moved to "batch@far"', "substate": 94}
+        return 0, "".join(self._record(f"Job Id: {name}", moved, ["-w"]) for name in ids), ""
+
+    def refusal(self, words, status=1):
+        return Exit(status, "", f"qsub: {words}\n")
+
+    def check_options(self, last):
+        if "-J" in last and last.get("-r") == "n":
+            raise self.refusal(" cannot submit non-rerunable Array Job", 2)
+
+    def not_alive(self, identifier, jobs):
+        if jobs and re.search(r"\[\d", identifier) and not self._is_over(jobs[0]):
+            return 55, "Request invalid for finished array subjob"
+        return super().not_alive(identifier, jobs)
 
     def read_resources(self, requests):
         self.known_only(requests, ("select", "nodes", "place", *_IN_CHUNKS))
@@ -56,7 +79,7 @@ class PBSPro(PBS):
 
     def check_qstat(self, flags):
         if "-x" in flags and not self.site.history and not self.site.down:
-            raise Exit(0, "", "qstat: PBS is not configured to maintain job history\n")
+            raise Exit(0, "qstat: PBS is not configured to maintain job history\n", "")
 
     def is_listed(self, job, flags):
         return "-x" in flags or not self._is_over(job)
@@ -72,10 +95,14 @@ class PBSPro(PBS):
     def describe(self, job):
         record = super().describe(job)
         if not job.ended:
+            # The hold is the array's, and its elements count as queued.
+            record |= {"job_state": "Q"} if job.held and job.index is not None else {}
             return record | ({"comment": job.blocked} if job.blocked else {})
         if job.index is not None and not (self.site.history and job.started):
             # Of such an element the server keeps nothing.
             return {"Job_Name": job.name, "job_state": record["job_state"], "comment": "Subjob finished"}
+        if job.stopped_for == "delete" and not job.started:
+            return record | {"substate": 91}
         if job.stopped_for == "delete":
             return record | {"substate": 91, "comment": f"Job run on ({NODE}) and terminated by {USER}@{SERVER}"}
         return record | {"substate": 93 if record["Exit_status"] else 92}

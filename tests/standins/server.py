@@ -28,11 +28,12 @@ def answer(cluster, calls, call):
             return 0, json.dumps(calls), ""
     calls.append([call.command, *call.arguments])
     try:
-        return getattr(cluster, call.command)(call)
+        status, stdout, stderr = getattr(cluster, call.command)(call)
     except Exit as early:
-        return early.args
+        status, stdout, stderr = early.args
     except Exception:
         return 99, "", traceback.format_exc()
+    return status, stdout, cluster.site.notice + stderr
 
 
 def serve(cluster):
