@@ -54,6 +54,7 @@ SITES = {
     "torque": ("torque", "never", "TorqueExecutor"),
     "pbspro": ("pbspro", "never", "PBSProExecutor"),
     "lsf": ("lsf", "never", "LSFExecutor"),
+    "htcondor": ("htcondor", "never", "HTCondorExecutor"),
     "kubernetes": ("kubernetes", "never", "KubernetesExecutor"),
     "plugin": ("tiny", "auto", "TinyExecutor"),
 }

@@ -3,6 +3,7 @@
 from gridflow.executors.base import BaseExecutor
 from gridflow.executors.builtin import (
     GridExecutor,
+    HTCondorExecutor,
     LocalExecutor,
     LSFExecutor,
     PBSProExecutor,
@@ -16,6 +17,7 @@ from gridflow.executors.kubernetes import KubernetesExecutor
 __all__ = [
     "BaseExecutor",
     "GridExecutor",
+    "HTCondorExecutor",
     "KubernetesExecutor",
     "LSFExecutor",
     "LocalExecutor",

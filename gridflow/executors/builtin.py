@@ -112,6 +112,12 @@ class LSFExecutor(EngineExecutor):
     _path = command_line("lsf")
 
 
+class HTCondorExecutor(EngineExecutor):
+    """HTCondor, through condor_submit, condor_q and condor_history."""
+
+    _path = command_line("htcondor")
+
+
 class LocalExecutor(EngineExecutor):
     """This machine, inside a pool of threads and memory."""
 

@@ -189,6 +189,7 @@ class Scheduler(ABC):
         """All the user's jobs that the scheduler still lists.
 
         Processes that ask with equal commands share one answer, so a command should not name `jobs`.
+        A job that has ended, but stays in the queue until it is cancelled, has a final state and is `stuck`.
         """
 
     @abstractmethod
@@ -287,6 +288,10 @@ class Scheduler(ABC):
     def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
         """The request to compare with `queues`: with the environment's defaults, and without what they do not limit."""
         return resources
+
+    def why_never(self, ask: Ask, resources: Resources, settings: Settings) -> str | None:
+        """Why no node could ever start this request, where `queues` cannot show it; `None` if one may."""
+        return None
 
     def limits_address_space(self, settings: Settings) -> bool:
         """Whether the memory request caps virtual memory, so that allocations fail instead of the job being killed."""

@@ -9,8 +9,8 @@ htcondor_up() {
     local root=$TESTBED/debian13/condor d=$TESTBED/htcondor name
     from_debian13 condor 's?bin/condor_.*|libexec/condor/condor_.*' condor
     alive "$d/master.pid" && return
-    rm -rf "$d"; mkdir -p "$d"/{bin,log,lock,run,spool,execute}
-    chown "$ORDINARY_USER" "$d"/{log,lock,run,spool,execute}
+    rm -rf "$d"; mkdir -p "$d"/{bin,log,lock,run,spool,spool2,execute}
+    chown "$ORDINARY_USER" "$d"/{log,lock,run,spool,spool2,execute}
 
     for name in config_val continue history hold q qedit release reschedule rm status submit suspend vacate_job version; do
         printf '%s\n' '#!/bin/bash' "((EUID)) || exec $AS_POOL_OWNER $root/usr/bin/condor_$name \"\$@\"" \
@@ -36,7 +36,18 @@ LOCK = $d/lock
 RUN = $d/run
 SPOOL = $d/spool
 EXECUTE = $d/execute
-DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD
+DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD SECOND_SCHEDD
+SCHEDD_NAME = first@testbed
+JOB_DEFAULT_REQUESTMEMORY = 500 * RequestCpus
+
+# A second access point, whose queue takes 4 jobs. _CONDOR_SCHEDD_HOST=second@testbed points the clients at it.
+SECOND_SCHEDD = \$(SCHEDD)
+SECOND_SCHEDD_ARGS = -local-name SECOND
+SECOND.SCHEDD_NAME = second@testbed
+SECOND.SCHEDD_LOG = $d/log/SecondLog
+SECOND.SPOOL = $d/spool2
+SECOND.MAX_JOBS_PER_OWNER = 4
+DC_DAEMON_LIST = + SECOND_SCHEDD
 
 NO_DNS = True
 DEFAULT_DOMAIN_NAME = testbed
@@ -83,9 +94,12 @@ ENVIRONMENT_VALUE_FOR_UnAssignedGPUs = 10000
 # Without cgroups, only a policy enforces memory.
 use POLICY : Hold_If_Memory_Exceeded
 
+# A job that took over an earlier one's slot would have that slot's memory and CPUs.
+CLAIM_WORKLIFE = 0
 NEGOTIATOR_INTERVAL = 2
 NEGOTIATOR_CYCLE_DELAY = 1
 NEGOTIATOR_MIN_INTERVAL = 1
+SCHEDD_INTERVAL = 3
 SCHEDD_MIN_INTERVAL = 1
 PERIODIC_EXPR_INTERVAL = 2
 POLLING_INTERVAL = 1
@@ -95,17 +109,20 @@ STARTER_UPDATE_INTERVAL = 2
 PID_SNAPSHOT_INTERVAL = 2
 SHADOW_QUEUE_UPDATE_INTERVAL = 5
 MAX_JOBS_PER_SUBMISSION = 1001
+SUBMIT_REQUIREMENT_NAMES = Group
+SUBMIT_REQUIREMENT_Group = AcctGroup =!= "closed"
+SUBMIT_REQUIREMENT_Group_REASON = "That group takes no jobs."
 END
     echo "export CONDOR_CONFIG=$d/condor_config PATH=$d/bin:\$PATH" >"$d/env"
     # The pool sees no cgroups, so it cannot change them.
-    daemon "$d/master" env PATH=/usr/bin:/bin CONDOR_CONFIG="$d/condor_config" unshare --mount --propagation slave \
+    daemon "$d/master" env --default-signal PATH=/usr/bin:/bin CONDOR_CONFIG="$d/condor_config" unshare --mount --propagation slave \
         sh -c 'mount -t tmpfs -o ro none /sys/fs/cgroup && exec "$@"' sh $AS_POOL_OWNER "$root/usr/sbin/condor_master" -f
     until_ok pool_is_ready "$d"
 }
 
 pool_is_ready() (
     . "$1/env"
-    condor_q && [ "$(condor_status -af Name)" ] && [ "$(condor_status -schedd -af Name)" ]
+    condor_q && [ "$(condor_status -af Name)" ] && [ "$(condor_status -schedd -af Name | wc -l)" = 2 ]
 )
 
 htcondor_down() {

@@ -98,7 +98,7 @@ def test_a_job_goes_by_each_path(doctor, site, version, paths):
     assert os.listdir() == [".gridflow"]
 
 
-@pytest.mark.parametrize("site", ["torque", "pbspro", "lsf", "kubernetes"], indirect=True)
+@pytest.mark.parametrize("site", ["torque", "pbspro", "lsf", "htcondor", "kubernetes"], indirect=True)
 def test_the_other_schedulers(doctor, site):
     found = doctor("--submit", "--wait", "5m")
     assert found["Scheduler", "controller"].startswith("ok")

@@ -13,7 +13,7 @@ from gridflow import executors
 from gridflow.executors import BaseExecutor, KubernetesExecutor, LocalExecutor, SlurmExecutor, get_executor
 from tests.manual import examples
 
-SITES = ["local", "slurm", "sge", "sge-drmaa", "torque", "pbspro", "lsf", "kubernetes"]
+SITES = ["local", "slurm", "sge", "sge-drmaa", "torque", "pbspro", "lsf", "htcondor", "kubernetes"]
 
 
 @pytest.mark.parametrize("site", SITES, indirect=True)

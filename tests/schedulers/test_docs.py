@@ -37,9 +37,13 @@ COLUMNS = {load(name).title: name for name in BUILT_IN} | {"Kubernetes": "kubern
 
 
 def table():
-    lines = re.search(r"^\| Request \|.*?\n\n", PAGE, re.MULTILINE | re.DOTALL)[0].strip().splitlines()
-    header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
-    return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
+    cells = {}
+    for page in (PAGE, (CHECKOUT / "docs/htcondor.md").read_text()):
+        lines = re.search(r"^\| Request \|.*?\n\n", page, re.MULTILINE | re.DOTALL)[0].strip().splitlines()
+        header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
+        for request, *row in rows:
+            cells.setdefault(request, {}).update(zip(header[1:], row, strict=True))
+    return cells
 
 
 def sent(name, resources):

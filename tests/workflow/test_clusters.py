@@ -80,7 +80,7 @@ def test_packing_and_sizing_from_history(site):
     assert small < large == 3072
 
 
-@pytest.mark.parametrize("site", ["sge-drmaa", "torque", "pbspro", "lsf"], indirect=True)
+@pytest.mark.parametrize("site", ["sge-drmaa", "torque", "pbspro", "lsf", "htcondor"], indirect=True)
 def test_packed_and_plain_rules_on_the_other_schedulers(site):
     workflow(
         samples(*"abc"),

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from gridflow.backends.base import Backend, Listing, Receipt, Report
 from gridflow.backends.batch import commands, preflight
-from gridflow.errors import BackendError, ConfigError, Garbled, Unanswered
+from gridflow.errors import BackendError, ConfigError, Garbled, ImpossibleRequest, Unanswered
 from gridflow.model import TAIL_BYTES, Request, State, Status, Task, read_log
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
@@ -44,6 +44,7 @@ class CliBackend(Backend):
         self._answers = SharedAnswers(cache, patience=settings.command_timeout + 10)
         self._preparing = threading.Lock()
         self._completed: dict[tuple[Resources, Settings], Settings] = {}
+        self._possible: set[tuple[Resources, Settings]] = set()
         self._queues: Sequence[Queue] = ()
         self._queues_asked: float | None = None
 
@@ -56,6 +57,8 @@ class CliBackend(Backend):
                 self._look_at_queues()
                 seen = self.scheduler.as_queues_see(resources, settings, dict(request.variables))
                 preflight.check(self.scheduler, seen, self._queues)
+            if settings.preflight:
+                self._check_that_it_can_start(resources, settings)
         return request if settings == request.settings else replace(request, settings=settings)
 
     def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
@@ -92,6 +95,7 @@ class CliBackend(Backend):
         ask = self._shared(self._settings.poll_interval * _SHARED_PART_OF_INTERVAL)
         with self._faults_as(Unanswered, "list jobs"):
             statuses = dict(self.scheduler.statuses(ask, list(jobs)))
+        statuses |= self._remove_ended(jobs, statuses)
         return Listing(statuses, age=max(0.0, called - ask.earliest))
 
     def cancel(self, ids: Sequence[str]) -> None:
@@ -156,6 +160,37 @@ class CliBackend(Backend):
             ask = self._shared(self._settings.poll_interval)
             self._completed[resources, settings] = self.scheduler.complete_settings(ask, resources, settings)
         return self._completed[resources, settings]
+
+    def _check_that_it_can_start(self, resources: Resources, settings: Settings) -> None:
+        if (resources, settings) in self._possible:
+            return
+        try:
+            reason = self.scheduler.why_never(self._shared(self._settings.poll_interval), resources, settings)
+        except Unanswered as error:
+            reason = None
+            logger.info("a request is submitted without a check against the nodes: %s", error)
+        if reason:
+            raise ImpossibleRequest(
+                f"{self.scheduler.title} job submission failed: the job can never start: {reason}. "
+                "(cluster_preflight: false turns this check off.)"
+            )
+        if len(self._possible) >= _PREPARED_KEPT:
+            self._possible.clear()
+        self._possible.add((resources, settings))
+
+    def _remove_ended(self, jobs: Mapping[str, Submission], statuses: Mapping[str, Status]) -> dict[str, Status]:
+        """Such a job could be released and run beside its own retry, so it has not ended until it is cancelled."""
+        ended = {
+            element: status
+            for element, status in statuses.items()
+            if status.stuck and status.state.is_final and (element in jobs or self.scheduler.whole_job(element) in jobs)
+        }
+        try:
+            if ended:
+                self.cancel(list(ended))
+        except Unanswered as error:
+            return dict.fromkeys(ended, Status(State.PENDING, f"it has ended, but is not yet removed: {error}"))
+        return {element: replace(status, stuck=False) for element, status in ended.items()}
 
     def _look_at_queues(self) -> None:
         if self._queues_asked is not None and time.monotonic() - self._queues_asked < _SITE_FACTS_SECONDS:
