@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from xml.etree import ElementTree
@@ -14,13 +14,17 @@ from xml.etree import ElementTree
 from gridflow.errors import Unanswered
 from gridflow.model import State, Status, Usage
 from gridflow.model.resources import MIB, Resources
-from gridflow.schedulers.base import Queue, expand_indices
+from gridflow.schedulers import _sge_request as request
+from gridflow.schedulers.base import Queue, expand_indices, group_arguments
 
 _RESCHEDULED = (24, 25)
 _OVER_A_LIMIT = 37
 _DIED_OF_A_SIGNAL = (17, 100)
 _AFTER_THE_JOB = range(12, 17)
-_KILLED = 137
+# Univa and Altair have a code for each limit.
+_LIMIT_CODES = {44: "h_rt", 45: "h_cpu", 46: "h_vmem", 47: "h_rss"}
+# A job with -notify gets SIGUSR2 before SIGKILL. A soft limit sends SIGUSR1 (s_rt) or SIGXCPU (s_cpu, s_vmem).
+_KILLED, _SIGUSR1, _SIGXCPU = (137, 140), 138, 152
 _YEAR_5000 = 1e11
 # The other codes of sge_status(5) blame the job: its shell, its logs, its directory or its own exit status.
 _HOST_FAILURES = (*range(1, 12), *range(18, 23), 36, 38)
@@ -39,6 +43,18 @@ def read_listing(text: str) -> dict[str, Status]:
         elements = [f"{job}.{index}" for index in expand_indices(tasks)] if tasks else [job]
         statuses.update(dict.fromkeys(elements, status))
     return statuses
+
+
+def read_waiting(text: str) -> dict[str, str]:
+    """When each job was submitted, for those of which nothing runs, is held or is in error."""
+    waiting, others = {}, set()
+    for entry in _document(text).iter("job_list"):
+        job = entry.findtext("JB_job_number", "").strip()
+        if entry.findtext("state", "").strip() == "qw":
+            waiting[job] = entry.findtext("JB_submission_time", "")
+        else:
+            others.add(job)
+    return {job: submitted for job, submitted in waiting.items() if job not in others}
 
 
 @functools.lru_cache(maxsize=64)
@@ -73,10 +89,28 @@ def _queue(name: str, entry: ElementTree.Element, is_busy: bool) -> Queue:
     )
 
 
+def may_be_load_values(text: str, names: Collection[str]) -> bool:
+    """From `qstat -f -F -xml`: whether a host reports one of these resources, or one that is down might."""
+    instances = list(_document(text).iter("Queue-List"))
+    kinds = {(item.get("name"), item.get("type", "")) for entry in instances for item in entry.iter("resource")}
+    if any(name in names and kind.endswith(("l", "L")) for name, kind in kinds):
+        return True
+    is_any_down = any("u" in entry.findtext("state", "") for entry in instances)
+    return is_any_down and not {name for name, _ in kinds}.issuperset(names)
+
+
+def read_complex(text: str, name: str) -> tuple[str, str]:
+    """From `qconf -sc`: a resource's type, and how it is consumed. Both are empty if there is no such resource."""
+    rows = (line.split() for line in text.splitlines())
+    return next(((row[2].upper(), row[5].upper()) for row in rows if len(row) > 5 and name in row[:2]), ("", ""))
+
+
 def read_records(text: str) -> Iterator[dict[str, str]]:
     """The blocks of `qacct -j`, `qstat -j` and `qconf`, each by key."""
     for block in re.split(r"^={10,}\s*$", text, flags=re.M):
-        if record := dict(re.findall(r"^(error reason|\w+)(?: +\d+:|:)?[ \t]+(.*?)\s*$", block, re.M)):
+        if record := dict(
+            re.findall(r"^(error reason|hard resource_list|\w+)(?: +\d+:|:)?[ \t]+(.*?)\s*$", block, re.M)
+        ):
             yield record
 
 
@@ -93,13 +127,21 @@ def read_ending(record: Mapping[str, str], resources: Resources) -> Status:
     words = f"failed {' '.join(record.get('failed', '').split())}"
     if failed in _RESCHEDULED:
         return Status(State.PENDING, words)
-    if record.get("deleted_by", "NONE") != "NONE":
-        return Status(State.CANCELLED, f"deleted by {record['deleted_by']}", usage)
-    if failed in (_OVER_A_LIMIT, *_DIED_OF_A_SIGNAL):
-        return _killed(usage, resources, by_limit=failed == _OVER_A_LIMIT)
+    deleter = record.get("deleted_by", "NONE")
+    # Open Cluster Scheduler names the daemon that enforced a limit.
+    is_daemon = deleter.startswith(("execd@", "qmaster@"))
+    if deleter != "NONE" and not is_daemon:
+        return Status(State.CANCELLED, f"deleted by {deleter}", usage)
+    named = re.search(r"enforced (\w+) limit", words)
+    if limit := named[1] if named else _LIMIT_CODES.get(failed):
+        state = State.TIMEOUT if limit.endswith(("_rt", "_cpu")) else State.OUT_OF_MEMORY
+        return Status(state, f"killed at the {limit} limit", usage)
+    limits = _limits(record, resources)
+    if is_daemon or failed in (_OVER_A_LIMIT, *_DIED_OF_A_SIGNAL):
+        return _killed(usage, limits, by_limit=is_daemon or failed == _OVER_A_LIMIT)
     if failed and failed not in _AFTER_THE_JOB:
         return Status(State.NODE_FAILURE if failed in _HOST_FAILURES else State.FAILED, words, Usage())
-    return _exited(usage)
+    return _exited(usage, limits)
 
 
 def read_usage(figures: Mapping[str, str] | None, resources: Resources) -> Status:
@@ -112,25 +154,53 @@ def read_usage(figures: Mapping[str, str] | None, resources: Resources) -> Statu
     start, end = (_number(figures.get(name, "")) or 0 for name in ("start_time", "end_time"))
     scale = 1000 if start > _YEAR_5000 else 1
     usage = replace(_usage(figures, int(code)), start_time=start / scale or None, end_time=end / scale or None)
+    limits = _limits(figures, resources)
     if _number(figures.get("signal", "")):
-        return _killed(usage, resources, by_limit=False)
-    return _exited(usage)
+        return _killed(usage, limits, by_limit=False)
+    return _exited(usage, limits)
 
 
-def _exited(usage: Usage) -> Status:
+def _limits(record: Mapping[str, str], resources: Resources) -> dict[str, float]:
+    """The job's limits in seconds and bytes, as far as they are known. A queue's own are not."""
+    # The category has the whole request, with what the site's defaults added.
+    asked = request.requested(group_arguments((*resources.extra, "-hard", *record.get("category", "").split())))
+    slots = _number(record.get("slots", "")) or request.slots(resources)
+    limits = {"h_rt": float(resources.walltime or 0), "memory": float((resources.memory or 0) * MIB)}
+    limits |= {name: _seconds(asked[name]) for name in ("h_rt", "s_rt") if name in asked}
+    limits |= {name: _size(asked[name].upper()) * slots for name in ("h_vmem", "s_vmem") if name in asked}
+    limits["memory"] = limits.pop("h_vmem", limits["memory"])
+    return {name: limit for name, limit in limits.items() if limit}
+
+
+def _exited(usage: Usage, limits: Mapping[str, float]) -> Status:
+    # A shell that has caught the signal of a soft limit exits as if it had died of it.
+    is_late = (usage.wall_t or 0) + 1 >= limits.get("s_rt", math.inf)
+    if usage.exit_status == _SIGXCPU or (usage.exit_status == _SIGUSR1 and is_late):
+        return _killed(usage, limits, by_limit=False)
     return Status(
         State.COMPLETED if usage.exit_status == 0 else State.FAILED, f"exit status {usage.exit_status}", usage
     )
 
 
-def _killed(usage: Usage, resources: Resources, by_limit: bool) -> Status:
+def _killed(usage: Usage, limits: Mapping[str, float], by_limit: bool) -> Status:
     """Grid Engine records a time limit, a memory limit and a qdel alike, so the figures must tell them apart."""
     peak = max(usage.max_vmem or 0, usage.max_rss or 0)
-    if usage.exit_status != _KILLED and not by_limit:
+
+    def reached(limit: str, figure: float | None, share: float = 1) -> bool:
+        return (figure or 0) >= limits.get(limit, math.inf) * share
+
+    if usage.exit_status == _SIGXCPU and reached("s_vmem", peak, _NEAR_THE_LIMIT):
+        return Status(State.OUT_OF_MEMORY, "ended by SIGXCPU at the s_vmem limit", usage)
+    if usage.exit_status == _SIGXCPU:
+        return Status(State.TIMEOUT, "ended by SIGXCPU at a soft limit (s_cpu or s_vmem)", usage)
+    if usage.exit_status == _SIGUSR1 and ("s_rt" not in limits or reached("s_rt", (usage.wall_t or 0) + 1)):
+        return Status(State.TIMEOUT, "ended by SIGUSR1, which the s_rt limit sends", usage)
+    if usage.exit_status not in _KILLED and not by_limit:
         return Status(State.FAILED, "killed by a signal", usage)
-    if resources.walltime and usage.wall_t is not None and usage.wall_t >= resources.walltime:
-        return Status(State.TIMEOUT, "killed at the h_rt limit", usage)
-    if resources.memory and peak >= resources.memory * MIB * (_NEAR_THE_LIMIT if by_limit else 1):
+    for limit in ("h_rt", "s_rt"):
+        if reached(limit, usage.wall_t):
+            return Status(State.TIMEOUT, f"killed at the {limit} limit", usage)
+    if reached("memory", peak, _NEAR_THE_LIMIT if by_limit else 1) or reached("s_vmem", peak):
         return Status(State.OUT_OF_MEMORY, "killed at the memory limit", usage)
     if by_limit:
         return Status(State.TIMEOUT, "killed at a limit (h_rt, h_cpu or h_vmem)", usage)
@@ -180,6 +250,11 @@ def _number(text: str) -> float | None:
 def _size(text: str) -> float:
     match = re.match(r"(\d+(?:\.\d+)?)([KMGT]?)", text)
     return float(match[1]) * float(1024 ** " KMGT".index(match[2] or " ")) if match else 0.0
+
+
+def _seconds(text: str) -> float:
+    """From a request such as `90`, `1:30:00` or `2::`."""
+    return float(sum((_number(part) or 0) * 60**place for place, part in enumerate(reversed(text.split(":")))))
 
 
 def _clock(text: str) -> int | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
+import logging
 import math
 import os
 import pwd
@@ -13,10 +13,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gridflow.errors import ConfigError, Unanswered
-from gridflow.model import Status
-from gridflow.model.resources import Resources, format_clock
+from gridflow.model import State, Status
+from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
+from gridflow.schedulers import _sge_defaults as defaults
 from gridflow.schedulers import _sge_replies as replies
+from gridflow.schedulers import _sge_request as request
+from gridflow.schedulers._sge_verification import EXEMPT, never_starting
 from gridflow.schedulers.base import (
     DRMAA_INDEX,
     Ask,
@@ -32,7 +35,10 @@ from gridflow.schedulers.base import (
     in_chunks,
 )
 
-_ERROR = re.compile(r"^(critical )?error\b", re.I | re.M)
+logger = logging.getLogger(__name__)
+
+# A command can exit with 0 after these. Other errors, such as a bad line in the accounting file, spoil no answer.
+_ERROR = re.compile(r"^critical error\b|^error\b.*(gdi|qmaster|commlib)", re.I | re.M)
 _NO_RECORD = re.compile(r"job (id|name) \S+ not found|no jobs running since startup|accounting: No such file")
 _ALREADY_ENDED = re.compile(r"does not exist|do not exist|already in deletion|has (deleted|registered)")
 # A log's path is a list of host:path pairs, in which variables are expanded. A directive has no way to escape quotes.
@@ -44,8 +50,6 @@ _USUAL_ENVIRONMENTS = ("smp", "threaded", "threads", "openmp", "omp", "shared", 
 _JOBS_ASKED_SINGLY = 3
 _DAY = 86400
 _SIGNATURE = re.compile(r"\b(S|U|A|O|So)?GE\b|\bO[GC]S\b|Grid Engine")
-_DEBIAN_DEFAULTS = "/etc/default/gridengine"
-_DEBIAN_ROOT = "/var/lib/gridengine"
 
 
 class GridEngine(Scheduler):
@@ -67,8 +71,8 @@ class GridEngine(Scheduler):
     )
     address_variables = re.compile(r"SGE_(ROOT|CELL|QMASTER_PORT)")
     client_variables = re.compile(r"SGE_(DEBUG_LEVEL|ND)$")
-    reserved_options = re.compile(r"-t .*|-(sync|b) y(es)?|-verify|-w [vp]")
-    placing_options = re.compile(r"-(q|masterq|pe|ar|jc|clear|@)( |$)|-l .*\b(h_rt|q|qname)=")
+    reserved_options = re.compile(r"-t .*|-(sync|b) y(es)?|-verify|-w [vp]|-clear")
+    placing_options = re.compile(r"-(q|masterq|pe|ar|jc|clear|@)( |$)|-l .*\b(h_rt|q|qname|gpu|mf|(m_)?mem_free)=")
 
     unanswered = re.compile(
         r"commlib error|unable to (contact|send message to) qmaster|failed receiving gdi"
@@ -89,26 +93,7 @@ class GridEngine(Scheduler):
         return bool(_SIGNATURE.search(said) or re.search(r"SGE_(ROOT|CELL)|qmaster|cell directory", said))
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
-        options: list[Option] = [("-N", self.job_name(name))]
-        if resources.threads > 1 and not has_option(resources.extra, "-pe "):
-            if not settings.parallel_environment:
-                raise ConfigError(
-                    f"{resources.threads} threads need a parallel environment on Grid Engine: "
-                    'set cluster_parallel_environment to one that `qconf -spl` lists, such as "smp"'
-                )
-            # Without a reservation, jobs of one slot overtake it for ever.
-            options += [("-pe", settings.parallel_environment, str(resources.threads)), ("-R", "y")]
-        for resource, amount in _limits(resources, settings):
-            if not has_option(resources.extra, rf"-l (.*,)?{re.escape(resource)}="):
-                options.append(("-l", f"{resource}={amount}"))
-        # A second -q would add to the first, not replace it.
-        if resources.queue and not has_option(resources.extra, "-q "):
-            options.append(("-q", resources.queue))
-        if resources.account:
-            options.append(("-A", resources.account))
-        if settings.priority:
-            options.append(("-p", str(settings.priority)))
-        return options + group_arguments(resources.extra)
+        return [("-N", self.job_name(name)), *request.options(resources, settings)]
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         return [*_shell_and_directory(directory), ("-o", _log_path(stdout)), ("-e", _log_path(stderr))]
@@ -129,10 +114,11 @@ class GridEngine(Scheduler):
 
     def submit(self, ask: Ask, spec: JobSpec) -> str:
         log = _log_path(spec.log_prefix, "$TASK_ID" if spec.count > 1 else "")
-        argv = ["qsub", "-terse", "-sync", "n", *flatten(_shell_and_directory(spec.directory)), "-j", "y", "-o", log]
+        options = [*_marks(spec), *self.options(spec.name, spec.resources, spec.settings)]
+        argv = ["qsub", *flatten(defaults.for_qsub(spec.directory, options))]
+        argv += ["-terse", "-sync", "n", *flatten(_shell_and_directory(spec.directory)), "-j", "y", "-o", log]
         if spec.count > 1:
             argv += ["-t", f"1-{spec.count}"]
-        options = [*_marks(spec), *self.options(spec.name, spec.resources, spec.settings)]
         reply = ask([*argv, *flatten(options), spec.script])
         # A site's wrapper may drop -terse, and may print lines of its own before and after the id.
         ids = re.findall(r"^Your job(?:-array)? (\d+)\b", reply.stdout, re.M)
@@ -142,7 +128,8 @@ class GridEngine(Scheduler):
         return str(ids[0])
 
     def statuses(self, ask: Ask, jobs: Sequence[str]) -> dict[str, Status]:
-        statuses = _listing(ask)
+        listing = _listing(ask)
+        statuses = replies.read_listing(listing)
         stuck = {element: element.partition(".")[0] for element, status in statuses.items() if status.stuck}
         if not set(jobs).isdisjoint(stuck.values()):
             details = _details(ask, sorted(set(stuck.values())))
@@ -150,6 +137,11 @@ class GridEngine(Scheduler):
             for element, job in stuck.items():
                 if reason := reasons.get(job):
                     statuses[element] = replace(statuses[element], detail=f"{statuses[element].detail}: {reason}")
+        waiting = replies.read_waiting(listing)
+        causes = never_starting(ask, {job: waiting[job] for job in jobs if job in waiting})
+        for element in statuses if causes else ():
+            if cause := causes.get(element.partition(".")[0]):
+                statuses[element] = Status(State.PENDING, cause, stuck=True)
         return statuses
 
     def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
@@ -175,24 +167,26 @@ class GridEngine(Scheduler):
     def cancel(self, ask: Ask, ids: Sequence[str]) -> None:
         for chunk in in_chunks(ids):
             reply = ask(["qdel", *chunk])
-            if self.unanswered.search(reply.words) or (reply.status != 0 and not _ALREADY_ENDED.search(reply.words)):
+            is_settled = _ALREADY_ENDED.search(reply.words) is not None
+            is_cut_short = self.unanswered.search(reply.words) and (reply.status or not is_settled)
+            if is_cut_short or (reply.status and not is_settled):
                 raise Unanswered(f"qdel failed: {reply.words}")
 
     def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
-        newest_first = sorted({element.partition(".")[0] for element in _listing(ask)}, key=int, reverse=True)
+        newest_first = sorted(
+            {element.partition(".")[0] for element in replies.read_listing(_listing(ask))}, key=int, reverse=True
+        )
         for record in _details(ask, newest_first):
             if token in record.get("context", "") or token in record.get("script_file", ""):
                 return record["job_number"]
         return None
 
     def native_options(self, spec: JobSpec) -> list[Option] | None:
-        request = self.options(spec.name, spec.resources, spec.settings)[1:]
-        if has_option(spec.resources.extra, _NOT_NATIVE) or any(
-            re.search(r"""[\s'"]|^$""", a) for a in flatten(request)
-        ):
+        asked = request.options(spec.resources, spec.settings)
+        if has_option(spec.resources.extra, _NOT_NATIVE) or any(re.search(r"""[\s'"]|^$""", a) for a in flatten(asked)):
             return None
         # The library's defaults differ from those of qsub: no shell, and a refusal if no queue fits just now.
-        return [("-shell", "y"), ("-w", "n"), ("-S", "/bin/bash"), *_marks(spec), *request]
+        return [("-shell", "y"), ("-w", "n"), ("-S", "/bin/bash"), *_marks(spec), *asked]
 
     def job_name(self, name: str) -> str:
         plain = super().job_name(name)
@@ -204,14 +198,7 @@ class GridEngine(Scheduler):
         return [f"{root}/lib/{architecture or '*'}"] if root else []
 
     def drmaa_defaults(self, variables: Mapping[str, str]) -> Mapping[str, str]:
-        """What Debian's wrappers give to qsub and qstat, and nothing gives to the library."""
-        if variables.get("SGE_ROOT"):
-            return {}
-        defaults = {"SGE_ROOT": _DEBIAN_ROOT} if os.path.isdir(_DEBIAN_ROOT) else {}
-        with contextlib.suppress(OSError), open(_DEBIAN_DEFAULTS, errors="replace") as file:
-            plain_value = r"""^(?:export +)?(SGE_(?:ROOT|CELL|QMASTER_PORT))=["']?([\w./-]+)["']?\s*$"""
-            defaults.update(re.findall(plain_value, file.read(), re.M))
-        return defaults
+        return defaults.variables(variables)
 
     def drmaa_template(self, spec: JobSpec) -> Template:
         log = _log_path(spec.log_prefix, DRMAA_INDEX if spec.count > 1 else "")
@@ -224,6 +211,7 @@ class GridEngine(Scheduler):
         return library_id.partition(".")[0]
 
     def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
+        settings = _with_gpus_per_slot(ask, resources, settings)
         if resources.threads == 1 or settings.parallel_environment or has_option(resources.extra, "-pe "):
             return settings
         advice = f"{resources.threads} threads need a parallel environment on Grid Engine: set "
@@ -241,6 +229,8 @@ class GridEngine(Scheduler):
         raise ConfigError(f"{advice}; none here keeps a job on one host (there are: {', '.join(names) or 'none'})")
 
     def queues(self, ask: Ask) -> list[Queue]:
+        if defaults.hide_queues():
+            return []
         argv = ["qstat", "-f", "-F", "h_rt,mem_total,gpu", "-u", _user(), "-s", "r", "-xml"]
         return replies.read_queues(_answer(ask, argv))
 
@@ -251,27 +241,36 @@ class GridEngine(Scheduler):
         # A load value such as mem_free is compared with the request of one slot, unless the site made it consumable.
         if memory and settings.memory_per_slot is not False:
             memory = math.ceil(memory / resources.threads)
-        return replace(resources, memory=memory, gpus=resources.gpus if settings.gpu_resource in (None, "gpu") else 0)
+        return replace(resources, memory=memory, gpus=resources.gpus if request.gpu_resource(settings) == "gpu" else 0)
 
     def limits_address_space(self, settings: Settings) -> bool:
         return not {"h_vmem", "s_vmem", "h_data"}.isdisjoint(settings.memory_resource or ("h_vmem",))
 
 
-def _limits(resources: Resources, settings: Settings) -> Iterator[tuple[str, str]]:
-    if resources.memory:
-        # Grid Engine multiplies memory by the slot count.
-        slots = 1 if settings.memory_per_slot is False else resources.threads
-        for resource in settings.memory_resource or ("h_vmem",):
-            yield resource, f"{math.ceil(resources.memory / slots)}M"
-    if resources.walltime:
-        yield "h_rt", format_clock(resources.walltime)
-    if resources.gpus:
-        yield settings.gpu_resource or "gpu", str(resources.gpus)
+def _with_gpus_per_slot(ask: Ask, resources: Resources, settings: Settings) -> Settings:
+    name, slots = request.gpu_resource(settings), request.slots(resources)
+    if not resources.gpus or slots == 1 or name in request.requested(group_arguments(resources.extra)):
+        return settings
+    try:
+        kind, consumable = replies.read_complex(_answer(ask, ["qconf", "-sc"]), name)
+    except Unanswered as error:
+        logger.warning("asking for the GPUs of the whole job, though the site may count them for each slot (%s)", error)
+        return settings
+    if consumable != "YES":
+        return settings
+    if resources.gpus % slots and kind != "DOUBLE":
+        raise ConfigError(
+            f'this site counts "{name}" in whole numbers for each slot, so a job of {slots} threads cannot have '
+            f"{resources.gpus} GPU{'s' * (resources.gpus > 1)}: ask for as many threads as GPUs, "
+            f'or for {slots} GPUs, or give the site\'s own form as the option "-l {name}=..."'
+        )
+    return replace(settings, gpu_resource=name + request.PER_SLOT)
 
 
 def _marks(spec: JobSpec) -> list[Option]:
     """Have the script spooled, whatever the site's defaults say, and give the job its token."""
-    return [("-b", "n"), ("-ac", f"gridflow={spec.token}")]
+    marks: list[Option] = [("-b", "n"), ("-ac", f"gridflow={spec.token}")]
+    return marks if spec.settings.preflight else [*marks, ("-ac", EXEMPT)]
 
 
 def _shell_and_directory(directory: str) -> list[Option]:
@@ -295,21 +294,24 @@ def _user() -> str:
 def _answer(ask: Ask, argv: Sequence[str], no_error: re.Pattern[str] | None = None) -> str:
     reply = ask(argv)
     is_harmless = reply.status > 0 and no_error and no_error.search(reply.words)
-    if (reply.status != 0 or _ERROR.search(f"{reply.stderr}\n{reply.stdout}")) and not is_harmless:
+    # Jobs in the reply show that the qmaster was reached in the end.
+    is_cut_short = _ERROR.search(f"{reply.stderr}\n{reply.stdout}") and "<job_list" not in reply.stdout
+    if (reply.status != 0 or is_cut_short) and not is_harmless:
         raise Unanswered(f"{argv[0]} query failed: {reply.words}")
     return reply.stdout
 
 
-def _listing(ask: Ask) -> dict[str, Status]:
+def _listing(ask: Ask) -> str:
     # The states are spelt out because a .sge_qstat file can narrow the default.
-    return replies.read_listing(_answer(ask, ["qstat", "-u", _user(), "-s", "prs", "-xml"]))
+    return _answer(ask, ["qstat", "-u", _user(), "-s", "prs", *flatten(defaults.for_qstat()), "-xml"])
 
 
 def _details(ask: Ask, jobs: Sequence[str]) -> Iterator[dict[str, str]]:
     for chunk in in_chunks(jobs):
         reply = ask(["qstat", "-j", ",".join(chunk)])
         # Its standard output has lines that begin with "error", and they are about jobs.
-        if _ERROR.search(reply.stderr) or (reply.status != 0 and not _ALREADY_ENDED.search(reply.words)):
+        is_cut_short = _ERROR.search(reply.stderr) and "job_number:" not in reply.stdout
+        if is_cut_short or (reply.status != 0 and not _ALREADY_ENDED.search(reply.words)):
             raise Unanswered(f"qstat query failed: {reply.words}")
         yield from replies.read_records(reply.stdout)
 

@@ -10,9 +10,10 @@ from gridflow.errors import Busy, ConfigError, Garbled, Refused, Unanswered
 from gridflow.model import State
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
-from gridflow.schedulers import load
+from gridflow.schedulers import _sge_verification, load
 from gridflow.schedulers.base import Inquiry, Queue, Reply, flatten
 from tests.backends.helpers import Script, spec
+from tests.schedulers.replies import Replies
 
 sge = load("sge")
 UNIVA = Path(__file__).parents[3] / "shared/samples/schedulers/uge"
@@ -43,6 +44,14 @@ def listing(*jobs):
         ({"gpus": 2, "gpu_model": "a100"}, "-l gpu=2"),
         ({"memory": 10, "extra": ("-l", "a=1,h_vmem=6G")}, "-l a=1,h_vmem=6G"),
         ({"threads": 2, "queue": "a", "extra": ("-q", "b", "-pe", "mpi", "2")}, "-q b -pe mpi 2"),
+        ({"memory": 800, "extra": ("-pe", "mpi", "8-16")}, "-l h_vmem=100M -pe mpi 8-16"),
+        ({"threads": 2, "account": "a", "extra": ("-R", "n", "-A", "b")}, "-pe smp 2 -R n -A b"),
+        ({"queue": "a", "extra": ("-l", "q=b")}, "-l q=b"),
+        (
+            {"queue": "a", "walltime": 5, "extra": ("-soft", "-q", "b", "-l", "h_rt=9")},
+            "-l h_rt=00:00:05 -q a -soft -q b -l h_rt=9",
+        ),
+        ({"queue": "a", "extra": ("-soft", "-l", "ssd", "-hard", "-q", "b")}, "-soft -l ssd -hard -q b"),
     ],
 )
 def test_rendering(resources, expected):
@@ -113,6 +122,23 @@ def test_an_error_is_never_an_empty_queue(reply):
         ({"failed": "100 : assumedly after job", "exit_status": 139}, State.FAILED),
         ({"failed": "100 : x", "exit_status": 137, "ru_wallclock": "60", "deleted_by": "me@a"}, State.CANCELLED),
         ({"failed": "17  : through signal", "exit_status": 137}, State.CANCELLED),
+        ({"failed": "37", "exit_status": 137, "ru_wallclock": "61", "deleted_by": "execd@n1"}, State.TIMEOUT),
+        ({"failed": "100", "exit_status": 137, "maxvmem": "990M", "deleted_by": "qmaster@a"}, State.OUT_OF_MEMORY),
+        ({"failed": "44  : execd enforced h_rt limit", "exit_status": 137}, State.TIMEOUT),
+        ({"failed": "46  : execd enforced h_vmem limit", "exit_status": 137}, State.OUT_OF_MEMORY),
+        ({"failed": "47", "exit_status": 137}, State.OUT_OF_MEMORY),
+        ({"failed": "99  : execd enforced h_cpu limit", "exit_status": 137}, State.TIMEOUT),
+        ({"failed": "100", "exit_status": 138, "category": "-l s_rt=5"}, State.TIMEOUT),
+        ({"failed": "100", "exit_status": 138, "category": "-l s_rt=0:0:30"}, State.FAILED),
+        ({"failed": "100", "exit_status": 137, "category": "-u me -l s_rt=3"}, State.TIMEOUT),
+        ({"failed": "100", "exit_status": 137, "ru_wallclock": "70", "category": "-l h_rt=99"}, State.CANCELLED),
+        ({"exit_status": 138, "category": "-l s_rt=5"}, State.TIMEOUT),
+        ({"exit_status": 138}, State.FAILED),
+        ({"exit_status": 0, "category": "-l s_rt=5"}, State.COMPLETED),
+        ({"failed": "100", "exit_status": 152, "category": "-l s_cpu=1,s_vmem=1G", "maxvmem": "3MB"}, State.TIMEOUT),
+        ({"exit_status": 152, "category": "-l s_vmem=50M", "slots": 2, "maxvmem": "139MB"}, State.OUT_OF_MEMORY),
+        ({"failed": "100", "exit_status": 140}, State.CANCELLED),
+        ({"failed": "37", "exit_status": 140, "ru_wallclock": "61"}, State.TIMEOUT),
         ({"failed": "15  : in epilog"}, State.COMPLETED),
         ({"failed": "26  : opening input/output file"}, State.FAILED),
         ({"failed": "21  : in recognizing job"}, State.NODE_FAILURE),
@@ -207,3 +233,69 @@ def test_queue_limits():
 @pytest.mark.parametrize("extra", [("-cwd",), ("-v", "A"), ("-A", "two words")])
 def test_what_drmaa_cannot_express(extra):
     assert sge.native_options(spec(extra=extra)) is None
+
+
+def test_an_error_beside_a_whole_answer_is_harmless():
+    assert sge.statuses(Script(Reply(0, listing(), "error: cannot read the locale\n")), ["7"]) == {}
+    closing = "error: commlib error: got read error (closing connection)\n"
+    assert list(sge.statuses(Script(Reply(0, listing((7, "r", "")), closing)), ["7"])) == ["7"]
+    sge.cancel(Script(Reply(0, "me has deleted job 7\n", closing)), ["7"])
+    assert list(sge.account(Script(Reply(0, record(), "error: ignoring invalid entry in line 3")), [Inquiry("7")])) == [
+        "7"
+    ]
+
+
+def test_the_library_reads_a_soft_limit_from_the_extra_options():
+    figures = {"exit_status": "137", "signal": "9", "ru_wallclock": "65"}
+    assert sge.drmaa_ending(figures, Resources(extra=("-l", "s_rt=::60"))).state is State.TIMEOUT
+    assert sge.drmaa_ending(figures, Resources(extra=("-soft", "-l", "s_rt=::60"))).state is State.CANCELLED
+
+
+@pytest.mark.parametrize(
+    ("definition", "gpus", "expected"),
+    [
+        ("INT <= YES JOB", 1, "1"),
+        ("INT <= YES YES", 6, "2"),
+        ("RSMAP <= YES HOST", 3, "3"),
+        ("DOUBLE <= YES YES", 2, "0.6666"),
+    ],
+)
+def test_gpus_that_are_counted_for_each_slot_are_divided(definition, gpus, expected):
+    ask, resources = Script(f"#name shortcut\ngpus gpu {definition} 0 0\n"), Resources(threads=3, gpus=gpus)
+    settings = sge.complete_settings(ask, resources, sge.complete_settings(ask, resources, SMP))
+    assert rendered(settings, threads=3, gpus=gpus) == f"-pe smp 3 -R y -l gpu={expected}"
+
+
+def test_a_share_of_a_whole_gpu_is_refused_unless_the_user_spells_it():
+    ask = Script("gpu gpu INT <= YES YES 0 0\n")
+    with pytest.raises(ConfigError, match="4 threads cannot have 1 GPU"):
+        sge.complete_settings(ask, Resources(threads=4, gpus=1), SMP)
+    assert sge.complete_settings(ask, Resources(threads=4, gpus=1, extra=("-l", "gpu=0.25")), SMP) == SMP
+
+
+@pytest.fixture
+def no_patience(monkeypatch):
+    monkeypatch.setattr(_sge_verification, "FIRST_AFTER", 0)
+    _sge_verification._next_trial.cache_clear()
+
+
+def test_waiting_jobs_are_tried_once_and_a_few_at_a_time(no_patience):
+    jobs = [*((job, "qw", "") for job in range(15)), (15, "hqw", ""), (16, "qw", "2"), (16, "r", "1"), (17, "qw", "")]
+    ask = Replies(qstat=listing(*jobs), qalter="verification: found suitable queue(s)\n")
+    for _ in range(4):
+        assert not any(status.stuck for status in sge.statuses(ask, list(map(str, range(17)))).values())
+    assert [argv[-1] for argv in ask.asked if argv[0] == "qalter"] == ["0,1,2,3,4,5,6,7,8,9", "10,11,12,13,14"]
+
+
+@pytest.mark.parametrize("replies", [{}, {"qalter": Reply(1, "", "rejected due to jsv_allowed_mod configuration")}])
+def test_a_job_that_cannot_be_tried_goes_on_waiting(no_patience, replies):
+    assert not sge.statuses(Replies(qstat=listing((7, "qw", "")), **replies), ["7"])["7"].stuck
+
+
+@pytest.mark.parametrize(("state", "stuck"), [("", True), ("au", False)])
+def test_a_resource_that_no_host_offers_may_be_the_load_value_of_one_that_is_down(no_patience, state, stuck):
+    trial = 'Job 7 (-l ssd=1) cannot run in queue "a@n1" because job requests unknown resource (ssd)\n'
+    queues = f"<job_info><Queue-List><state>{state}</state></Queue-List></job_info>"
+    qstat = [listing((7, "qw", "")), "job_number: 7\nhard resource_list: ssd=1\n", queues]
+    ask = Replies(qstat=qstat, qalter=Reply(1, f"{trial}verification: no suitable queues\n"), qrstat="")
+    assert sge.statuses(ask, ["7"])["7"].stuck is stuck
