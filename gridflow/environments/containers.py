@@ -22,11 +22,6 @@ from gridflow.model.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# The script is $0, and the arguments are variables. Python and R would otherwise find packages in the mounted home.
-_ENTER_APPTAINER = (
-    'export PYTHONNOUSERSITE="${PYTHONNOUSERSITE-1}" R_LIBS_USER="${R_LIBS_USER-NULL}" "$@"; '
-    'if command -v bash >/dev/null 2>&1; then exec bash -c "$0"; else exec sh -c "$0"; fi'
-)
 # Linux refuses a single argument of 128 KiB. The margin is for tools that quote the argument again.
 _LONGEST_ARGUMENT = 32_000
 _DOCKER = "docker://"
@@ -103,7 +98,7 @@ class Apptainer(_Container):
         yield (
             f'exec "$gridflow_program" exec "${{gridflow_options[@]}}" --pwd "$gridflow_folder" '
             f'{"--nv " if request.resources.gpus else ""}"$gridflow_image" '
-            f'sh -c {quote(_ENTER_APPTAINER)} "$gridflow_script" "${{gridflow_own[@]}}"'
+            f'sh -c {quote(shell_file("apptainer_init.sh"))} "$gridflow_script" "${{gridflow_own[@]}}"'
         )
 
     def _identity(self, statement: str, request: Request, files: Files) -> str:

@@ -1,15 +1,20 @@
 """What a real Apptainer container sees of the host."""
 
+import contextlib
 import os
+import re
 import shlex
 import shutil
+import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 from gridflow.model.settings import Settings
 from tests import testbed
-from tests.environments.shell import run_in
+from tests.environments.shell import run_in, started, wrapped
+from tests.testbed import until
 from tests.workflow.support import gridflow, rule, workflow, write
 
 OF_THE_HOST = "PYTHONPATH PYTHONHOME R_LIBS R_LIBS_SITE PERL5LIB JAVA_HOME CONDA_PREFIX VIRTUAL_ENV LOADEDMODULES"
@@ -87,6 +92,22 @@ def test_the_sites_binds_stand(image, disk):
     done = run_in(image, f"cat /mnt/genome; touch /mnt/new {disk}/ref/new", paths=[f"{disk}/reads"], settings=settings)
     assert done.stdout == "ACGT\n"
     assert done.stderr.count("Read-only") == 2
+
+
+def test_sigusr1_for_those_that_handle_it_kills_nothing(image):
+    Path("program").write_text("trap 'echo USR1 >> got' USR1; touch got; while [ ! -e stop ]; do sleep 0.05; done")
+    with started(wrapped(image, "sh program; touch after")) as shell:
+        until(Path("got").exists)
+        first = psutil.Process(shell.pid)
+        for process in (first, *first.children(recursive=True)):
+            with contextlib.suppress(OSError, psutil.NoSuchProcess):
+                caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+                if int(caught, 16) >> (signal.SIGUSR1 - 1) & 1:
+                    process.send_signal(signal.SIGUSR1)
+        until(Path("got").read_text)
+        Path("stop").touch()
+        assert shell.wait(timeout=120) == 0
+    assert Path("after").exists()
 
 
 def test_a_rules_globs(image, disk):
