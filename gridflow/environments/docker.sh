@@ -42,9 +42,12 @@ gridflow_run() {
     docker run --rm --interactive --name "$gridflow_container" "$@" <&8 8<&- &
     gridflow_client=$!
     # A trap makes wait return early, with a status that is not the client's.
-    until gridflow_seen=$gridflow_traps; wait "$gridflow_client"; gridflow_status=$?; ((gridflow_seen == gridflow_traps)); do
-        :
-    done
+    until
+        gridflow_seen=$gridflow_traps
+        wait "$gridflow_client"
+        gridflow_status=$?
+        ((gridflow_seen == gridflow_traps))
+    do :; done
     exit "$gridflow_status"
 }
 

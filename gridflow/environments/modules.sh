@@ -28,6 +28,7 @@ for gridflow_module in "${gridflow_modules[@]}"; do
     # Only the tool knows aliases and short versions. Environment Modules 3 says yes to any question.
     ((gridflow_denies)) && module is-loaded "$gridflow_module" && continue
     # Lmod's is-loaded knows neither, but the heading of `module show` is the file that the name stands for.
-    [[ $(module show "$gridflow_module" 2>&1) =~ (^|$'\n')\ *(/[^:]+): && :$_LMFILES_: == *:"${BASH_REMATCH[2]}":* ]] && continue
+    [[ $(module show "$gridflow_module" 2>&1) =~ (^|$'\n')\ *(/[^:]+): ]] &&
+        [[ :$_LMFILES_: == *:"${BASH_REMATCH[2]}":* ]] && continue
     gridflow_fail "$gridflow_module is not loaded after module load"
 done

@@ -13,7 +13,9 @@ gridflow_mount() {
 
 # Mounted from the host, one of these would hide the image's own programs.
 gridflow_is_system() {
-    case $1/ in / | // | /opt/ | /var/ | /etc/ | /bin/* | /sbin/* | /lib/* | /lib64/* | /usr/* | /proc/* | /sys/* | /dev/*) ;;
+    case $1/ in
+        / | // | /opt/ | /var/ | /etc/ | /bin/* | /sbin/* | /lib/* | /lib64/*) ;;
+        /usr/* | /proc/* | /sys/* | /dev/*) ;;
         *) return 1 ;;
     esac
 }
@@ -56,7 +58,11 @@ gridflow_reach() {
         fi
     done
     for gridflow_part in "$gridflow_real" "${gridflow_names[@]}"; do
-        if [[ $gridflow_part == "$1" ]]; then gridflow_show "$1" "$2" "$3"; else gridflow_show "$gridflow_part" "$2" 1; fi
+        if [[ $gridflow_part == "$1" ]]; then
+            gridflow_show "$1" "$2" "$3"
+        else
+            gridflow_show "$gridflow_part" "$2" 1
+        fi
     done
 }
 

@@ -53,7 +53,8 @@ if [ ! -f "$gridflow_files/$JOB_COMPLETION_INDEX" ]; then
     exit 1
 fi
 
-if gridflow_shell=$(command -v bash) || gridflow_shell=$(command -v sh); "$gridflow_shell" -c 'set -o pipefail' 2>/dev/null; then
+gridflow_shell=$(command -v bash || command -v sh)
+if "$gridflow_shell" -c 'set -o pipefail' 2>/dev/null; then
     set -- "$gridflow_shell" -eu "$gridflow_pipefail" pipefail
 else
     [ "$gridflow_pipefail" = +o ] ||
