@@ -98,7 +98,7 @@ class Apptainer(_Container):
         yield (
             f'exec "$gridflow_program" exec "${{gridflow_options[@]}}" --pwd "$gridflow_folder" '
             f'{"--nv " if request.resources.gpus else ""}"$gridflow_image" '
-            f'sh -c {quote(shell_file("apptainer_init.sh"))} "$gridflow_script" "${{gridflow_own[@]}}"'
+            f'sh -c {_init("apptainer_init.sh")} sh "$gridflow_script" "${{gridflow_own[@]}}"'
         )
 
     def _identity(self, statement: str, request: Request, files: Files) -> str:
@@ -116,11 +116,10 @@ class Docker(_Container):
         if request.resources.gpus:
             resource = re.sub(r"\W", "_", request.settings.gpu_resource or "gpu", flags=re.ASCII)
             yield f"gridflow_add_gpus SGE_HGR_{resource}"
-        init = f"{shell_file('descendants.sh')}\n{shell_file('docker_init.sh')}"
         # An image's entry point would take the shell's command line for its own arguments.
         yield (
             'gridflow_run --user "$UID:$(id -g)" --entrypoint "" "${gridflow_options[@]}" -w "$gridflow_folder" '
-            f'{quote(self.image)} sh -c {quote(init)} sh "$gridflow_script"'
+            f'{quote(self.image)} sh -c {_init("docker_init.sh")} sh "$gridflow_script"'
         )
 
     def _identity(self, statement: str, request: Request, files: Files) -> str:
@@ -153,6 +152,12 @@ def _strict_script(statement: str, request: Request) -> str:
         say("the shell of this image has no pipefail: only the end of a pipe can fail") if "|" in statement else ":"
     )
     return f"set -eu; if (set -o pipefail) 2>/dev/null; then set -o pipefail; else {lacking}; fi; {statement}"
+
+
+@functools.cache
+def _init(own_part: str) -> str:
+    """The container's first process, as one word."""
+    return quote("\n".join(map(shell_file, ("descendants.sh", own_part, "container_init.sh"))))
 
 
 def _assign_script(script: str) -> str:

@@ -1,6 +1,6 @@
 # For a container's first process, in POSIX sh, since an image may have neither bash nor ps.
-# Sets $gridflow_found to a word PID:CAUGHT for each living descendant, where CAUGHT is the mask of the signals that it
-# handles. Those in $gridflow_spared are left out with their children. Fails if there is none.
+# Sets $gridflow_found to a word PID:PARENT:CAUGHT for each living descendant. CAUGHT is the mask of the signals that
+# it handles. Those in $gridflow_spared are left out with their children. Fails if there is none.
 gridflow_known=" $$ "
 gridflow_find() {
     gridflow_has_grown=1
@@ -16,7 +16,7 @@ gridflow_find() {
                 *" $2 "*) gridflow_known="$gridflow_known$gridflow_pid " gridflow_has_grown=1 ;;
                 *) continue ;;
             esac
-            [ "$1" = Z ] || gridflow_found="$gridflow_found $gridflow_pid:${32}"
+            [ "$1" = Z ] || gridflow_found="$gridflow_found $gridflow_pid:$2:${32}"
         done
     done 2>/dev/null
     [ "$gridflow_found" ]

@@ -24,22 +24,20 @@ gridflow_add_gpus() {
 gridflow_stop() {
     ((++gridflow_traps))
     [[ $gridflow_client ]] || exit 143
-    [[ $gridflow_is_stopping ]] && return
-    gridflow_is_stopping=1
     # There is no container yet while the image is pulled.
-    docker kill --signal TERM "$gridflow_container" >/dev/null 2>&1 || kill "$gridflow_client" 2>/dev/null
+    docker kill --signal "$1" "$gridflow_container" >/dev/null 2>&1 || kill "$gridflow_client" 2>/dev/null
 }
 
 gridflow_run() {
-    gridflow_container=gridflow-$$-$RANDOM$RANDOM$RANDOM gridflow_client='' gridflow_is_stopping='' gridflow_traps=0
+    gridflow_container=gridflow-$$-$RANDOM$RANDOM$RANDOM gridflow_client='' gridflow_traps=0
     # The container's stdin has one line, and ends only when the client dies. Its first process then kills the rest.
     gridflow_pipe=$(command -p mktemp -d) && command -p mkfifo "$gridflow_pipe/in" || exit
     exec 8<>"$gridflow_pipe/in" && command -p rm -r -- "$gridflow_pipe" && echo >&8 || exit
     trap 'trap "" TERM; docker rm --force "$gridflow_container" >/dev/null 2>&1' EXIT
-    trap gridflow_stop HUP INT TERM
-    # The client gets these too, and passes them on.
-    trap '((++gridflow_traps))' USR1 USR2 XCPU
-    docker run --rm --interactive --name "$gridflow_container" "$@" <&8 8<&- &
+    for gridflow_name in HUP INT TERM; do trap "gridflow_stop $gridflow_name" "$gridflow_name"; done
+    # The job's wrapper sends these to the topmost process that handles them. That is the client, which passes them on.
+    trap '' USR1 USR2 XCPU
+    (trap - USR1 USR2 XCPU; exec docker run --rm --interactive --name "$gridflow_container" "$@") <&8 8<&- &
     gridflow_client=$!
     # A trap makes wait return early, with a status that is not the client's.
     until

@@ -1,14 +1,11 @@
 """What a real Apptainer container sees of the host."""
 
-import contextlib
 import os
-import re
 import shlex
 import shutil
 import signal
 from pathlib import Path
 
-import psutil
 import pytest
 
 from gridflow.model.settings import Settings
@@ -94,20 +91,22 @@ def test_the_sites_binds_stand(image, disk):
     assert done.stderr.count("Read-only") == 2
 
 
-def test_sigusr1_for_those_that_handle_it_kills_nothing(image):
-    Path("program").write_text("trap 'echo USR1 >> got' USR1; touch got; while [ ! -e stop ]; do sleep 0.05; done")
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to Apptainer", "to the whole job"])
+def test_a_program_gets_each_signal_once_and_its_time_to_save(image, send):
+    Path("program").write_text(
+        "trap 'echo USR1 >> got' USR1\n"
+        "trap 'echo TERM >> got; sleep 1 && touch saved; exit' TERM\n"
+        "touch got; while :; do sleep 0.05; done\n"
+    )
     with started(wrapped(image, "sh program; touch after")) as shell:
         until(Path("got").exists)
-        first = psutil.Process(shell.pid)
-        for process in (first, *first.children(recursive=True)):
-            with contextlib.suppress(OSError, psutil.NoSuchProcess):
-                caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text())[1]
-                if int(caught, 16) >> (signal.SIGUSR1 - 1) & 1:
-                    process.send_signal(signal.SIGUSR1)
+        os.kill(shell.pid, signal.SIGUSR1)
         until(Path("got").read_text)
-        Path("stop").touch()
-        assert shell.wait(timeout=120) == 0
-    assert Path("after").exists()
+        assert shell.poll() is None
+        send(shell.pid, signal.SIGTERM)
+        assert shell.wait(timeout=120) == 143
+        until(Path("saved").exists)
+    assert Path("got").read_text() == "USR1\nTERM\n"
 
 
 def test_a_rules_globs(image, disk):

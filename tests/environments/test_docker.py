@@ -1,6 +1,7 @@
 """No Docker engine is needed or used: a stand-in records the command line and plays the container."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -137,6 +138,8 @@ def test_a_program_gets_sigterm_and_its_time_to_save(running, docker):
 
 
 def test_sigusr1_reaches_the_program_that_handles_it_and_kills_nothing(running):
+    caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{running[0].pid}/status").read_text())[1]
+    assert not int(caught, 16) >> (signal.SIGUSR1 - 1) & 1, "the job's wrapper would not look past the shell"
     send(signal.SIGUSR1, *running)
     until(Path("got").read_text)
     Path("stop").touch()

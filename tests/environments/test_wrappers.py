@@ -41,8 +41,7 @@ def test_logs_stream_byte_for_byte_and_a_signal_reaches_the_statement(real):
     ):
         until(lambda: Path("err").read_bytes().endswith(b"b\r\376"))
         assert Path("out").read_bytes() == b"a\r\377"
-        # Apptainer's own process stands first, and the job's wrapper signals past it.
-        (os.killpg if "singularity" in real else os.kill)(shell.pid, signal.SIGTERM)
+        shell.send_signal(signal.SIGTERM)
         assert shell.wait(timeout=120) == 7
 
 
