@@ -40,7 +40,7 @@ def _next_trial(job: str, submitted: str) -> _Trial:
     return _Trial(time.monotonic() + FIRST_AFTER)
 
 
-def never_starting(ask: Ask, waiting: Mapping[str, str]) -> dict[str, str]:
+def never_starting(ask: Ask, cell: str, waiting: Mapping[str, str]) -> dict[str, str]:
     """Why some of these jobs, given with their times of submission, can never start."""
     trials = {job: _next_trial(job, submitted) for job, submitted in waiting.items()}
     now = time.monotonic()
@@ -48,14 +48,14 @@ def never_starting(ask: Ask, waiting: Mapping[str, str]) -> dict[str, str]:
     causes, pause = {}, _AFTER_NO_ANSWER
     if due:
         with contextlib.suppress(Unanswered):
-            causes, pause = _try(ask, due), _AGAIN_AFTER
+            causes, pause = _try(ask, cell, due), _AGAIN_AFTER
     for job in due:
         if job not in causes:
             trials[job].due = now + pause
     return causes
 
 
-def _try(ask: Ask, jobs: list[str]) -> dict[str, str]:
+def _try(ask: Ask, cell: str, jobs: list[str]) -> dict[str, str]:
     reply = ask(["qalter", "-w", "v", ",".join(jobs)])
     if "commlib" in reply.stderr:
         raise Unanswered(reply.words)
@@ -75,11 +75,11 @@ def _try(ask: Ask, jobs: list[str]) -> dict[str, str]:
     return {
         job: _cause(reasons, requests[job])
         for job, reasons in failed.items()
-        if job in requests and _is_lasting(ask, "\n".join(reasons), requests[job], is_reserved)
+        if job in requests and _is_lasting(ask, cell, "\n".join(reasons), requests[job], is_reserved)
     }
 
 
-def _is_lasting(ask: Ask, reasons: str, request: str, is_reserved: bool) -> bool:
+def _is_lasting(ask: Ask, cell: str, reasons: str, request: str, is_reserved: bool) -> bool:
     # Administrators drain a host by taking its slots away.
     if re.search(r"offers only \w\w:slots=0", reasons):
         return False
@@ -93,7 +93,7 @@ def _is_lasting(ask: Ask, reasons: str, request: str, is_reserved: bool) -> bool
     names = sorted({name for name in suspects if not _STATIC_LOAD_VALUES.fullmatch(name)})
     if not (names or is_vague):
         return True
-    if defaults.hide_queues():
+    if defaults.hide_queues(cell):
         return False
     listing = _answer(ask, "qstat", "-f", "-F", ",".join(names) or "slots", "-s", "z", "-xml")
     # A cluster without any host is one that starts them on demand.

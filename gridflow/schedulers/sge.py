@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import logging
 import math
@@ -50,6 +51,8 @@ _USUAL_ENVIRONMENTS = ("smp", "threaded", "threads", "openmp", "omp", "shared", 
 _JOBS_ASKED_SINGLY = 3
 _DAY = 86400
 _SIGNATURE = re.compile(r"\b(S|U|A|O|So)?GE\b|\bO[GC]S\b|Grid Engine")
+_DEBIAN_DEFAULTS = "/etc/default/gridengine"
+_DEBIAN_ROOT = "/var/lib/gridengine"
 
 
 class GridEngine(Scheduler):
@@ -115,7 +118,7 @@ class GridEngine(Scheduler):
     def submit(self, ask: Ask, spec: JobSpec) -> str:
         log = _log_path(spec.log_prefix, "$TASK_ID" if spec.count > 1 else "")
         options = [*_marks(spec), *self.options(spec.name, spec.resources, spec.settings)]
-        argv = ["qsub", *flatten(defaults.for_qsub(spec.directory, options))]
+        argv = ["qsub", *flatten(defaults.for_qsub(_cell(), spec.directory, options))]
         argv += ["-terse", "-sync", "n", *flatten(_shell_and_directory(spec.directory)), "-j", "y", "-o", log]
         if spec.count > 1:
             argv += ["-t", f"1-{spec.count}"]
@@ -138,7 +141,7 @@ class GridEngine(Scheduler):
                 if reason := reasons.get(job):
                     statuses[element] = replace(statuses[element], detail=f"{statuses[element].detail}: {reason}")
         waiting = replies.read_waiting(listing)
-        causes = never_starting(ask, {job: waiting[job] for job in jobs if job in waiting})
+        causes = never_starting(ask, _cell(), {job: waiting[job] for job in jobs if job in waiting})
         for element in statuses if causes else ():
             if cause := causes.get(element.partition(".")[0]):
                 statuses[element] = Status(State.PENDING, cause, stuck=True)
@@ -198,7 +201,7 @@ class GridEngine(Scheduler):
         return [f"{root}/lib/{architecture or '*'}"] if root else []
 
     def drmaa_defaults(self, variables: Mapping[str, str]) -> Mapping[str, str]:
-        return defaults.variables(variables)
+        return _debian_variables(variables)
 
     def drmaa_template(self, spec: JobSpec) -> Template:
         log = _log_path(spec.log_prefix, DRMAA_INDEX if spec.count > 1 else "")
@@ -229,7 +232,7 @@ class GridEngine(Scheduler):
         raise ConfigError(f"{advice}; none here keeps a job on one host (there are: {', '.join(names) or 'none'})")
 
     def queues(self, ask: Ask) -> list[Queue]:
-        if defaults.hide_queues():
+        if defaults.hide_queues(_cell()):
             return []
         argv = ["qstat", "-f", "-F", "h_rt,mem_total,gpu", "-u", _user(), "-s", "r", "-xml"]
         return replies.read_queues(_answer(ask, argv))
@@ -265,6 +268,22 @@ def _with_gpus_per_slot(ask: Ask, resources: Resources, settings: Settings) -> S
             f'or for {slots} GPUs, or give the site\'s own form as the option "-l {name}=..."'
         )
     return replace(settings, gpu_resource=name + request.PER_SLOT)
+
+
+def _debian_variables(given: Mapping[str, str]) -> Mapping[str, str]:
+    """What Debian's wrappers give to qsub and qstat, and nothing gives to the DRMAA library."""
+    if given.get("SGE_ROOT"):
+        return {}
+    found = {"SGE_ROOT": _DEBIAN_ROOT} if os.path.isdir(_DEBIAN_ROOT) else {}
+    with contextlib.suppress(OSError), open(_DEBIAN_DEFAULTS, errors="replace") as file:
+        plain_value = r"""^(?:export +)?(SGE_(?:ROOT|CELL|QMASTER_PORT))=["']?([\w./-]+)["']?\s*$"""
+        found.update(re.findall(plain_value, file.read(), re.M))
+    return found
+
+
+def _cell() -> str:
+    known = {**_debian_variables(os.environ), **os.environ}
+    return os.path.join(known.get("SGE_ROOT", "/"), known.get("SGE_CELL", "default"))
 
 
 def _marks(spec: JobSpec) -> list[Option]:
@@ -303,7 +322,7 @@ def _answer(ask: Ask, argv: Sequence[str], no_error: re.Pattern[str] | None = No
 
 def _listing(ask: Ask) -> str:
     # The states are spelt out because a .sge_qstat file can narrow the default.
-    return _answer(ask, ["qstat", "-u", _user(), "-s", "prs", *flatten(defaults.for_qstat()), "-xml"])
+    return _answer(ask, ["qstat", "-u", _user(), "-s", "prs", *flatten(defaults.for_qstat(_cell())), "-xml"])
 
 
 def _details(ask: Ask, jobs: Sequence[str]) -> Iterator[dict[str, str]]:
