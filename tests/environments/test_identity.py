@@ -12,7 +12,6 @@ from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from tests.programs import Program, await_ids, await_starts, gated, go, quick, started, still_running
 from tests.store.earlier_release import first_release, start_earlier
-from tests.testbed import until
 from tests.workflow.support import rule, workflow
 
 SPECS = [
@@ -70,7 +69,7 @@ def test_a_live_job_of_the_first_release_is_adopted(make):
     assert (later.outputs(), started()) == (["a"], ["a"])
 
 
-def test_a_finished_rule_stays_finished_and_a_live_one_never_runs_twice_at_once(make):
+def test_a_finished_rule_stays_finished_and_a_live_one_is_adopted(make):
     spec = make("venv")
     workflow(
         rule("early", f"{quick('early')} > {{output}}", output=["early"], environment=spec),
@@ -82,8 +81,8 @@ def test_a_finished_rule_stays_finished_and_a_live_one_never_runs_twice_at_once(
     earlier.kill()
     earlier.wait()
     later = Program("from gridflow.cli import main; main(['run'], standalone_mode=False)", script=None)
-    until(lambda: "adopted from" in later.stderr or len(started()) == 3)
+    later.await_words("adopted from")
     assert still_running() == ["slow"]
     go()
     later.process.communicate(timeout=240)
-    assert (later.process.returncode, Path("slow").read_text(), started().count("early")) == (0, "slow\n", 1)
+    assert (later.process.returncode, Path("slow").read_text(), started()) == (0, "slow\n", ["early", "slow"])

@@ -27,7 +27,7 @@ _MOST_CHECKED = 100
 def new_task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignored: Sequence[str]) -> Task:
     """Also notes in the attempt what is asked for."""
     task = _task(instance, attempt, own, ignored)
-    attempt["command"] = digest(task.command)
+    attempt["command"] = digest(_asked(task))
     return replace(task, identity=f"{attempt['token']} {instance.name}")
 
 
@@ -37,11 +37,11 @@ def task_to_adopt(instance: Instance, record: InstanceRecord, ignored: Sequence[
     identity = f"{attempt['token']} {instance.name}"
     if "others" in attempt:
         task = _task(instance, attempt, record["made"], ignored)
-        return replace(task, identity=identity) if digest(task.command) == attempt["command"] else None
+        return replace(task, identity=identity) if digest(_asked(task)) == attempt["command"] else None
     task = instance.task(_removal(record["made"]))
     # The first release put the token before the command, and knew the job by that whole text.
-    if digest(task.command) != attempt["command"]:
-        identity = f": {attempt['token']}; {task.command}"
+    if digest(_asked(task)) != attempt["command"]:
+        identity = f": {attempt['token']}; {_asked(task)}"
         if digest(identity) != attempt["command"]:
             return None
     return replace(task, command=_setting_aside(attempt["foreign"]) + task.command, identity=identity)
@@ -70,7 +70,15 @@ def _task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignor
         for path in instance.products
         if type(path) is Glob
     )
-    return replace(task, command=f"(eval {shlex.quote(task.command)}){checks}") if checks else task
+    if not checks:
+        return task
+    command, identity = (f"(eval {shlex.quote(text)}){checks}" for text in (task.command, _asked(task)))
+    return replace(task, command=command, identity=identity)
+
+
+def _asked(task: Task) -> str:
+    """The shell that enters an environment changes from one version to the next, and the identity does not."""
+    return task.identity or task.command
 
 
 def _removal(own: Sequence[str]) -> str:
