@@ -9,11 +9,13 @@ import pytest
 
 FOLDER = Path(os.environ["TESTBED_DIR"]) if os.environ.get("TESTBED_DIR") else None
 
+_SLURM_OF_GUEST = os.environ.get("NFS_GUEST") and os.environ["SLURM_CONF"]
 _SIGNS = {
     "slurm": "slurm/slurmd.pid",
     "slurm24": "slurm24/env",
     "htcondor": "htcondor/env",
     "sge": "sge/qmaster/qmaster.pid",
+    "nfs": "nfs/whole-xstate.so",
     "k8s": "k8s/kubeconfig",
     "sshd": "sshd/ssh_config",
     "tools": "tools/busybox.sif",
@@ -28,10 +30,16 @@ def missing(reason):
     pytest.skip(reason)
 
 
-def variables(part):
-    """The variables that point the clients at one part of the testbed."""
+def require(part):
     if FOLDER is None or not (FOLDER / _SIGNS[part]).exists():
         missing(f"the testbed's {part} is not running")
+
+
+def variables(part):
+    """The variables that point the clients at one part of the testbed."""
+    if part == "slurm" and _SLURM_OF_GUEST:
+        return {"SLURM_CONF": _SLURM_OF_GUEST}
+    require(part)
     if part not in _PREFIXES:
         # These parts have clients of their own, which only their own tests may find.
         words = shlex.split((FOLDER / part / "env").read_text())[1:]

@@ -60,8 +60,8 @@ AccountingStorageHost=127.0.0.1
 AccountingStoragePort=$((port + 2))
 AccountingStoragePass=$d/munge.sock
 AccountingStorageEnforce=associations,limits,qos
-GresTypes=gpu
-NodeName=node1 NodeHostname=$HOST NodeAddr=127.0.0.1 CPUs=$((SLOTS - SLOTS / 2)) RealMemory=262144 Gres=gpu:a100:2
+GresTypes=gpu,lscratch
+NodeName=node1 NodeHostname=$HOST NodeAddr=127.0.0.1 CPUs=$((SLOTS - SLOTS / 2)) RealMemory=262144 Gres=gpu:a100:2,lscratch:100
 NodeName=node2 NodeHostname=node2 NodeAddr=127.0.0.2 CPUs=$((SLOTS / 2)) RealMemory=262144
 PartitionName=main Nodes=node[1-2] Default=YES MaxTime=7-00:00:00 State=UP
 PartitionName=short Nodes=node[1-2] MaxTime=00:10:00 State=UP
@@ -70,7 +70,8 @@ END
     sed -n '/^PluginDir=/p' "$d/slurm.conf" >>"$d/slurmdbd.conf"
     # Slurm 22.05 uses cgroups only when told to, and does not know this value.
     [[ $(sinfo --version) == *22.05* ]] || echo CgroupPlugin=disabled | tee "$d"/{,node2/}cgroup.conf >/dev/null
-    echo "NodeName=node1 Name=gpu Type=a100 File=/dev/tty[0-1]" >"$d/gres.conf"   # stand-in devices
+    # The GPUs' devices are stand-ins.
+    printf 'NodeName=node1 %s\n' "Name=gpu Type=a100 File=/dev/tty[0-1]" "Name=lscratch Count=100 Flags=CountOnly" >"$d/gres.conf"
     # A second slurmd would end the one that it finds in its pid file.
     sed "/^Slurmd/s|=$d/|=$d/node2/|" "$d/slurm.conf" >"$d/node2/slurm.conf"
     cp "$d/gres.conf" "$d/node2"
