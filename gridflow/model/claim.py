@@ -21,7 +21,7 @@ class Exit:
     signal: str = ""
     """The signal that the wrapper itself received."""
     ended_for: str = ""
-    """`time` or `stop`, if the wrapper ended the statement."""
+    """`time` or `stop`, if the wrapper ended the statement; `memory` if the kernel killed a process of it."""
     outputs_seen: str = ""
     """A 1 or a 0 for each declared output: whether the node saw it."""
 
@@ -34,6 +34,8 @@ class Claim:
     element: int | None = None
     usage: Usage = NO_USAGE
     exit: Exit | None = None
+    dying: Exit | None = None
+    """Stands for the exit of a job that has had a signal, should it be killed before it records one."""
 
 
 def parse_claim(text: str) -> Claim | None:
@@ -48,12 +50,13 @@ def parse_claim(text: str) -> Claim | None:
         kind, *pairs = line.split(" ")
         if kind == "run":
             facts = {}
-        if kind in ("run", "exit"):
+        if kind in ("run", "signal", "exit"):
             facts.update(pair.partition("=")[::2] for pair in pairs)
         elif killed := _GNU_TIME_SIGNAL.match(line):
             facts["killed"] = killed[1]
     ending = _exit(facts)
-    return Claim(owner[1], int(owner[2]), _usage(facts, ending), ending)
+    dying = _exit({"status": "0", "signal": facts["name"]}) if "name" in facts else None
+    return Claim(owner[1], int(owner[2]), _usage(facts, ending), ending, dying)
 
 
 def _exit(facts: dict[str, str]) -> Exit | None:

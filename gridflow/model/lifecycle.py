@@ -241,7 +241,7 @@ def _on_reading(state: AttemptState, reading: Reading, terms: Terms, now: float)
         return Step(_enter(state, Phase.KILLED if claim.exit else Phase.RUNNING, now) if claim else state)
     if verdict is UNEXPLAINED:
         return Step(_enter(state, Phase.LEFT, now), Action.ACCOUNT)
-    if claim and not claim.exit and explains_nothing(verdict):
+    if claim and not (claim.exit or claim.dying) and explains_nothing(verdict):
         state = _enter(state, Phase.LEFT, now)
         if step := _wait(state, terms.latency_wait, _LOOK_FOR_EXIT, now):
             return step

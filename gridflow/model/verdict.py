@@ -9,6 +9,8 @@ from gridflow.model import NO_USAGE, State, Status, Usage
 from gridflow.model.claim import Claim, Exit
 from gridflow.model.resources import format_memory, format_walltime
 
+KILLED_FOR_MEMORY = "the kernel killed a process in its memory cgroup"
+
 
 class Terms(NamedTuple):
     """What an attempt is judged by. Times are seconds."""
@@ -52,6 +54,8 @@ def by_exit(record: Exit, verdict: Status | None, usage: Usage, terms: Terms) ->
         usage = replace(usage, exit_status=record.status or None)
         if record.ended_for == "time":
             return _timed_out(usage, terms)
+        if record.ended_for == "memory":
+            return Ending(State.OUT_OF_MEMORY, KILLED_FOR_MEMORY, usage)
         return Ending(State.CANCELLED, "it was asked to stop", usage)
     if record.status == 0:
         return Ending(State.COMPLETED, usage=usage)
@@ -62,7 +66,7 @@ def by_exit(record: Exit, verdict: Status | None, usage: Usage, terms: Terms) ->
 
 def by_scheduler(verdict: Status, claim: Claim | None, terms: Terms) -> Ending:
     """For a job that left no such exit. The scheduler's word alone is never enough for success."""
-    usage, record = usage_of(claim, verdict, terms), claim.exit if claim else None
+    usage, record = usage_of(claim, verdict, terms), (claim.exit or claim.dying) if claim else None
     if verdict.stuck:
         return Ending(State.FAILED, verdict.detail, may_retry=False)
     if record and (explains_nothing(verdict) or (verdict.state is State.FAILED and record.signal)):

@@ -6,24 +6,22 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from shlex import join, quote
 
 from gridflow.config.notices import warn_once
 from gridflow.model import Request, Task
 from gridflow.model.rereading import reread
-from gridflow.node.shell import as_argument, make_tmp, on_one_line, prelude, thread_variables, write_private
+from gridflow.node.shell import as_argument, make_tmp, on_one_line, prelude, write_private
+from gridflow.node.variables import variables_file
 from gridflow.schedulers.base import Scheduler
+from gridflow.store.disks import is_on_network
 from gridflow.store.files import file_status
 from gridflow.store.submission import Submission
 
-# Bash's own, those that would upset the wrapper, and those that describe the submitting host.
-_NOT_INHERITED = re.compile(
-    r"_|BASH(OPTS|PID|_VERSINFO|_ARGV0)?|SHELLOPTS|E?UID|PPID|GROUPS|RANDOM|SECONDS|LINENO|EPOCH\w+|IFS|TMOUT|"
-    r"GLOBIGNORE|POSIXLY_CORRECT|(OLD)?PWD|SHLVL|HOST(NAME)?|GRIDFLOW_ATTEMPT|gf_\w*"
-)
-_ASSIGNED_BY_NODE = re.compile(r"TMPDIR|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
-_FUNCTION = re.compile(r"BASH_FUNC_([\w:.+-]+)(%%|\(\))")
+_WRAPPER_PARTS = ("variables.sh", "signals.sh", "memory.sh", "wrapper.sh")
 _STATEMENTS_FILE_SIZE = 16_000
+_USUAL_GRACE = 30
 
 
 def write_job(submission: Submission, request: Request, tasks: Sequence[Task], scheduler: Scheduler) -> str:
@@ -32,12 +30,8 @@ def write_job(submission: Submission, request: Request, tasks: Sequence[Task], s
     if file_status(script):
         return script
     per_file = _write_statements(submission, tasks)
-    write_private(
-        f"{submission.work}/batch.sh", "\n".join(_about_batch(submission, request, scheduler, per_file)) + "\n"
-    )
-    _write_variables(submission, "\n".join(_environment(request, scheduler)) + "\n")
-    missing = "gridflow: the job was withdrawn, or this node does not see the state folder"
-    head = f'gf_work={on_one_line(submission.work)}\nsource "$gf_work/batch.sh" || {{ echo "{missing}" >&2; exit 1; }}'
+    _write_variables(submission, variables_file(request, scheduler))
+    head = "\n".join(_about_batch(submission, request, scheduler, per_file))
     write_private(script, f"#!/bin/bash\n{head}\n\n{_wrapper()}")
     os.chmod(script, 0o700)
     return script
@@ -45,12 +39,14 @@ def write_job(submission: Submission, request: Request, tasks: Sequence[Task], s
 
 @functools.cache
 def _wrapper() -> str:
-    with open(os.path.join(os.path.dirname(__file__), "wrapper.sh"), encoding="utf-8") as file:
-        return file.read()
+    """Without its comments, since the controller keeps a copy for each job."""
+    text = "".join(Path(__file__).with_name(part).read_text(encoding="utf-8") for part in _WRAPPER_PARTS)
+    return re.sub(r"(?m)^ *(#.*)?\n", "", text)
 
 
 def _about_batch(submission: Submission, request: Request, scheduler: Scheduler, per_file: int) -> Iterator[str]:
     values = {
+        "work": submission.work,
         "token": submission.token,
         "inbox": submission.inbox,
         "logs": submission.logs,
@@ -63,9 +59,16 @@ def _about_batch(submission: Submission, request: Request, scheduler: Scheduler,
         "most": request.pack if isinstance(request.pack, int) else submission.size,
         "limit": request.resources.walltime or 0,
         "allocation": submission.resources.walltime or 0,
+        # On a network that note would cost a dozen calls, and the next poll tells the driver as much.
+        "notes_start": "" if is_on_network(submission.work) else "1",
+        "copies_variables": "1" * scheduler.copies_variables,
+        "warnings": " ".join(scheduler.warning_signals(request.resources.extra)),
+        "wants_warning": "1" * scheduler.wants_warning(request.resources.extra),
     }
-    yield from (f"gf_{name}={quote(str(value))}" for name, value in values.items())
-    yield f'gf_job="{scheduler.job_id_expression}"; gf_job=${{gf_job:-unknown}}'
+    yield from (f"gf_{name}={on_one_line(str(value))}" for name, value in values.items())
+    yield f'gf_job="{scheduler.job_id_in_job(request.resources)}"; gf_job=${{gf_job:-unknown}}'
+    yield f'gf_assigned_file="{scheduler.variables_file_expression}"'
+    yield f'gf_read_grace() {{ gf_grace="{scheduler.grace_expression}"; gf_grace=${{gf_grace:-{_USUAL_GRACE}}}; }}'
     index = f"$((${scheduler.index_variable} - {scheduler.first_index}))"
     yield f"gf_element={index if submission.elements > 1 else 0}; ((gf_element >= 0)) || exit 1"
     yield f"gf_make_tmp() {{ TMPDIR=$gf_outer_tmp; {make_tmp(request)}; }}"
@@ -102,16 +105,3 @@ def _write_variables(submission: Submission, text: str) -> None:
         except OSError:
             # A file can have only so many links, and on some disks just one.
             write_private(first := path, text)
-
-
-def _environment(request: Request, scheduler: Scheduler) -> Iterator[str]:
-    for name, value in (dict(request.variables) | thread_variables(request.resources.threads)).items():
-        if _NOT_INHERITED.fullmatch(name) or scheduler.job_variables.fullmatch(name):
-            continue
-        if _ASSIGNED_BY_NODE.fullmatch(name):
-            yield f"[[ ${{{name}+set}} ]] || export {name}={quote(value)}"
-        elif re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            yield f"export {name}={quote(value)}"
-        elif (function := _FUNCTION.fullmatch(name)) and value.startswith("() {"):
-            yield f"eval {quote(f'function {function[1]} {value}')} && export -f {function[1]}"
-    yield "gf_outer_tmp=${TMPDIR:-}"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from gridflow.schedulers.base import Option, group_arguments
+from gridflow.model.resources import Resources
+from gridflow.schedulers.base import Option, flatten, group_arguments
 
 
 def read_options(arguments: Sequence[str], joined: str) -> list[Option]:
@@ -18,6 +20,20 @@ def read_options(arguments: Sequence[str], joined: str) -> list[Option]:
 
 def values(options: Iterable[Option], flag: str) -> list[str]:
     return [option[1] for option in options if option[0] == flag and len(option) > 1]
+
+
+def take_in_limits(resources: Resources, options: Sequence[Option], name: str) -> Resources:
+    """For a scheduler that takes `-q QUEUE`, and the time as `-l NAME=[[HH:]MM:]SS` among other resources."""
+    walltime, kept = resources.walltime, []
+    for option in options:
+        items = option[1].split(",") if option[0] == "-l" and len(option) == 2 else []
+        times = [item for item in items if re.fullmatch(rf"{name}=\d+(:\d+){{0,2}}", item)]
+        if times:
+            walltime = sum(int(part) * 60**power for power, part in enumerate(reversed(re.findall(r"\d+", times[-1]))))
+        if not times or (others := [item for item in items if item not in times]):
+            kept.append(("-l", ",".join(others)) if times else option)
+    queue = [resources.queue, *values(options, "-q")][-1]
+    return replace(resources, walltime=walltime or None, queue=queue, extra=tuple(flatten(kept)))
 
 
 def not_given(own: Iterable[Option], extra: Iterable[Option]) -> list[Option]:

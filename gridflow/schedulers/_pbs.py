@@ -19,7 +19,7 @@ from gridflow.model import State, Status
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers import _pbs_text as text
-from gridflow.schedulers._extras import not_given
+from gridflow.schedulers._extras import not_given, read_options, take_in_limits
 from gridflow.schedulers._pbs_request import MEMORY_RESOURCES, memory_resources
 from gridflow.schedulers._pbs_text import Attributes
 from gridflow.schedulers.base import (
@@ -121,6 +121,9 @@ class PBS(Scheduler):
         # Options that cannot be joined are refused now, before anything is submitted.
         self.resource_options(resources, settings)
         return settings
+
+    def take_in_limits(self, resources: Resources) -> Resources:
+        return take_in_limits(resources, read_options(resources.extra, "-[lq]"), "walltime")
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         # A relative path would count from wherever qsub is run.

@@ -19,6 +19,7 @@ _SHORT_FLAGS = {
     "-n": "--ntasks",
     "-p": "--partition",
     "-q": "--qos",
+    "-t": "--time",
     "-w": "--nodelist",
     "-x": "--exclude",
 }
@@ -44,6 +45,8 @@ def translate(options: Sequence[Option]) -> list[Option] | None:
 def long_form(option: Option) -> str:
     """`-p short`, `-pshort` and `--partition short` as `--partition=short`."""
     flag, *values = option
+    # The manual has both spellings.
+    flag = re.sub(r"^--cluster(?==|$)", "--clusters", flag)
     if flag[:2] in _SHORT_FLAGS:
         flag, values = _SHORT_FLAGS[flag[:2]], [flag[2:], *values] if flag[2:] else values
     return f"{flag}={' '.join(values)}" if values else flag

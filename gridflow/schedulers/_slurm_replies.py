@@ -17,6 +17,8 @@ from gridflow.schedulers.base import Inquiry, Queue, expand_indices
 QUEUE_FORMAT = "JobArrayID:|,State:|,exit_code:|,Requeue:|,Partition:|,Reason:"
 ACCOUNT_FORMAT = "JobID,State,ExitCode,Submit,Start,End,ElapsedRaw,TotalCPU,MaxRSS,MaxVMSize,NodeList"
 NODE_FORMAT = "%P|%l|%m|%c|%G"
+REVOKED = "REVOKED"
+"""In a federation, the state of the copies of a job that another cluster has started."""
 
 _ENDINGS = {
     "COMPLETED": State.COMPLETED,
@@ -35,13 +37,14 @@ _WAITING = re.compile(r"PENDING|CONFIGURING|REQUEUE\w*|RESV_DEL_HOLD|SPECIAL_EXI
 _NEVER_STARTS = re.compile(
     r"PartitionTimeLimit|BadConstraints|MaxMemPerLimit|DependencyNeverSatisfied|(QOS|Account)NotAllowed"
     r"|(QOS|Assoc)Max\w*Per(Job|Node)(Limit)?|QOSMin\w+|JobHoldMaxRequeue|launch.failed.requeued.held"
+    r"|Job's (QOS|account) not permitted to use this partition.*|ReservationDeleted|Reservation \S+ was deleted"
 )
 _JOB = re.compile(r"(\d+)(?:_(?:(\d+)|\[(.*)\]))?(\.\w+)?")
 _BYTES_PER_UNIT = {unit: 1024**power for power, unit in enumerate(("", "K", "M", "G", "T", "P"))}
 
 
 def read_queue(text: str) -> dict[str, Status]:
-    statuses = {}
+    statuses: dict[str, Status] = {}
     # Thousands of rows come with each poll, and nearly all of them differ only in the id.
     read_row = functools.cache(_queue_status)
     for line in text.splitlines():
@@ -50,8 +53,14 @@ def read_queue(text: str) -> dict[str, Status]:
             if (status := read_row(rest)) is None:
                 raise _cut_short("squeue", line)
             for element in _elements(job):
-                statuses[element] = status
+                copy = statuses.get(element)
+                statuses[element] = max(status, copy, key=_progress) if copy else status
     return statuses
+
+
+def _progress(status: Status) -> tuple[bool, ...]:
+    """Each cluster of a federation lists a copy of a job, and the one that has got furthest is the job."""
+    return status.detail != REVOKED, not status.stuck, status.state is not State.PENDING
 
 
 def _queue_status(row: str) -> Status | None:
@@ -63,7 +72,8 @@ def _queue_status(row: str) -> Status | None:
     if not _WAITING.fullmatch(word):
         return Status(State.RUNNING, "" if word == "RUNNING" else word)
     # A job that may use several partitions shows the reason of only one.
-    stuck = word == "PENDING" and "," not in partitions and bool(_NEVER_STARTS.fullmatch(reason))
+    is_for_all = "," not in partitions or reason.startswith(("Dependency", "Reservation", "JobHold", "launch"))
+    stuck = word in ("PENDING", "RESV_DEL_HOLD") and is_for_all and bool(_NEVER_STARTS.fullmatch(reason))
     why = "" if reason == "None" else reason
     return Status(State.PENDING, why if word == "PENDING" else word, stuck=stuck)
 
@@ -75,17 +85,17 @@ def read_accounting(text: str, inquiries: Mapping[str, Inquiry]) -> dict[str, St
     for job, state, code, submitted, start, end, elapsed, cpu, rss, vmem, node in _rows(text, 11, "sacct"):
         element, _, step = job.partition(".")
         inquiry = inquiries.get(element.partition("_")[0])
-        if inquiry is None or inquiry.predates(_timestamp(submitted)):
+        if inquiry is None or inquiry.predates(_timestamp(submitted)) or state == REVOKED:
             continue
         if step:
             if status := statuses.get(element):
-                peak = max(_bytes(rss) or 0, status.usage.max_rss or 0) or None
-                space = max(_bytes(vmem) or 0, status.usage.max_vmem or 0) or None
+                peak = max(read_bytes(rss) or 0, status.usage.max_rss or 0) or None
+                space = max(read_bytes(vmem) or 0, status.usage.max_vmem or 0) or None
                 statuses[element] = replace(status, usage=replace(status.usage, max_rss=peak, max_vmem=space))
             continue
         usage = Usage(end_time=_timestamp(end))
         if node and not node.startswith("None"):
-            usage = Usage(None, node, _timestamp(start), _timestamp(end), _seconds(elapsed), _seconds(cpu))
+            usage = Usage(None, node, _timestamp(start), _timestamp(end), read_seconds(elapsed), read_seconds(cpu))
         word = state.partition(" ")[0]
         live = Status(State.PENDING if _WAITING.fullmatch(word) else State.RUNNING, state)
         # A range can still cover elements that started, and those have records of their own.
@@ -97,11 +107,11 @@ def read_accounting(text: str, inquiries: Mapping[str, Inquiry]) -> dict[str, St
 def read_partitions(text: str) -> list[Queue]:
     queues = []
     for fields in (line.strip().split("|") for line in text.splitlines()):
-        if len(fields) != 5:
+        if len(fields) != 5 or fields[0] == "PARTITION":
             continue
         name, limit, memory, cores, resources = fields
         gpus = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(?:no_consume:)?(\d+)(?=[(,]|$)", resources)
-        seconds = _seconds(limit)
+        seconds = read_seconds(limit)
         queues.append(
             Queue(
                 name.removesuffix("*"),
@@ -156,13 +166,13 @@ def _timestamp(text: str) -> float | None:
     return datetime.fromisoformat(text).timestamp() if re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:]{8}", text) else None
 
 
-def _seconds(text: str) -> float | None:
+def read_seconds(text: str) -> float | None:
     """From `[[D-]HH:]MM:SS[.mmm]`, or a count of seconds."""
     if not (match := re.fullmatch(r"(?:(\d+)-)?(?:(?:(\d+):)?(\d+):)?(\d+(?:\.\d+)?)", text)):
         return None
     return sum(float(count or 0) * unit for count, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
 
 
-def _bytes(text: str) -> int | None:
+def read_bytes(text: str) -> int | None:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
     return round(float(match[1]) * _BYTES_PER_UNIT[match[2]]) if match else None

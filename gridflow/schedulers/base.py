@@ -148,6 +148,17 @@ class Scheduler(ABC):
     placing_options: ClassVar[re.Pattern[str] | None] = None
     """Matches the start of an extra option that may move the job or replace a part of its request. `None`: any may."""
 
+    copies_variables: ClassVar[bool] = False
+    """Whether a job gets the submit command's variables unharmed. It then keeps whatever the scheduler has changed."""
+    isolating_options: ClassVar[re.Pattern[str] | None] = None
+    """Matches the start of an extra option by which the user keeps the caller's variables from the job."""
+    variables_file_expression: ClassVar[str] = ""
+    """Bash that gives, inside a job, the path of a file that has `NAME=value` for each variable set for it."""
+    warning_options: ClassVar[re.Pattern[str] | None] = None
+    """Matches the start of an extra option that asks for a signal before a limit. Such statements are not packed."""
+    grace_expression: ClassVar[str] = ""
+    """Bash that gives, inside a job, the site's seconds between TERM and KILL. A pack allows as many, or else 30."""
+
     unanswered: ClassVar[re.Pattern[str]] = _NOTHING
     """Found in the reply to a submission that may or may not have arrived."""
     busy: ClassVar[re.Pattern[str]] = _NOTHING
@@ -210,6 +221,13 @@ class Scheduler(ABC):
 
     def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
         """How the elements of these jobs ended, for those that have a record."""
+        return {}
+
+    def obstacles(self, ask: Ask, waiting: Mapping[str, str]) -> dict[str, str]:
+        """Of these pending jobs, each with the reason that was listed for it, why some can never start.
+
+        It is for questions too costly for every poll: a job is asked about once for each reason.
+        """
         return {}
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
@@ -282,6 +300,18 @@ class Scheduler(ABC):
         """Fill in what the request needs and the site can be asked for; raise `ConfigError` if it cannot tell."""
         return settings
 
+    def complete_resources(self, resources: Resources, variables: Mapping[str, str]) -> Resources:
+        """Add the options that the caller's variables stand for, where `find` or another method must know of them."""
+        return resources
+
+    def take_in_limits(self, resources: Resources) -> Resources:
+        """Move the time limit of the extra options into `walltime`, and note their queue: a pack picks its own time."""
+        return resources
+
+    def job_id_in_job(self, resources: Resources) -> str:
+        """`job_id_expression`, for a scheduler whose ids depend on the request."""
+        return self.job_id_expression
+
     def queues(self, ask: Ask) -> list[Queue]:
         return []
 
@@ -300,6 +330,13 @@ class Scheduler(ABC):
     def explain(self, status: Status, scheduler_log: str) -> Status:
         """Sharpen an ending with what the scheduler wrote into the job's own log."""
         return status
+
+    def wants_warning(self, extra: Sequence[str]) -> bool:
+        return self.warning_options is not None and has_option(extra, self.warning_options)
+
+    def warning_signals(self, extra: Sequence[str]) -> tuple[str, ...]:
+        """The signals after which the statement's exit status still counts, for a job with these extra options."""
+        return ("URG",)
 
     def submission_error(self, reply: Reply) -> BackendError:
         if reply.status == 0:

@@ -113,6 +113,8 @@ class HTCondor(Scheduler):
     )
     # An outer job's OMP_THREAD_LIMIT would cap the threads of the jobs that it submits.
     job_variables = re.compile(rf"({'|'.join(job_variable_prefixes)})\w*|BATCH_SYSTEM|OMP_THREAD_LIMIT")
+    # A job starts with nothing but what HTCondor sets.
+    variables_file_expression = "/proc/$$/environ"
     address_variables = re.compile(r"CONDOR_CONFIG|_CONDOR_(SCHEDD_\w+|COLLECTOR_HOST|CONDOR_HOST)", re.I)
     # The jobs of a factory are not listed until the schedd gets round to making them.
     client_settings: ClassVar[Mapping[str, str]] = {

@@ -68,6 +68,10 @@ class LSF(Scheduler):
     reserved_options = re.compile(r"-K|-I\w*|-J .*\[.*|-pack .*")
     placing_options = re.compile(r"-q|-[nW] ?\d|-(app|U|clusters) |-R.*\{")
 
+    copies_variables = True
+    isolating_options = re.compile(r"""-env (?!["' ]*(?i:all)\b)""")
+    warning_options = re.compile(r"-w[at] ")
+
     unanswered = re.compile(
         r"LSF is down|Cannot connect|processing your request|not responding|LSF library call|Internal library error"
         r"|\btimed? ?out\b(?! of)|End of file",
@@ -87,6 +91,14 @@ class LSF(Scheduler):
         options = request.options(resources, settings)
         name = [self.job_name(name), *values(options, "-J")][-1]
         return [("-J", name), *(option for option in options if option[0] != "-J")]
+
+    def take_in_limits(self, resources: Resources) -> Resources:
+        options = request.extra_options(resources)
+        resources = replace(resources, queue=[resources.queue, *values(options, "-q")][-1])
+        if not (time := re.fullmatch(r"(?:(\d+):)?(\d+)", "".join(values(options, "-W")[-1:]))):
+            return resources
+        others = flatten(option for option in options if option[0] != "-W")
+        return replace(resources, walltime=(int(time[1] or 0) * 60 + int(time[2])) * 60, extra=tuple(others))
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         logs: list[Option] = [("-o", os.path.join(directory, stdout)), ("-e", os.path.join(directory, stderr))]

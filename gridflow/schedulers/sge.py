@@ -20,6 +20,7 @@ from gridflow.model.settings import Settings
 from gridflow.schedulers import _sge_defaults as defaults
 from gridflow.schedulers import _sge_replies as replies
 from gridflow.schedulers import _sge_request as request
+from gridflow.schedulers._extras import take_in_limits
 from gridflow.schedulers._sge_verification import EXEMPT, never_starting
 from gridflow.schedulers.base import (
     DRMAA_INDEX,
@@ -76,6 +77,9 @@ class GridEngine(Scheduler):
     client_variables = re.compile(r"SGE_(DEBUG_LEVEL|ND)$")
     reserved_options = re.compile(r"-t .*|-(sync|b) y(es)?|-verify|-w [vp]|-clear")
     placing_options = re.compile(r"-(q|masterq|pe|ar|jc|clear|@)( |$)|-l .*\b(h_rt|q|qname|gpu|mf|(m_)?mem_free)=")
+
+    variables_file_expression = "$SGE_JOB_SPOOL_DIR/environment"
+    warning_options = re.compile(r"-l (.*,)?s_(rt|cpu|vmem)=")
 
     unanswered = re.compile(
         r"commlib error|unable to (contact|send message to) qmaster|failed receiving gdi"
@@ -245,6 +249,16 @@ class GridEngine(Scheduler):
         if memory and settings.memory_per_slot is not False:
             memory = math.ceil(memory / resources.threads)
         return replace(resources, memory=memory, gpus=resources.gpus if request.gpu_resource(settings) == "gpu" else 0)
+
+    def take_in_limits(self, resources: Resources) -> Resources:
+        options = group_arguments(resources.extra)
+        return resources if ("-soft",) in options else take_in_limits(resources, options, "h_rt")
+
+    def warning_signals(self, extra: Sequence[str]) -> tuple[str, ...]:
+        # Under a soft limit of the site's, a program that stops early and exits 0 must not pass for complete.
+        # USR1 is also the notice of a suspension, but USR2 is that of a kill.
+        is_asked_for = self.wants_warning(extra) or has_option(extra, "-notify")
+        return ("USR1", "XCPU", "URG") if is_asked_for else ("URG",)
 
     def limits_address_space(self, settings: Settings) -> bool:
         return not {"h_vmem", "s_vmem", "h_data"}.isdisjoint(settings.memory_resource or ("h_vmem",))

@@ -5,6 +5,7 @@ Arrays count from 0, but DRMAA can only make them count from 1. The id of such a
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 import os
@@ -18,6 +19,7 @@ from gridflow.errors import Unanswered
 from gridflow.model import State, Status
 from gridflow.model.resources import Resources, format_clock, format_memory
 from gridflow.model.settings import Settings
+from gridflow.schedulers import _slurm_limits as limits
 from gridflow.schedulers import _slurm_native as native
 from gridflow.schedulers import _slurm_replies as replies
 from gridflow.schedulers.base import (
@@ -38,10 +40,17 @@ from gridflow.schedulers.base import (
 logger = logging.getLogger(__name__)
 
 _ERROR = re.compile(r"^(\w+: )?(error|fatal)\b|^slurm_\w+ error|accounting storage is disabled", re.I | re.M)
+# Every client also prints "error:" for a flaw in slurm.conf or a plug-in, and then answers all the same.
+_FAILURE = re.compile(r"^slurm_\w+ error|fatal\b|accounting storage is disabled|database|slurmdbd|persist", re.I | re.M)
+_HEADER = re.compile(r"^\s*(ARRAY_)?JOB_?ID\s*\||^PARTITION\|", re.I | re.M)
+_KILL = re.compile(r"CANCELLED AT \S+( DUE TO [^*]+)? \*", re.I)
 _ALREADY_ENDED = re.compile(r"Invalid job id|already complet|already finished", re.I)
 _OVER_MEMORY = re.compile(r"Exceeded (job|step) memory limit|exceeded (virtual )?memory limit|Detected \d+ oom.kill")
 _FROM_ONE = ":from-1"
 _MEMORY_OPTION = r"--mem(-per-[cg]pu)?([= ]|$)"
+_GPU_OPTION = r"--gpus(-per-(node|socket|task))?[= ]|-G"
+# These change how a job must be watched, and a later driver has only the options to go by.
+_OPTION_VARIABLES = {"--clusters": ("SBATCH_CLUSTERS", "SLURM_CLUSTERS"), "--signal": ("SBATCH_SIGNAL",)}
 
 
 class Slurm(Scheduler):
@@ -73,6 +82,11 @@ class Slurm(Scheduler):
     reserved_options = re.compile(r"(--array|--wrap)([= ].*)?|-a.*|--wait|-W|--test-only|--quiet|-Q")
     placing_options = re.compile(r"--(partition|time|mem|cpus|gres|gpus|clusters?|reservation|qos)|-[ptcGMq]")
 
+    copies_variables = True
+    isolating_options = re.compile(r"--export[= ](?!(.*,)?(?i:ALL)(,|$))|--export-file")
+    warning_options = re.compile(r"--signal[= ]")
+    grace_expression = "$(timeout 5 scontrol show config 2>/dev/null | sed -n 's/^KillWait *= *\\([0-9]*\\).*/\\1/p')"
+
     unanswered = re.compile(
         r"timed out|Unable to contact|Zero Bytes were transmitted|Connection (refused|reset)|Communication .*failure"
         r"|Transport endpoint|Unexpected (missing socket|message received)|backup controller in standby"
@@ -100,17 +114,41 @@ class Slurm(Scheduler):
         if resources.walltime:
             days, seconds = divmod(_whole_minutes(resources.walltime), 86400)
             options.append((f"--time={f'{days}-' if days else ''}{format_clock(seconds)}",))
-        if resources.gpus:
-            kind = (settings.gpu_resource or "gpu", resources.gpu_model, str(resources.gpus))
-            options.append((f"--gres={':'.join(filter(None, kind))}",))
-            if resources.gpu_memory and settings.gpu_memory_constraint:
-                feature = settings.gpu_memory_constraint.replace("{gb}", str(resources.gpu_memory))
-                options.append((f"--constraint={feature}",))
+        # sbatch keeps only the last --gres and the last --constraint.
+        extra = group_arguments(resources.extra)
+        if generic := _generic_resources(resources, settings):
+            options.append((f"--gres={generic}",))
+            extra = _without(extra, "--gres")
+        if resources.gpus and resources.gpu_memory and settings.gpu_memory_constraint:
+            feature = settings.gpu_memory_constraint.replace("{gb}", str(resources.gpu_memory))
+            wanted = [feature, *_values(resources.extra, "--constraint")[-1:]]
+            options.append((f"--constraint={'&'.join(map(_as_factor, wanted)) if wanted[1:] else feature}",))
+            extra = _without(extra, "--constraint")
         if resources.queue:
             options.append((f"--partition={resources.queue}",))
         if resources.account:
             options.append((f"--account={resources.account}",))
-        return options + group_arguments(resources.extra)
+        return options + extra
+
+    def complete_resources(self, resources: Resources, variables: Mapping[str, str]) -> Resources:
+        implied = [
+            f"{flag}={values[0]}"
+            for flag, names in _OPTION_VARIABLES.items()
+            if (values := list(filter(None, map(variables.get, names)))) and not _values(resources.extra, flag)
+        ]
+        return replace(resources, extra=(*implied, *resources.extra))
+
+    def take_in_limits(self, resources: Resources) -> Resources:
+        resources = replace(resources, queue=[resources.queue, *_values(resources.extra, "--partition")][-1])
+        if not (seconds := _read_time("".join(_values(resources.extra, "--time")[-1:]))):
+            return resources
+        others = flatten(_without(group_arguments(resources.extra), "--time"))
+        return replace(resources, walltime=_whole_minutes(seconds), extra=tuple(others))
+
+    def job_id_in_job(self, resources: Resources) -> str:
+        if _values(resources.extra, "--clusters"):
+            return "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID};$SLURM_CLUSTER_NAME"
+        return self.job_id_expression
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         return [(f"--chdir={directory}",), (f"--output={_log_path(stdout)}",), (f"--error={_log_path(stderr)}",)]
@@ -139,17 +177,41 @@ class Slurm(Scheduler):
     def statuses(self, ask: Ask, jobs: Sequence[str]) -> dict[str, Status]:
         statuses: dict[str, Status] = {}
         for cluster in _by_cluster(jobs) or [""]:
-            argv = [*_squeue(cluster), "--noheader", "--array", f"--Format={replies.QUEUE_FORMAT}"]
-            listed = replies.read_queue(_answer(ask, argv))
+            columns = ["--array", f"--Format={replies.QUEUE_FORMAT}"]
+            listed = replies.read_queue(_answer(ask, [*_squeue(cluster), *columns]))
+            # In a federation, another cluster may have started the job, or be able to.
+            doubtful = [job for job, one in listed.items() if one.detail == replies.REVOKED or one.stuck]
+            if doubtful := list(filter(_is_federated, doubtful)):
+                # This view leaves out the jobs of a cluster that does not answer, so it cannot stand alone.
+                everywhere = replies.read_queue(_answer(ask, [*_squeue(""), "--sibling", *columns]))
+                listed |= {job: everywhere[job] for job in doubtful if job in everywhere}
             statuses.update({_job_id(job, cluster): status for job, status in listed.items()} if cluster else listed)
         return statuses
+
+    def obstacles(self, ask: Ask, waiting: Mapping[str, str]) -> dict[str, str]:
+        suspects = {
+            tuple(_split(job)[:2]): job
+            for job, reason in waiting.items()
+            if limits.is_suspect(reason) and not _is_federated(job)
+        }
+        found = {}
+        for cluster, numbers in _by_cluster(suspects.values()).items():
+            site = limits.Limits(functools.partial(_answer, ask), _clusters(cluster))
+            for line in _answer(ask, [*_squeue(cluster), f"--Format={limits.JOB_FORMAT}"]).splitlines():
+                fields = [field.strip() for field in line.split("|")]
+                if fields[0] in numbers and len(fields) == len(limits.Waiting._fields):
+                    job = suspects[fields[0], cluster]
+                    if obstacle := site.obstacle(limits.Waiting(*fields), waiting[job]):
+                        found[job] = obstacle
+        return found
 
     def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
         by_job = {tuple(_split(inquiry.job)[:2]): inquiry for inquiry in inquiries}
         statuses = {}
         for cluster, numbers in _by_cluster(inquiry.job for inquiry in inquiries).items():
             for chunk in in_chunks(numbers):
-                argv = ["sacct", *_clusters(cluster), "--noheader", "--parsable2", f"--format={replies.ACCOUNT_FORMAT}"]
+                where = _clusters(cluster) or ["--federation"]
+                argv = ["sacct", *where, "--parsable2", f"--format={replies.ACCOUNT_FORMAT}"]
                 asked = {number: by_job[number, cluster] for number in chunk}
                 found = replies.read_accounting(_answer(ask, [*argv, f"--jobs={','.join(chunk)}"]), asked)
                 statuses.update({_job_id(element, cluster): status for element, status in found.items()})
@@ -159,14 +221,13 @@ class Slurm(Scheduler):
         for cluster, numbers in _by_cluster(ids).items():
             for chunk in in_chunks(numbers):
                 reply = ask(["scancel", *_clusters(cluster), *chunk])
-                errors = [line for line in reply.stderr.splitlines() if _ERROR.search(line)]
+                lines = filter(_ERROR.search, reply.stderr.splitlines())
+                errors = [line for line in lines if re.search(r"\bjob\b", line, re.I) or _is_failure(line)]
                 if any(not _ALREADY_ENDED.search(line) for line in errors) or (reply.status != 0 and not errors):
                     raise Unanswered(f"scancel failed: {reply.words}")
 
     def find(self, ask: Ask, token: str, resources: Resources) -> str | None:
-        options = (native.long_form(option).partition("=") for option in group_arguments(resources.extra))
-        clusters = [value for flag, _, value in options if flag in ("--clusters", "--cluster")]
-        cluster = ""
+        clusters, cluster = _values(resources.extra, "--clusters"), ""
         # The header stays, for its lines that name the cluster. The script's path serves if the user set a comment.
         for line in _answer(ask, [*_squeue("".join(clusters[-1:])), "--format=%F|%k|%o"]).splitlines():
             if line.startswith("CLUSTER: "):
@@ -213,7 +274,7 @@ class Slurm(Scheduler):
         return settings
 
     def queues(self, ask: Ask) -> list[Queue]:
-        argv = ["sinfo", "--all", "--exact", "--noheader", f"--format={replies.NODE_FORMAT}"]
+        argv = ["sinfo", "--all", "--exact", f"--format={replies.NODE_FORMAT}"]
         return replies.read_partitions(_answer(ask, argv))
 
     def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
@@ -223,22 +284,66 @@ class Slurm(Scheduler):
         is_elsewhere = any(variables.get(f"SBATCH_{name}") for name in ("CLUSTERS", "RESERVATION", "QOS"))
         return Resources() if is_elsewhere or variables.get("SLURM_CLUSTERS") else resources
 
+    def warning_signals(self, extra: Sequence[str]) -> tuple[str, ...]:
+        # Slurm sends these only when its user asks.
+        return ("USR1", "USR2", "XCPU", "ALRM", "URG")
+
     def explain(self, status: Status, scheduler_log: str) -> Status:
         # Where memory is enforced by polling, Slurm records the kill as FAILED or CANCELLED.
         if status.state in (State.FAILED, State.CANCELLED, State.LOST) and _OVER_MEMORY.search(scheduler_log):
             return replace(status, state=State.OUT_OF_MEMORY, detail="OUT_OF_MEMORY (exceeded job memory limit)")
-        if status.state is State.LOST and (kill := re.search(r"CANCELLED AT \S+( DUE TO [A-Z ]+)? \*", scheduler_log)):
-            causes = {None: State.CANCELLED, " DUE TO TIME LIMIT": State.TIMEOUT}
-            if kill[1] in causes:
-                return replace(status, state=causes[kill[1]], detail=causes[kill[1]].name)
+        if status.state is State.LOST and (kills := _KILL.findall(scheduler_log)):
+            # Since 25.05, scancel's line names the signal.
+            cause = re.sub(r" DUE TO SIGNAL .*", "", kills[-1].upper())
+            if state := {"": State.CANCELLED, " DUE TO TIME LIMIT": State.TIMEOUT}.get(cause):
+                return replace(status, state=state, detail=state.name)
         return status
 
 
 def _answer(ask: Ask, argv: Sequence[str]) -> str:
     reply = ask(argv)
-    if reply.status != 0 or _ERROR.search(f"{reply.stderr}\n{reply.stdout}"):
+    errors = list(filter(_ERROR.search, f"{reply.stderr}\n{reply.stdout}".splitlines()))
+    # Beside an error, only the header shows that an empty list is an answer.
+    is_table = argv[0] in ("squeue", "sacct", "sinfo")
+    if reply.status != 0 or any(map(_is_failure, errors)) or (errors and is_table and not _HEADER.search(reply.stdout)):
         raise Unanswered(f"{argv[0]} query failed: {reply.words}")
     return reply.stdout
+
+
+def _is_failure(error: str) -> bool:
+    return bool(_FAILURE.search(error) or Slurm.unanswered.search(error))
+
+
+def _values(extra: Sequence[str], flag: str) -> list[str]:
+    options = (native.long_form(option).partition("=") for option in group_arguments(extra))
+    return [value for name, _, value in options if name == flag]
+
+
+def _without(options: Sequence[Option], flag: str) -> list[Option]:
+    return [option for option in options if not _values(option, flag)]
+
+
+def _generic_resources(resources: Resources, settings: Settings) -> str:
+    """A later option replaces the resources that it names, and leaves the others."""
+    lists = _values(resources.extra, "--gres")
+    if resources.gpus and not has_option(resources.extra, _GPU_OPTION):
+        kind = (settings.gpu_resource or "gpu", resources.gpu_model, str(resources.gpus))
+        lists.insert(0, ":".join(filter(None, kind)))
+    wanted: list[str] = []
+    for given in lists:
+        names = {_resource_name(item) for item in given.split(",")}
+        kept = [item for item in wanted if _resource_name(item) not in names and item.lower() != "none"]
+        wanted = [given] if given.lower() == "none" else [*kept, *given.split(",")]
+    return ",".join(wanted)
+
+
+def _resource_name(item: str) -> str:
+    return re.sub(r"^gres[:/]", "", item).partition(":")[0]
+
+
+def _as_factor(constraint: str) -> str:
+    """Slurm reads `a&b|c` from left to right."""
+    return f"({constraint})" if re.fullmatch(r"[^()\[\]]*\|[^()\[\]]*", constraint) else constraint
 
 
 def _squeue(cluster: str) -> list[str]:
@@ -259,12 +364,26 @@ def _split(job: str) -> list[str]:
     return f"{job};;".split(";")[:3]
 
 
+def _is_federated(job: str) -> bool:
+    """A federation puts its cluster's number above the 26 bits of a local id."""
+    return int(re.split(r"\D", job)[0]) >> 26 > 0
+
+
 def _by_cluster(ids: Iterable[str]) -> dict[str, list[str]]:
     clusters: dict[str, list[str]] = {}
     for job in ids:
         number, cluster, _ = _split(job)
         clusters.setdefault(cluster, []).append(number)
     return clusters
+
+
+def _read_time(text: str) -> int | None:
+    """From sbatch's `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`."""
+    if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", text):
+        return None
+    counts = list(map(int, re.split("[-:]", text)))
+    units = (86400, 3600, 60, 1)[0 if "-" in text else 1 if len(counts) == 3 else 2 :]
+    return sum(count * unit for count, unit in zip(counts, units, strict=False))
 
 
 def _whole_minutes(seconds: int) -> int:

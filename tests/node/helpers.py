@@ -44,7 +44,8 @@ class Written:
 
 def holding_the_secret(folder="state"):
     found = []
-    for path in Path(folder).rglob("*"):
+    # Unlike rglob, this passes over a folder that is removed meanwhile.
+    for path in (Path(place, name) for place, _, names in os.walk(folder) for name in names):
         try:
             found += [path] * (SECRET.encode() in path.read_bytes())
         except (FileNotFoundError, IsADirectoryError):

@@ -184,3 +184,20 @@ def test_a_nested_job_keeps_the_way_to_the_cluster(name):
     outer = ["LSB_JOBID", "LSB_JOBINDEX", "LSB_DJOB_NUMPROC"] if name == "lsf" else ["PBS_JOBID", "PBS_ARRAY_INDEX"]
     kept = ["PBS_DEFAULT", "PBS_CONF_FILE", "LSF_ENVDIR", "LSB_DEFAULTQUEUE", "LSB_JOB_REPORT_MAIL"]
     assert list(filter(load(name).job_variables.fullmatch, outer + kept)) == outer
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "seconds", "left"),
+    [
+        ("slurm", "-p long -t 90 --qos=a", 5400, "-p long --qos=a"),
+        ("slurm", "--partition=long --time=1-2", 93600, "--partition=long"),
+        ("slurm", "-p long --time 1:30", 120, "-p long"),
+        ("sge", "-q long -l h_rt=1:30:00,gpu=1", 5400, "-q long -l gpu=1"),
+        ("torque", "-qlong -lwalltime=90:00", 5400, "-q long"),
+        ("pbspro", "-q long -l mem=1gb", 7, "-q long -l mem=1gb"),
+        ("lsf", "-q long -W 1:30", 5400, "-q long"),
+    ],
+)
+def test_a_pack_learns_the_time_and_queue_of_the_extra_options(name, extra, seconds, left):
+    taken = load(name).take_in_limits(Resources(walltime=7, extra=tuple(extra.split())))
+    assert (taken.queue, taken.walltime, " ".join(taken.extra)) == ("long", seconds, left)

@@ -151,11 +151,60 @@ def test_ranges_of_elements():
         Reply(0, "", "squeue: error: Unable to contact slurm controller"),
         Reply(0, "slurm_load_jobs error: Socket timed out on send/recv operation"),
         Reply(0, "7|RUNN"),
+        Reply(0, "", "squeue: error: words that no version has had"),
+        Reply(0, "JOBID|STATE|EXIT_CODE|REQUEUE|PARTITION|REASON", "slurm_load_jobs error: Unable to contact"),
     ],
 )
 def test_an_error_is_never_an_empty_queue(reply):
     with pytest.raises(Unanswered):
         slurm.statuses(Script(reply), ["7"])
+
+
+def test_a_complaint_beside_a_table_is_harmless():
+    noise = "squeue: error: NodeNames=spare CPUs=5 match no Sockets"
+    assert slurm.statuses(Script(Reply(0, "JOBID|STATE|EXIT_CODE|REQUEUE|PARTITION|REASON", noise)), ["7"]) == {}
+    assert slurm.cancel(Script(Reply(0, "", noise)), ["7"]) is None
+
+
+@pytest.mark.parametrize(
+    ("sibling", "state", "is_stuck"),
+    [("CANCELLED", "cancelled", False), ("PENDING", "pending", False), ("REVOKED", "pending", True)],
+)
+def test_in_a_federation_the_copy_that_has_got_furthest_counts(sibling, state, is_stuck):
+    here = "67108870|PENDING|0:0|1|main|PartitionTimeLimit\n"
+    status = slurm.statuses(Script(here, f"67108870|{sibling}|0:0|1|main|None\n{here}"), ["67108870"])["67108870"]
+    assert (status.state, status.stuck) == (state, is_stuck)
+
+
+def test_a_revoked_job_whose_cluster_is_silent_is_alive():
+    assert slurm.statuses(Script("67108870|REVOKED|0:0|1|main|None", ""), ["67108870"])["67108870"].state == "running"
+
+
+@pytest.mark.parametrize(
+    ("lines", "state"),
+    [
+        ([" DUE to SIGNAL Terminated"], "cancelled"),
+        ([" DUE TO JOB REQUEUE", " DUE TO TIME LIMIT"], "timeout"),
+        ([" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS"], "lost"),
+    ],
+)
+def test_the_last_notice_in_the_log_explains_a_lost_job(lines, state):
+    log = "".join(f"error: *** JOB 7 ON n1 CANCELLED AT 2025-09-01T10:00:00{why} ***\n" for why in lines)
+    assert slurm.explain(Status(State.LOST), log).state == state
+
+
+@pytest.mark.parametrize(
+    ("extra", "wanted"),
+    [
+        ("--gres=lscratch:10", "--gres=gpu:2,lscratch:10 --constraint=gpu40"),
+        ("--gres tmp:1 --gres=gpu:a100:1 --gres=tmp:2", "--gres=gpu:a100:1,tmp:2 --constraint=gpu40"),
+        ("--gpus-per-node=4 -C intel|amd", "--constraint=gpu40&(intel|amd) --gpus-per-node=4"),
+    ],
+)
+def test_extra_resources_and_features_join_the_request(extra, wanted):
+    resources = Resources(gpus=2, gpu_memory=40, extra=tuple(extra.split()))
+    options = slurm.options("a", resources, Settings(gpu_memory_constraint="gpu{gb}"))
+    assert " ".join(flatten(options[2:])) == wanted
 
 
 def test_accounting():

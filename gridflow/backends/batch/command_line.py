@@ -47,11 +47,17 @@ class CliBackend(Backend):
         self._possible: set[tuple[Resources, Settings]] = set()
         self._queues: Sequence[Queue] = ()
         self._queues_asked: float | None = None
+        self._obstacles: dict[tuple[str, str], str | None] = {}
+        """By job and the reason for its wait, what keeps it from ever starting."""
 
     def prepare(self, request: Request) -> Request:
-        resources = request.resources
         with self._preparing, self._faults_as(ConfigError, "check the request"):
+            resources = self.scheduler.complete_resources(request.resources, dict(request.variables))
             preflight.check_options(self.scheduler, resources)
+            # The scheduler times a warning by the allocation's limit, which in a pack is no statement's.
+            if pack := None if self.scheduler.wants_warning(resources.extra) else request.pack:
+                resources = self.scheduler.take_in_limits(resources)
+                self._look_at_queues()
             settings = self._complete(resources, request.settings)
             if settings.preflight and preflight.is_knowable(self.scheduler, resources):
                 self._look_at_queues()
@@ -59,7 +65,8 @@ class CliBackend(Backend):
                 preflight.check(self.scheduler, seen, self._queues)
             if settings.preflight:
                 self._check_that_it_can_start(resources, settings)
-        return request if settings == request.settings else replace(request, settings=settings)
+        is_same = (resources, settings, pack) == (request.resources, request.settings, request.pack)
+        return request if is_same else replace(request, resources=resources, settings=settings, pack=pack)
 
     def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
         return self.submit_job(self.write(submission, request, tasks), request)
@@ -95,8 +102,25 @@ class CliBackend(Backend):
         ask = self._shared(self._settings.poll_interval * _SHARED_PART_OF_INTERVAL)
         with self._faults_as(Unanswered, "list jobs"):
             statuses = dict(self.scheduler.statuses(ask, list(jobs)))
+            self._mark_stuck(statuses, jobs)
         statuses |= self._remove_ended(jobs, statuses)
         return Listing(statuses, age=max(0.0, called - ask.earliest))
+
+    def _mark_stuck(self, statuses: dict[str, Status], jobs: Mapping[str, Submission]) -> None:
+        waiting = {
+            element: (job, status.detail)
+            for job, submission in jobs.items()
+            for element in (self.element_id(submission, job, position) for position in range(submission.elements))
+            if (status := statuses.get(element)) and status.state is State.PENDING and not status.stuck
+        }
+        self._obstacles = {key: known for key, known in self._obstacles.items() if key[0] in jobs}
+        if new := dict(set(waiting.values()) - self._obstacles.keys()):
+            with contextlib.suppress(Unanswered):
+                found = self.scheduler.obstacles(self._shared(self._settings.poll_interval), new)
+                self._obstacles |= {(job, reason): found.get(job) for job, reason in new.items()}
+        for element, key in waiting.items():
+            if obstacle := self._obstacles.get(key):
+                statuses[element] = Status(State.PENDING, ": ".join(filter(None, (key[1], obstacle))), stuck=True)
 
     def cancel(self, ids: Sequence[str]) -> None:
         with self._faults_as(Unanswered, "cancel"):

@@ -16,6 +16,7 @@ from typing import Any
 
 from gridflow.errors import Unanswered
 from gridflow.model.settings import Settings
+from gridflow.node.variables import SENT_BY_COMMAND, withheld
 from gridflow.schedulers.base import Ask, Reply, Scheduler
 from gridflow.store.cache import SharedAnswers
 
@@ -45,10 +46,8 @@ def address(variables: Mapping[str, str], schedulers: Sequence[Scheduler]) -> tu
 
 
 def client_environment(scheduler: Scheduler, variables: Mapping[str, str]) -> dict[str, str]:
-    unwanted = [pattern for pattern in (scheduler.job_variables, scheduler.client_variables) if pattern]
-    kept = {name: value for name, value in variables.items() if not any(p.fullmatch(name) for p in unwanted)}
-    # A driver that is itself a gridflow job has this.
-    kept.pop("GRIDFLOW_ATTEMPT", None)
+    unwanted = withheld(scheduler, variables)
+    kept = {name: value for name, value in variables.items() if name not in unwanted}
     return kept | dict(scheduler.client_settings)
 
 
@@ -73,6 +72,7 @@ def asker(
 ) -> Ask:
     """Runs commands with these variables; by default, with the process's as they are now."""
     environment = client_environment(scheduler, os.environ if variables is None else variables)
+    environment |= SENT_BY_COMMAND
 
     def ask(argv: Sequence[str], stdin: str | None = None) -> Reply:
         logger.debug("running %s", shlex.join(argv))

@@ -35,7 +35,8 @@ def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue]) -
         if names != {queue.name for queue in candidates}:
             return
     else:
-        candidates = [queue for queue in queues if queue.is_default] or list(queues)
+        # A site's filter may pick the queue by the request. If none does, the scheduler says so.
+        candidates = list(queues)
     if not candidates or any(not shortfalls(resources, queue) for queue in candidates):
         return
     nearest = min(candidates, key=lambda queue: (len(shortfalls(resources, queue)), -(queue.memory or 0)))

@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass
 
 from gridflow.backends.base import Report
-from gridflow.backends.local import claims, limits
+from gridflow.backends.local import claims, limits, memory
 from gridflow.backends.local.pool import Need
 from gridflow.backends.local.processes import end_attempts
 from gridflow.backends.local.scratch import Scratch, scratch_parent
@@ -100,11 +100,11 @@ class LocalRun:
             if not (claims.take_again if self._has_claim else claims.take)(submission, self.position):
                 self._withdraw("it was withdrawn before it started")
                 return
-            self._has_claim, start = True, time.time()
+            self._has_claim, start, kills = True, time.time(), memory.count_kills()
             process = self._spawn(has_recorder)
             self._publish(Status(State.RUNNING))
         try:
-            status = self._conclude(self._await(process, start), has_recorder)
+            status = self._conclude(self._await(process, start, kills), has_recorder)
         except Exception as error:
             # It has started, so this must not pass for a reason to try again.
             status = claims.final(State.LOST, f"its exit could not be read: {error}")
@@ -174,7 +174,7 @@ class LocalRun:
             launcher.scratch.remove(self.position)
             raise
 
-    def _await(self, process: subprocess.Popen[bytes], start: float) -> Usage:
+    def _await(self, process: subprocess.Popen[bytes], start: float, kills_before: int) -> Usage:
         """What this process sees of the run for itself."""
         submission, began = self._launcher.submission, time.monotonic()
         walltime = submission.resources.walltime
@@ -191,6 +191,8 @@ class LocalRun:
             code = 128 - code
         if self._ended_for or process.returncode < 0:
             end_attempts([self.ref])
+        elif memory.was_hit(kills_before, code):
+            self._ended_for = "memory"
         self.scratch.remove(self.position)
         return Usage(code, os.uname().nodename, start, end, round(end - start, 6), cpu_t, peak)
 

@@ -43,9 +43,10 @@ class Submitter:
         self._is_sending = False
         self._last_sent = float("-inf")
         self.doubts = Doubts(engine, self.wake)
-        self._array_limit = backend.max_elements
-        """Learnt from refusals: for good if the array was too large, else until the scheduler has room again."""
+        self._array_limits: dict[tuple[str, ...], int] = {}
+        """Learnt from refusals of arrays. By extra options, since one of those may be what forbids an array."""
         self._busy_limit: int | None = None
+        """Holds until the scheduler has room again."""
 
     def add(self, attempt: LiveAttempt) -> None:
         self._line.add(attempt, self._loop.now())
@@ -61,7 +62,8 @@ class Submitter:
         free = settings.max_submitted - sum(one.weight for one in self._engine.submissions_of(self._backend))
         if free <= 0:
             return
-        room = min(free, settings.max_array_size, self._array_limit or free, self._busy_limit or free)
+        array_limit = self._array_limits.get(group.resources.extra, self._backend.max_elements)
+        room = min(free, settings.max_array_size, array_limit or free, self._busy_limit or free)
         seconds_each = self._engine.history.mean_wall(group.request.kind) if pack == "auto" else None
         shape = batching.shape(len(group.attempts), room, pack, seconds_each)
         if (wait := self._ready_at(group, shape, free) - self._loop.now()) > 0:
@@ -168,7 +170,7 @@ class Submitter:
             if not half:
                 self.doubts.pause(submission, reply)
             elif isinstance(reply, TooLarge):
-                self._array_limit = half
+                self._array_limits[submission.stored.resources.extra] = half
             else:
                 self._busy_limit = half
             logger.info("%s; trying %d at a time", reply, half or 1)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # The files of jobs that one poll found gone are read one by one.
 _GATHER = 0.05
 
+_Answer = Mapping[str, Status] | Trouble | None
+
 
 class Accountant:
     def __init__(self, engine: Engine, backend: Backend) -> None:
@@ -41,24 +43,39 @@ class Accountant:
             for stored, ids in ((submission.stored, ids) for submission, ids in elements.items())
         ]
         if asked:
-            self._engine.loop.in_background(partial(self._backend.account, inquiries), partial(self._on_answer, asked))
+            self._engine.loop.in_background(partial(self._backend.account, inquiries), partial(self._read_logs, asked))
 
-    def _on_answer(self, asked: dict[LiveAttempt, str], answer: Mapping[str, Status] | Trouble | None) -> None:
+    def _read_logs(self, asked: dict[LiveAttempt, str], answer: _Answer) -> None:
+        """Where accounting is off or late, the scheduler may still have named the cause in the job's own log."""
+        known = answer if isinstance(answer, Mapping) else {}
+        places = {
+            attempt: (attempt.submission.stored, attempt.element or 0)
+            for attempt, element in asked.items()
+            if element not in known
+        }
+
+        def read() -> dict[LiveAttempt, Status]:
+            return {attempt: self._backend.explain(*place, UNEXPLAINED) for attempt, place in places.items()}
+
+        self._engine.loop.in_background(read, partial(self._on_answer, asked, answer))
+
+    def _on_answer(
+        self, asked: dict[LiveAttempt, str], answer: _Answer, logs: Mapping[LiveAttempt, Status] | Trouble
+    ) -> None:
+        told = {} if isinstance(logs, Exception) else {a: s for a, s in logs.items() if s.state is not State.LOST}
         pause = 0.0
         for attempt, element in asked.items():
             self._tries[attempt] += 1
             if not _is_unexplained(attempt):
                 continue
-            if status := self._status(attempt, element, answer):
+            if status := told.get(attempt) or self._status(attempt, element, answer):
                 self._tries[attempt] = 0
                 self._engine.tell(attempt, Listed(status))
             else:
                 pause = attempt.task.request.settings.accounting_interval
         self._engine.loop.later(pause or _GATHER, self._ask)
 
-    def _status(
-        self, attempt: LiveAttempt, element: str, answer: Mapping[str, Status] | Trouble | None
-    ) -> Status | None:
+    def _status(self, attempt: LiveAttempt, element: str, answer: _Answer) -> Status | None:
         """`None` if it is worth asking again."""
         if answer is None:
             return Status(State.LOST, "it is gone")

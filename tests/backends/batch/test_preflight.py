@@ -33,6 +33,9 @@ def check(variables=(), **resources):
     [
         {"walltime": 3600, "memory": 1000, "threads": 4},
         {"threads": 8},
+        # The site may send these to the queue that fits.
+        {"walltime": 7200},
+        {"gpus": 1},
         {"walltime": 7200, "queue": "cpu,big"},
         {"walltime": 7200, "queue": "unlisted"},
         {"walltime": 7200, "variables": {"SBATCH_PARTITION": "big"}},
@@ -46,9 +49,10 @@ def test_what_could_start_passes(resources):
 @pytest.mark.parametrize(
     ("resources", "words"),
     [
-        ({"walltime": 3601}, "1h1s where the limit is 1h. It would fit in 'big'"),
-        ({"threads": 8, "memory": 1000}, "It would fit in 'big'"),
-        ({"gpus": 1}, "1 GPU where a node has none. It would fit in 'big'"),
+        ({"walltime": 3601, "queue": "cpu"}, "1h1s where the limit is 1h. It would fit in 'big'"),
+        ({"threads": 8, "memory": 1000, "queue": "cpu"}, "It would fit in 'big'"),
+        ({"gpus": 1, "queue": "cpu"}, "1 GPU where a node has none. It would fit in 'big'"),
+        ({"gpus": 3}, "3 GPUs where a node has 2. No queue would fit"),
         ({"gpus": 1, "gpu_model": "h100", "queue": "big"}, "h100 where a node has a100. No queue would fit"),
     ],
 )

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gridflow.backends.batch.commands import client_environment
+from gridflow.node.variables import sent_by_library
 from gridflow.schedulers import Scheduler
 
 # Debian keeps each scheduler's library in a folder of its own, which the loader does not search.
@@ -35,4 +36,5 @@ def environment(library: str, schedulers: Sequence[Scheduler], variables: Mappin
         own, wanted = client_environment(scheduler, variables), (scheduler.drmaa_variables, scheduler.address_variables)
         kept |= scheduler.drmaa_defaults(variables)
         kept |= {name: value for name, value in own.items() if any(one and one.fullmatch(name) for one in wanted)}
-    return kept | {"DRMAA_LIBRARY_PATH": library, "GLIBC_TUNABLES": _TUNABLES}
+    kept |= {"DRMAA_LIBRARY_PATH": library, "GLIBC_TUNABLES": _TUNABLES}
+    return kept | sent_by_library(kept)

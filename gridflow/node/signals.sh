@@ -1,0 +1,118 @@
+# The statement gets each signal that the job gets, once, and all the time that the scheduler allows after it.
+
+gf_caught='HUP INT QUIT TERM USR1 USR2 XCPU ALRM URG'
+
+# The statement's parent. A signal to all of the job's processes ends GNU time, so this shell outlives it to report the
+# exit status. It also reports those signals, which tells them from the ones that only the wrapper got.
+gf_keeper='
+for gf_name in '$gf_caught'; do trap "gf_woken=1; echo -n \"!$gf_name;\" >&9" "$gf_name"; done
+(trap - INT QUIT; exec "${@:2}" >|"$1.out" 2>|"$1.err" 9>&-) &
+echo -n "@$$;" >&9
+until gf_woken=; wait $!; gf_status=$?; [[ -z $gf_woken ]]; do :; done
+echo -n "?$gf_status:$gf_status;" >&9
+exit "$gf_status"'
+
+gf_on_signal() {
+    ((++gf_traps))
+    gf_received+=" $1"
+    [[ " $gf_warnings " == *" $1 "* ]] || gf_signal=$1
+    echo -n '|' >&9
+}
+
+gf_catch_signals() {
+    local gf_name
+    for gf_name in $gf_caught; do trap "gf_on_signal $gf_name" "$gf_name"; done
+    trap 'gf_resumed=1; ((++gf_traps))' CONT
+}
+
+# A process whose parent has died is no descendant any more, but it still has the statement's environment.
+gf_find_processes() {
+    local gf_pid gf_generation=''
+    gf_pids=()
+    # With the variable, grep would find itself.
+    for gf_pid in $(GRIDFLOW_ATTEMPT='' command -p grep -lszxF "GRIDFLOW_ATTEMPT=$GRIDFLOW_ATTEMPT" /proc/[0-9]*/environ); do
+        gf_pid=${gf_pid//[^0-9]/}
+        gf_pids[gf_pid]=$gf_pid gf_generation+=${gf_generation:+,}$gf_pid
+    done
+    while [[ $gf_generation ]] && gf_generation=$(command -p pgrep -d , -P "$gf_generation"); do
+        for gf_pid in ${gf_generation//,/ }; do gf_pids[gf_pid]=$gf_pid; done
+    done
+    unset "gf_pids[$gf_child]" "gf_pids[${gf_keeper_pid:-0}]"
+    ((${#gf_pids[@]}))
+} 2>/dev/null
+
+gf_signal_all() {
+    gf_find_processes && kill "-$1" "${gf_pids[@]}"
+    gf_is_all_signalled=1
+} 2>/dev/null
+
+# Signals the topmost processes below $2 that handle signal $1: a shell that traps it passes it on for itself.
+gf_signal_handlers() {
+    local gf_pid gf_key gf_mask gf_none=1 gf_number
+    gf_number=$(kill -l "$1")
+    for gf_pid in $(command -p pgrep -P "$2"); do
+        while read -r gf_key gf_mask && [[ $gf_key != SigCgt: ]]; do :; done <"/proc/$gf_pid/status" || continue
+        if ((16#${gf_mask: -8} >> (gf_number - 1) & 1)); then
+            kill "-$1" "$gf_pid"
+        else
+            gf_signal_handlers "$1" "$gf_pid"
+        fi && gf_none=0
+    done
+    return "$gf_none"
+} 2>/dev/null
+
+gf_pass_signals_on() {
+    local gf_name gf_names=$gf_received
+    gf_received=''
+    [[ -z $gf_signal || $gf_is_doomed ]] || gf_expect_kill "$1"
+    gf_listen_for 0.3
+    for gf_name in $gf_names; do
+        if [[ $gf_news == *"!$gf_name;"* ]]; then
+            gf_news=${gf_news/"!$gf_name;"/}
+            case $gf_name in HUP | INT | QUIT | TERM) gf_is_all_signalled=1 ;; esac
+        elif [[ " $gf_warnings " == *" $gf_name "* ]]; then
+            gf_signal_handlers "$gf_name" "$gf_keeper_pid"
+        else
+            [[ $gf_wants_warning ]] && gf_signal_handlers "$gf_name" "$gf_keeper_pid" || gf_signal_all "$gf_name"
+        fi
+    done
+    [[ -z $gf_signal ]] || gf_may_be_requeued || command -p rm -f -- "$gf_variables"
+}
+
+# The scheduler's KILL may come before this shell can record the exit. That KILL can also miss the processes whose
+# parents have died, so a process that it misses likewise stays behind to end them.
+gf_expect_kill() {
+    gf_is_doomed=1
+    gf_read_clock
+    echo "signal name=$gf_signal end=$gf_clock" >>"$gf_work/$1"
+    (
+        trap '' $gf_caught
+        (
+            while kill -0 $$; do GRIDFLOW_ATTEMPT='' command -p sleep 0.2; done
+            gf_signal_all KILL
+            [[ -z $gf_tmp ]] || command -p rm -rf -- "$gf_tmp"
+        ) &
+    ) &>/dev/null 9>&-
+}
+
+# What the scheduler does at a job's limit, this shell does for one statement of a pack.
+gf_end_statement() {
+    if [[ -z $gf_deadline ]]; then
+        gf_signal_all TERM
+        [[ $gf_grace ]] || gf_read_grace
+        gf_deadline=$((SECONDS + gf_grace))
+    elif ((SECONDS > gf_deadline)); then
+        gf_signal_all KILL
+    fi
+}
+
+# A shell dies of the signal at once, while the program that it started may still be saving its work.
+gf_await_the_rest() {
+    local gf_pauses=(0.05 0.1 0.2) gf_turn=0
+    [[ $gf_is_all_signalled ]] || gf_end_statement
+    while gf_find_processes; do
+        [[ -z $gf_deadline ]] || gf_end_statement
+        [[ -z $gf_received ]] || gf_pass_signals_on "$1"
+        command -p sleep "${gf_pauses[gf_turn++]:-0.5}"
+    done
+}

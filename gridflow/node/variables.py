@@ -1,0 +1,76 @@
+"""How each of the caller's variables reaches the statement. `variables.sh` is the other half."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from shlex import join
+
+from gridflow.model import SECRET_PREFIX, Request
+from gridflow.node.shell import ATTEMPT_VARIABLE, thread_variables
+from gridflow.schedulers.base import Scheduler, has_option
+
+SENT_VARIABLE = "GRIDFLOW_SENT"
+"""Goes to the scheduler with the environment, so that a job can tell whose environment it has been handed."""
+SENT_BY_COMMAND = {SENT_VARIABLE: "caller"}
+
+_NEVER_GIVEN = re.compile(rf"_|(OLD)?PWD|SHLVL|HOSTNAME|{ATTEMPT_VARIABLE}|{SENT_VARIABLE}")
+# The wrapper's own names, and those that would change how its shell works.
+_KEPT_FROM_WRAPPER = re.compile(
+    r"gf_\w*|BASH(OPTS|PID|_(?!ENV$|FUNC_)\w+)?|SHELLOPTS|POSIXLY_CORRECT|E?UID|PPID|GROUPS|S?RANDOM|SECONDS|LINENO"
+    r"|EPOCH(SECONDS|REALTIME)|IFS|TMOUT|TIMEFORMAT|(GLOB|EXEC)IGNORE|FUNC(NAME|NEST)|PIPESTATUS|DIRSTACK|HISTCMD"
+    r"|OPT(IND|ERR)|BASH_FUNC_(gf_\w*|builtin|cd|command|echo|eval|exec|exit|export|kill|local|mapfile|printf|read"
+    r"|return|set|shopt|source|trap|umask|unset|wait)(%%|\(\))"
+)
+_ASSIGNED_BY_NODE = re.compile(r"TMPDIR|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+def withheld(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
+    """The names of those that the scheduler's commands run without."""
+    patterns = list(filter(None, (scheduler.client_variables, _KEPT_FROM_WRAPPER)))
+    unwanted = {name for name in variables if any(pattern.fullmatch(name) for pattern in patterns)}
+    return unwanted | _of_outer_job(scheduler, variables) | {ATTEMPT_VARIABLE, SENT_VARIABLE}
+
+
+def _of_outer_job(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
+    """Where the caller is no job, a name such as PE or NCPUS is the user's own."""
+    is_job = any(name in variables for name in re.findall(r"\$\{?(\w+)", scheduler.job_id_expression))
+    return set(filter(scheduler.job_variables.fullmatch, variables)) if is_job else set()
+
+
+def sent_by_library(names: Iterable[str]) -> dict[str, str]:
+    """For a DRMAA library, which runs with these variables whoever calls."""
+    # Bash makes up the last two if it is not given them.
+    return {SENT_VARIABLE: " ".join(["library", *names, "TERM", "SHELL"])}
+
+
+def variables_file(request: Request, scheduler: Scheduler) -> str:
+    """Bash that lists `NAME=value` by the way in which each is given."""
+    given, extra = dict(request.variables), request.resources.extra
+    own = thread_variables(request.resources.threads) | {n: v for n, v in given.items() if n.startswith(SECRET_PREFIX)}
+    unsent, outer = withheld(scheduler, given), _of_outer_job(scheduler, given)
+    is_isolated = scheduler.isolating_options is not None and has_option(extra, scheduler.isolating_options)
+    in_options = set(re.findall(r"(\w+)=", " ".join(extra)))
+
+    def way_of(name: str, value: str) -> str | None:
+        if name in own:
+            return "spare" if name in in_options else "own"
+        # The C shell keeps the login node's name in HOST.
+        is_of_this_host = _NEVER_GIVEN.fullmatch(name) or (name == "HOST" and value == os.uname().nodename)
+        if is_isolated or is_of_this_host or name in outer:
+            return None
+        if _KEPT_FROM_WRAPPER.fullmatch(name):
+            return "late"
+        if not _IDENTIFIER.fullmatch(name):
+            return "odd" if name else None
+        may_be_set = name in in_options or _ASSIGNED_BY_NODE.fullmatch(name) or scheduler.job_variables.fullmatch(name)
+        return "spare" if may_be_set or name in unsent else "usual"
+
+    pairs = [(way_of(name, value), f"{name}={value}") for name, value in (given | own).items()]
+    lists = (
+        f"gf_{way}=({join(pair for its_way, pair in pairs if its_way == way)})\n"
+        for way in ("usual", "spare", "own", "odd", "late")
+    )
+    return "".join(lists) + f"gf_stray=({join(scheduler.client_settings)})\ngf_has_variables=1\n"
