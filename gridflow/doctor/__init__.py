@@ -14,6 +14,7 @@ from gridflow.backends import selection
 from gridflow.backends.batch.commands import asker
 from gridflow.call import current_variables, resources_for
 from gridflow.config import load_settings, setting_sources
+from gridflow.doctor.disks import check_sharing, check_speed, describe_disk
 from gridflow.doctor.findings import Finding, guarded, note, ok, problem
 from gridflow.doctor.secrets import redact
 from gridflow.doctor.trials import trials
@@ -94,7 +95,7 @@ def _spell(name: str, value: object) -> str:
 
 def _folders(settings: Settings) -> Iterator[Finding]:
     directory = os.getcwd()
-    yield ok("working directory", f"{directory} ({_file_system(directory)})")
+    yield ok("working directory", f"{directory} ({describe_disk(directory)})")
     folder = StateFolder(directory, settings)
     nearest = folder.path
     while not os.path.exists(nearest):
@@ -103,19 +104,10 @@ def _folders(settings: Settings) -> Iterator[Finding]:
         yield problem("state folder", f"cannot write to {nearest}: work elsewhere, or set cluster_state_dir")
     else:
         yield ok(
-            "state folder", f"{folder.path} ({_file_system(nearest) if folder.check_format() else 'not made yet'})"
+            "state folder",
+            f"{folder.path} ({'' if folder.check_format() else 'not made yet; '}{describe_disk(nearest)})",
         )
-
-
-def _file_system(path: str) -> str:
-    import psutil
-
-    inside = os.path.join(os.path.realpath(path), "")
-    mounts = [
-        mount for mount in psutil.disk_partitions(all=True) if inside.startswith(os.path.join(mount.mountpoint, ""))
-    ]
-    kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown file system"
-    return f"{kind}, {shutil.disk_usage(path).free / 1024**3:,.1f}G free"
+        yield from check_speed(nearest)
 
 
 def _site(settings: Settings) -> Iterator[Finding]:
@@ -125,6 +117,7 @@ def _site(settings: Settings) -> Iterator[Finding]:
     if name and name not in OTHER_BACKENDS:
         scheduler = registry.load(name)
         ask = asker(scheduler, settings)
+        yield from guarded("shared disk", check_sharing(os.getcwd(), StateFolder(os.getcwd(), settings).path))
         if scheduler.version_command:
             yield from guarded("version", _version(scheduler, ask))
         yield from guarded("controller", _controller(scheduler, ask))

@@ -61,10 +61,16 @@ def _remove(driver: Driver, submission: LiveSubmission) -> None:
     stored.remove_work()
     remove_file(unfinished.announcement(driver.folder, stored))
     with contextlib.suppress(OSError):
-        with os.scandir(stored.logs) as logs:
-            for log in logs:
-                if not log.stat().st_size:
-                    remove_file(log.path)
+        for path in (f"{stored.logs}/{name}" for name in os.listdir(stored.logs)):
+            if _is_empty(path, driver.is_on_network):
+                remove_file(path)
         # Grid Engine holds a job for ever if it cannot open its log, so one that may still start keeps the folder.
         if not submission.backend.opens_logs or (stored.job is None and not submission.is_in_doubt):
             os.rmdir(stored.logs)
+
+
+def _is_empty(log: str, is_on_network: bool) -> bool:
+    # A look at a statement's log while it ran leaves that size in the cache. To touch it is one call, to open it three.
+    if is_on_network and log.endswith((".out", ".err")) and not os.stat(log).st_size:
+        os.utime(log)
+    return not os.stat(log).st_size

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import InvalidStateError
 from functools import cache, partial
 
+from gridflow import inputs
 from gridflow.backends.base import Backend
 from gridflow.engine import cleanup, retry
 from gridflow.engine.adopt.adopter import Adopter
@@ -37,6 +39,7 @@ from gridflow.model.lifecycle import (
     advance,
 )
 from gridflow.model.verdict import Ending
+from gridflow.store.disks import has_network_disks, refresh_paths
 from gridflow.store.driver import Driver
 from gridflow.store.history import History
 from gridflow.store.journal import AttemptRecord
@@ -276,7 +279,15 @@ def _read(attempt: LiveAttempt) -> Reading:
     if is_withdrawn:
         return Reading(None, True, not state.cancel and stored.is_asked_to_stop(position), verdict=verdict)
     required = partial(must_be_left, attempt.task) if _is_checked(attempt) else tuple
-    return read_attempt(attempt.record, attempt.task.outputs, verdict, required)
+    on_end = partial(_refresh_files, attempt) if attempt.backend.outlives_host and has_network_disks() else tuple
+    return read_attempt(attempt.record, attempt.task.outputs, verdict, required, on_end)
+
+
+def _refresh_files(attempt: LiveAttempt) -> None:
+    """So that the caller, and gridflow's own checks, see the files as the job left them."""
+    directory = attempt.task.request.directory
+    outputs = (os.path.normpath(os.path.join(directory, path)) for path in attempt.task.outputs)
+    refresh_paths([directory, *outputs, *inputs.touched(attempt.task)], directory)
 
 
 def _is_checked(attempt: LiveAttempt) -> bool:

@@ -193,10 +193,15 @@ class Service:
 
     def _flush(self) -> None:
         def on_answer(trouble: Trouble | None) -> None:
-            self._is_flushing = trouble is not None
             self._on_flush(trouble)
-            if trouble:
-                self._loop.later(1.0, partial(on_answer, None))
+            # On a network, the events of a second share the calls of one write.
+            if trouble or self.driver.is_on_network:
+                self._loop.later(1.0, allow_the_next)
+            else:
+                allow_the_next()
+
+        def allow_the_next() -> None:
+            self._is_flushing = False
 
         if self.driver.journal.has_unwritten and not self._is_flushing:
             self._is_flushing = True

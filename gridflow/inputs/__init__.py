@@ -5,7 +5,7 @@ command does with its arguments. The result is a `Uses`, which `shapes` reuses f
 its paths, and later compares them. `products` does the like for what it makes.
 """
 
-from gridflow.inputs.products import appended, note_products, promised, why_spoiled, written
+from gridflow.inputs.products import appended, note_products, promised, touched, why_spoiled, written
 from gridflow.inputs.snapshot import Change, Files, named, paths_in
 from gridflow.inputs.variables import variables_digest
 
@@ -17,6 +17,7 @@ __all__ = [
     "note_products",
     "paths_in",
     "promised",
+    "touched",
     "variables_digest",
     "why_spoiled",
     "written",

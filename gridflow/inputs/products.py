@@ -6,15 +6,17 @@ A snapshot therefore lists the products that were `prepared`, and gives the firs
 
 from __future__ import annotations
 
+import glob
+import itertools
 import os
 import re
 import stat
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from gridflow.inputs.disk import Disk, escaped, real_path
+from gridflow.inputs.disk import MOST_FILES, Disk, escaped, real_path
 from gridflow.inputs.snapshot import Snapshot, uses_in
-from gridflow.inputs.uses import APPENDS, OUTPUT, PRODUCT, REMOVES, REPLACES, CannotTell
+from gridflow.inputs.uses import APPENDS, OUTPUT, PRODUCT, READS, REMOVES, REPLACES, CannotTell
 from gridflow.model import Task
 from gridflow.model.rereading import if_readable
 
@@ -25,6 +27,15 @@ def written(task: Task, disk: Disk | None = None) -> list[str]:
     """The real paths that the statement surely leaves as its product."""
     disk = disk or Disk()
     return [disk.real_path(path) for path, use in uses_in(task, disk).paths.items() if use & PRODUCT]
+
+
+def touched(task: Task) -> list[str]:
+    """The absolute paths that the statement names and may change. For a pattern, its folder and what it matches."""
+    uses = uses_in(task)
+    patterns = [*(pattern for pattern, use in uses.globs.items() if use != READS), *uses.guesses]
+    folders = [os.path.dirname(re.split(r"[*?[]", pattern)[0]) for pattern in patterns]
+    matches = (path for pattern in patterns for path in itertools.islice(glob.iglob(pattern), MOST_FILES))
+    return [*(path for path, use in uses.paths.items() if use != READS), *folders, *matches]
 
 
 def appended(task: Task) -> list[str]:

@@ -8,11 +8,13 @@ import hashlib
 import json
 import os
 import socket
+import stat
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gridflow.store.disks import is_on_network
 from gridflow.store.files import replace_file
 
 _VERSION = 1
@@ -34,12 +36,13 @@ class SharedAnswers:
     def __init__(self, folder: str, patience: float) -> None:
         """`patience` is the longest that a process can take to get an answer."""
         self._folder = folder
+        self._is_on_network = is_on_network(folder)
         self._patience = patience
 
     def get(self, question: Sequence[str], max_age: float, ask: Callable[[], Any]) -> Answer:
         """An answer that came less than `max_age` ago, or else a new one from `ask`, which returns JSON values."""
         digest = hashlib.sha256(json.dumps([_VERSION, _this_host(), os.getuid(), *question]).encode()).hexdigest()
-        path = f"{self._folder}/{digest[:24]}"
+        path = f"{(self._is_on_network and _folder_on_this_host()) or self._folder}/{digest[:24]}"
         oldest = time.monotonic() - max_age
         pause = 0.005
         while (answer := _read(path, oldest)) is None:
@@ -69,19 +72,32 @@ class SharedAnswers:
                     "answered": answer.answered,
                 }
                 replace_file(path, json.dumps(stored))
-                self._prune(os.stat(path).st_mtime)
+                _prune(os.path.dirname(path), os.stat(path).st_mtime)
             return answer
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(f"{path}.ticket")
 
-    def _prune(self, now: float) -> None:
-        """`now` is by the clock of the disk, like the times that it is compared with."""
-        with os.scandir(self._folder) as entries:
-            for entry in entries:
-                with contextlib.suppress(OSError):
-                    if entry.stat(follow_symlinks=False).st_mtime < now - _KEEP_SECONDS:
-                        os.unlink(entry.path)
+
+def _prune(folder: str, now: float) -> None:
+    """`now` is by the clock of the disk, like the times that it is compared with."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with contextlib.suppress(OSError):
+                if entry.stat(follow_symlinks=False).st_mtime < now - _KEEP_SECONDS:
+                    os.unlink(entry.path)
+
+
+def _folder_on_this_host() -> str | None:
+    """Only one host's processes share an answer, so a file server need not hear of it."""
+    path = f"/tmp/gridflow-answers-{os.getuid()}"
+    with contextlib.suppress(OSError):
+        os.makedirs(path, 0o700, exist_ok=True)
+        # Anybody could have made it first.
+        found = os.lstat(path)
+        if found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700:
+            return path
+    return None
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from gridflow import process
 from gridflow.errors import Replaced
+from gridflow.store.disks import is_on_network
 from gridflow.store.files import file_status, fresh_listing, read_link, remove_file, replace_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journal
@@ -55,6 +56,7 @@ class Driver:
             replace_file(f"{self.home}/driver.json", describe_this_process(folder.settings.driver_timeout))
         except OSError as error:
             raise folder.unwritable(error) from None
+        self.is_on_network = is_on_network(self.home)
         self._made = time.clock_gettime(_CLOCK)
         self._program_start: float | None = None
 

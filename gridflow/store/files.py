@@ -64,15 +64,16 @@ def make_folder(path: str) -> None:
             raise
 
 
-def refresh(folder: str) -> None:
-    """NFS answers from a cached listing for up to a minute, unless this host changes the folder."""
-    with contextlib.suppress(OSError):
-        os.utime(folder)
+def listing(folder: str) -> list[str]:
+    """One call to an NFS server, which can miss a change that came within the same tick of its clock as the last."""
+    return _if_present(os.listdir, folder) or []
 
 
 def fresh_listing(folder: str) -> list[str]:
-    refresh(folder)
-    return _if_present(os.listdir, folder) or []
+    """For gridflow's own folders: changing one makes NFS drop its cached listing."""
+    with contextlib.suppress(OSError):
+        os.utime(folder)
+    return listing(folder)
 
 
 def _read(path: str) -> str:

@@ -11,7 +11,8 @@ from gridflow.model.claim import WITHDRAWN, parse_claim
 from gridflow.model.lifecycle import AttemptState, Phase, Reading, advance
 from gridflow.model.rereading import is_passing
 from gridflow.model.verdict import Terms
-from gridflow.store.files import file_status, refresh
+from gridflow.store.disks import refresh
+from gridflow.store.files import file_status
 from gridflow.store.journal import AttemptRecord
 from gridflow.store.submission import Submission
 
@@ -35,14 +36,20 @@ def read_attempt(
     outputs: Sequence[str],
     verdict: Status | None = None,
     required: Callable[[], Iterable[str]] = tuple,
+    on_end: Callable[[], object] = tuple,
 ) -> Reading:
-    """`outputs` are all that the task declares; `required` gives more that a success needs. Raises `OSError`."""
+    """`outputs` are all that the task declares; `required` gives more that a success needs. Raises `OSError`.
+
+    `on_end` is called once the job is seen to be over, before any of its files is looked at.
+    """
     submission, position = record.submission, record.position
     # The backend's proof of a success leaves only the outputs in question.
     is_proven = verdict and verdict.is_proof and verdict.state is State.COMPLETED
     text = None if is_proven and submission.requires_outputs else submission.claim_text(position)
     claim = None if text is None else parse_claim(text)
     ended = claim.exit if claim else None
+    if ended or verdict:
+        on_end()
     has_exited_well = ended is not None and ended.is_conclusive and not ended.status and not ended.ended_for
     if is_proven or (has_exited_well and not (verdict and verdict.is_proof)):
         if not submission.requires_outputs:

@@ -89,5 +89,7 @@ def progress(record: AttemptRecord) -> tuple[State, str, Usage]:
     if state.ending:
         return state.shown, state.ending.cause, state.ending.usage
     if state.claim:
-        return state.shown, "killed; the scheduler may requeue it" * bool(state.claim.exit), state.claim.usage
+        why = record.submission.waiting_for
+        why = why if why.startswith("held") else "killed; the scheduler may requeue it"
+        return state.shown, why * bool(state.claim.exit), state.claim.usage
     return state.shown, record.submission.waiting_for * (state.shown is State.PENDING), record.usage

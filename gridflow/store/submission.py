@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from gridflow.model.claim import WITHDRAWN, Claim, parse_claim
 from gridflow.model.resources import Resources
-from gridflow.store.files import file_status, fresh_listing, read_text, refresh, remove_file
+from gridflow.store.disks import refresh
+from gridflow.store.files import file_status, fresh_listing, read_text, remove_file
 
 
 @dataclass(slots=True, eq=False)

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.loop import Alarm, Trouble
 from gridflow.model.lifecycle import CANCELLED_FROM_OUTSIDE, Cancel, Note
-from gridflow.store.files import fresh_listing, remove_file
+from gridflow.store.files import fresh_listing, listing, remove_file
 from gridflow.store.requests import is_cancel_request, take_cancel_request
 
 if TYPE_CHECKING:
     from gridflow.engine.core import Engine
 
-_PROMPT, _WITHOUT_JOBS, _LONGEST = 0.1, 0.2, 1.0
+_PROMPT, _WITHOUT_JOBS = 0.1, 0.2
+_SHORTEST_ON_NETWORK, _LONGEST_ON_NETWORK = 0.25, 1.0
+_BETWEEN_FRESH_LISTINGS = 10.0
 
 News = tuple[list[LiveAttempt], list[list[str] | None]]
 
@@ -28,6 +30,8 @@ class Inbox:
         self._last_news = self._last_look = self._loop.now()
         self._shortest = _WITHOUT_JOBS
         self._is_looking = False
+        self._is_on_network = engine.driver.is_on_network
+        self._last_fresh = self._loop.now()
 
     def expect_news(self) -> None:
         self._last_news = self._loop.now()
@@ -39,9 +43,11 @@ class Inbox:
         self._alarm.set(self._last_look + self._pause() - self._loop.now())
 
     def _pause(self) -> float:
-        """Prompt for a minute after any news; after ten quiet minutes, once a second."""
+        """A part of the time since the last news, within bounds. On a network, each look is a call to a server."""
         quiet = self._loop.now() - self._last_news
-        return max(self._shortest, min(quiet / 10, _PROMPT), min(quiet / 600, _LONGEST))
+        if self._is_on_network:
+            return max(self._shortest, _SHORTEST_ON_NETWORK, min(quiet / 4, _LONGEST_ON_NETWORK))
+        return max(self._shortest, min(quiet / 10, _PROMPT))
 
     def _look(self) -> None:
         if not self._is_looking and (self._engine.attempts or self._engine.supervisors):
@@ -51,10 +57,12 @@ class Inbox:
 
     def _empty(self, folders: set[str]) -> News | None:
         noted, requests = [], []
+        if is_due := self._is_on_network and self._loop.now() - self._last_fresh > _BETWEEN_FRESH_LISTINGS:
+            self._last_fresh = self._loop.now()
         for folder in folders:
             # A disk that stumbles is looked at again in a moment.
             with contextlib.suppress(OSError):
-                for name in fresh_listing(folder):
+                for name in (fresh_listing if is_due else listing)(folder):
                     if attempt := self._engine.attempt_named(name):
                         noted.append(attempt)
                     elif folder != self._own or name.endswith(".draft"):

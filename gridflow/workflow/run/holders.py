@@ -13,7 +13,8 @@ from typing import Any
 from gridflow.model.rereading import reread
 from gridflow.model.settings import Settings
 from gridflow.store import liveness
-from gridflow.store.files import file_status, fresh_listing, read_link, read_text, refresh, remove_file
+from gridflow.store.disks import refresh
+from gridflow.store.files import file_status, fresh_listing, read_link, read_text, remove_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.requests import send_cancel_request
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gridflow.store.files import refresh
+from gridflow.store.disks import refresh
 from gridflow.workflow.plan.links import comes_after, steps_before
 from gridflow.workflow.plan.model import Instance, Plan, Step, digest
 from gridflow.workflow.read.quoting import Quoting, gaps_between

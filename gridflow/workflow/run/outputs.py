@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from gridflow.errors import Replaced
 from gridflow.model.rereading import if_readable, reread
-from gridflow.store.files import refresh
+from gridflow.store.disks import refresh
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.plan.paths import PathIndex, index_of
 from gridflow.workflow.read.text import GLOB_PART, Folders, Glob, as_glob, matches, parents, path_key
@@ -201,16 +201,12 @@ class Outputs:
         return sorted(members)
 
     def look_again(self, instance: Instance) -> None:
-        """NFS goes on showing the files that a node has replaced, until their folder is touched and they are opened."""
+        """NFS goes on showing the files that a node has replaced, until they and their folder are opened."""
         for path in instance.products:
             refresh(os.path.dirname(self._stamps.path(GLOB_PART.split(path_key(path, self._directory))[0] or "x")))
             self.forget_listings()
-            for key, is_folder in self.contents(instance, path).entries.items():
-                if is_folder:
-                    refresh(self._stamps.path(key))
-                elif os.path.isfile(self._stamps.path(key)):
-                    with contextlib.suppress(OSError):
-                        os.close(os.open(self._stamps.path(key), os.O_RDONLY))
+            for key in self.contents(instance, path).entries:
+                refresh(self._stamps.path(key))
 
     def discard(self, record: InstanceRecord, instance: Instance | None) -> None:
         """Take away what an unfinished attempt wrote."""
