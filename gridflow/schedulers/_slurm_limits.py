@@ -23,7 +23,12 @@ _SHARED_LIMITS = {
     re.compile(f"QOSMax{_RESOURCE}PerUser(?:Limit)?"): "MaxTRESPU",
     re.compile(f"Max{_RESOURCE}PerAccount"): "MaxTRESPA",
 }
-_BY_PARTITION = re.compile(r"Partition(Node|Time)Limit|(QOS|Account)NotAllowed|Job's (QOS|account) not permitted.*")
+# Slurm 24.11 says PartitionConfig of an account that is not allowed.
+_BY_PARTITION = re.compile(
+    r"Partition(NodeLimit|TimeLimit|Config)|(QOS|Account)NotAllowed|Job's (QOS|account) not permitted.*"
+)
+# The QOS and the account of a job at a site without accounting.
+_NONE = ("", "(null)", "N/A")
 _QOS_COLUMNS = ("Name", "Flags", "GrpTRES", "MaxTRESPU", "MaxTRESPA")
 
 Table = Mapping[str, Mapping[str, str]]
@@ -38,6 +43,15 @@ class Waiting(NamedTuple):
     partitions: str
     time: str
     resources: str
+
+
+class Association(NamedTuple):
+    cluster: str
+    account: str
+    user: str
+    partition: str
+    parent: str
+    limits: str
 
 
 def is_suspect(reason: str) -> bool:
@@ -73,29 +87,52 @@ class Limits:
                 yield _excess(job, self._qos[name][kind], resource, f"the QOS {name}")
 
     def _in_associations(self, job: Waiting, resource: str) -> Iterator[str | None]:
-        """The limits of the account's parents are not looked at, and other users' do not apply."""
-        argv = ("sacctmgr", "-nP", "show", "assoc", f"accounts={job.account}", "format=Cluster,User,Partition,GrpTRES")
         by_cluster: dict[str, str | None] = {}
-        for row in (line.split("|") for line in self._answer(argv).splitlines()):
-            if len(row) == 4 and row[1] in ("", getpass.getuser()) and row[2] in ("", job.partitions):
-                by_cluster[row[0]] = by_cluster.get(row[0]) or _excess(job, row[3], resource, f"account {job.account}")
+        for one in self._lineage(job.account):
+            if not one.user or (one.user == getpass.getuser() and one.partition in ("", job.partitions)):
+                excess = _excess(job, one.limits, resource, f"account {one.account}")
+                by_cluster[one.cluster] = by_cluster.get(one.cluster) or excess
         yield from by_cluster.values()
+
+    def _lineage(self, account: str) -> list[Association]:
+        """Those of the account and its users, and then that of each account above it on the same cluster."""
+        lineage = self._associations(account)
+        for one in lineage:
+            if one.parent and not one.user:
+                above = self._associations(one.parent)
+                lineage += [other for other in above if other.cluster == one.cluster and not other.user]
+        return lineage
+
+    def _associations(self, account: str) -> list[Association]:
+        columns = "format=Cluster,Account,User,Partition,ParentName,GrpTRES"
+        lines = self._answer(("sacctmgr", "-nP", "show", "assoc", f"accounts={account}", columns)).splitlines()
+        return [Association(*row) for line in lines if len(row := line.split("|")) == len(Association._fields)]
+
+    def _is_barred(self, account: str, partition: Mapping[str, str]) -> bool:
+        """Since Slurm 23.02, what a partition says of an account holds for those below it."""
+        allowed, denied = partition.get("AllowAccounts", "ALL"), partition.get("DenyAccounts", "")
+        if account in _NONE or (allowed == "ALL" and not denied):
+            return False
+        names = {account, *(one.account for one in self._lineage(account))}
+        return not names.isdisjoint(denied.split(",")) if allowed == "ALL" else names.isdisjoint(allowed.split(","))
 
     def _in_partition(self, job: Waiting, name: str) -> str | None:
         partition = self._partitions.get(name, {})
         allowed = partition.get("AllowQos", "ALL").split(",")
         if job.qos in partition.get("DenyQos", "").split(",") or {job.qos, "ALL"}.isdisjoint(allowed):
             return f"partition {name} does not take the QOS {job.qos}"
-        if job.account in partition.get("DenyAccounts", "").split(","):
+        if self._is_barred(job.account, partition):
             return f"partition {name} does not take the account {job.account}"
         nodes, lifted = _amounts(job.resources).get("node", 1), ""
-        # A site without accounting has no QOS.
-        if job.qos not in ("", "(null)", "N/A"):
+        if job.qos not in _NONE:
             lifted = self._qos.get(job.qos, {}).get("Flags", "")
         for key, is_beyond in (("TotalNodes", int.__gt__), ("MaxNodes", int.__gt__), ("MinNodes", int.__lt__)):
             limit = partition.get(key, "")
             if limit.isdigit() and is_beyond(nodes, int(limit)) and f"Partition{key}" not in lifted:
                 return f"it asks for {nodes} node{'s' * (nodes > 1)}, and partition {name} has {key}={limit}"
+        cpus, total = _amounts(job.resources).get("cpu", 0), partition.get("TotalCPUs", "")
+        if total.isdigit() and 0 < int(total) < cpus:
+            return f"it asks for {cpus} CPUs, and partition {name} has TotalCPUs={total}"
         asked, most = read_seconds(job.time), read_seconds(partition.get("MaxTime", ""))
         if asked and most and asked > most and "PartitionTimeLimit" not in lifted:
             return f"it asks for {job.time}, and partition {name} has MaxTime={partition['MaxTime']}"

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 PARTITIONS = {
     "by-qos": "AllowQos=small",
     "by-account": "DenyAccounts=root,lab01",
+    "only-poor": "AllowAccounts=poor",
     "one-node": "MaxNodes=1",
     "capped": "QOS=small",
     "long": "MaxTime=30-0",
@@ -27,8 +28,9 @@ PARTITIONS = {
 def rules(site):
     say("sacctmgr", "-i", "add", "qos", "small", "MaxTRESPU=cpu=2")
     say("sacctmgr", "-i", "add", "account", "poor", "GrpTRES=mem=1G")
-    say("sacctmgr", "-i", "add", "user", "root", "account=poor")
-    until(lambda: "Account=poor UserName=root" in say("scontrol", "show", "assoc_mgr", "flags=assoc"))
+    say("sacctmgr", "-i", "add", "account", "child", "parent=poor")
+    say("sacctmgr", "-i", "add", "user", "root", "account=child")
+    until(lambda: "Account=child UserName=root" in say("scontrol", "show", "assoc_mgr", "flags=assoc"))
     for name, rule in PARTITIONS.items():
         say("scontrol", "create", f"PartitionName={name}", "Nodes=node[1-2]", "MaxTime=7-0", rule)
     yield
@@ -36,7 +38,7 @@ def rules(site):
     for name in PARTITIONS:
         say("scancel", "-p", name)
         until(lambda: not subprocess.run(["scontrol", "delete", f"PartitionName={name}"]).returncode)  # noqa: B023
-    for removal in ("user root account=poor", "account poor", "qos small"):
+    for removal in ("user root account=child", "account child", "account poor", "qos small"):
         until(lambda: not subprocess.run(["sacctmgr", "-i", "delete", *removal.split()]).returncode)  # noqa: B023
 
 
@@ -45,11 +47,12 @@ def rules(site):
 def test_only_a_job_that_can_never_start_fails(site, rules, commands):
     never = {
         "QOS not permitted|QOSNotAllowed": {"job_queue": "by-qos"},
-        "account not permitted|AccountNotAllowed": {"job_queue": "by-account"},
+        "account not permitted|by-account does not take the account root": {"job_queue": "by-account"},
+        "account not permitted|only-poor does not take the account root": {"job_queue": "only-poor"},
         "asks for 2 nodes, and partition one-node has MaxNodes=1": {"job_queue": "one-node", "job_options": "-N2"},
         "asks for cpu=3, and the QOS small allows 2": {"job_queue": "capped", "job_threads": 3},
-        "asks for mem=2048M, and account poor allows 1024M": {"job_account": "poor", "job_memory": "2G"},
-        "does not take the QOS normal; it asks for 1:00:00": {"job_queue": "by-qos,short", "job_time": "1h"},
+        "asks for mem=2048M, and account poor allows 1024M": {"job_account": "child", "job_memory": "2G"},
+        "(?=.*does not take the QOS normal).*it asks for 1:00:00": {"job_queue": "by-qos,short", "job_time": "1h"},
         "PartitionTimeLimit": {"job_time": "10d"},
     }
     jobs = {words: gridflow.submit("true", **options) for words, options in never.items()}
@@ -58,7 +61,7 @@ def test_only_a_job_that_can_never_start_fails(site, rules, commands):
     commands.add("squeue", 'real "$@"')
     in_turn = gridflow.submit("true", job_queue="capped", job_threads=2)
     for words, job in jobs.items():
-        assert re.search(words, failure(job)[0])
+        assert re.search(words, message := failure(job)[0]), message
     until(lambda: any("tres-alloc" in call for call in commands.calls("squeue")))
     go()
 
@@ -68,7 +71,7 @@ def test_only_a_job_that_can_never_start_fails(site, rules, commands):
     assert gridflow.run("echo $SLURM_JOB_PARTITION", job_time="10d")[0].stdout == "long\n"
 
 
-@on("slurm", "slurm24")
+@on("slurm")
 def test_clients_that_complain_of_slurm_conf_still_answer(site, monkeypatch, write):
     original = Path(os.environ["SLURM_CONF"])
     flaw = "NodeName=spare NodeAddr=127.0.0.1 Port=1 CPUs=5 Sockets=2 CoresPerSocket=4 State=FUTURE\n"

@@ -19,7 +19,7 @@ PYTHON = "/usr/bin/python3"
 
 
 @pytest.fixture
-def as_user(site, roomy_and_quick, monkeypatch):
+def as_user(site, roomy_and_quick, monkeypatch, tmp_path):
     """Starts a script as the user, in a folder of the user's own, on a host."""
     with tempfile.TemporaryDirectory(prefix="gridflow-user.") as home:
         shutil.copytree(Path(gridflow.__file__).parent, f"{home}/gridflow")
@@ -35,6 +35,7 @@ def as_user(site, roomy_and_quick, monkeypatch):
 
         yield start
         go()
+        os.chdir(tmp_path)
 
 
 def printed(driver):
