@@ -13,7 +13,7 @@ demo: .venv/with-core
 
 test: .venv/with-tests
 ifeq ($(TESTBED),1)
-	TESTBED_REQUIRED=1 scripts/with-testbed slurm slurm24 sge htcondor k8s sshd tools programs -- $(PYTEST)
+	TESTBED_REQUIRED=1 scripts/with-testbed slurm slurm24 sge htcondor k8s sshd tools programs nfs -- $(PYTEST)
 else
 	$(PYTEST)
 endif

@@ -1,6 +1,7 @@
 """Every test runs in an empty folder with an empty home, and reaches only the schedulers that it asks for."""
 
-import fcntl
+import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -84,30 +85,18 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     selection.reset()
 
 
-@pytest.fixture(autouse=True)
-def take_turns(request):
-    """Tests share the testbed, but one that is marked `alone` waits for the others and keeps new ones out."""
-    if testbed.FOLDER is None:
-        yield
-        return
-    with open(testbed.FOLDER / "turnstile", "w") as turnstile, open(testbed.FOLDER / "in-use", "w") as in_use:
-        fcntl.flock(turnstile, fcntl.LOCK_EX)
-        fcntl.flock(in_use, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
-        fcntl.flock(turnstile, fcntl.LOCK_UN)
-        yield
-        # A forked worker may still hold the open file.
-        fcntl.flock(in_use, fcntl.LOCK_UN)
-
-
 @pytest.fixture
-def use_testbed(monkeypatch):
+def use_testbed(request, monkeypatch):
     """`use_testbed("tools")` sets the variables for that part of the testbed, or skips the test."""
+    with contextlib.ExitStack() as turns:
 
-    def use(part):
-        for name, value in testbed.variables(part).items():
-            monkeypatch.setenv(name, value)
+        @functools.cache
+        def use(part):
+            for name, value in testbed.variables(part).items():
+                monkeypatch.setenv(name, value)
+            turns.enter_context(testbed.turn(part, is_alone=bool(request.node.get_closest_marker("alone"))))
 
-    return use
+        yield use
 
 
 @pytest.fixture(scope="session")

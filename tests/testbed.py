@@ -1,5 +1,7 @@
 """The real schedulers and services that scripts/testbed has started, if `TESTBED_DIR` names its folder."""
 
+import contextlib
+import fcntl
 import os
 import shlex
 import time
@@ -49,6 +51,21 @@ def variables(part):
     if part == "tools":
         found["PATH"] = f"{os.environ['PATH']}:{FOLDER}/conda/tools/bin"
     return found
+
+
+@contextlib.contextmanager
+def turn(part, is_alone):
+    """Tests share a part, but one that is to be alone waits for the others and keeps new ones out."""
+    if _SLURM_OF_GUEST:
+        yield
+        return
+    with open(FOLDER / f"{part}.turnstile", "w") as turnstile, open(FOLDER / f"{part}.in-use", "w") as in_use:
+        fcntl.flock(turnstile, fcntl.LOCK_EX)
+        fcntl.flock(in_use, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        fcntl.flock(turnstile, fcntl.LOCK_UN)
+        yield
+        # A forked worker may still hold the open file.
+        fcntl.flock(in_use, fcntl.LOCK_UN)
 
 
 def until(condition, seconds=120):

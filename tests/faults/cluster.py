@@ -8,9 +8,9 @@ import subprocess
 from pathlib import Path
 
 import psutil
-import pytest
 
 import gridflow
+from tests.programs import on
 from tests.testbed import FOLDER, until
 
 PATIENCE = 180
@@ -20,11 +20,6 @@ ACCOUNT = {"slurm": "sacct", "sge": "qacct"}
 CANCEL = {"slurm": "scancel", "sge": "qdel"}
 HOLD = {"slurm": "--hold", "sge": "-h"}
 RELEASE = {"slurm": ("scontrol", "release"), "sge": ("qrls",)}
-
-
-def on(*sites):
-    return pytest.mark.parametrize("site", sites, indirect=True)
-
 
 on_commands = on("slurm", "sge")
 on_clusters = on("slurm", "sge", "sge-drmaa", "slurm-drmaa")

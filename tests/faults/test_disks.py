@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from tests.faults.cluster import PATIENCE, everywhere, failure, is_queued, on, on_clusters, on_commands
+from tests.faults.cluster import PATIENCE, everywhere, failure, is_queued, on_clusters, on_commands
+from tests.programs import on
 from tests.testbed import until
 
 # The node works in ./node and the driver does not, so under this path each has its own view, as two NFS clients do.

@@ -8,7 +8,8 @@ import pytest
 
 import gridflow
 from tests import testbed
-from tests.faults.cluster import ACCOUNT, STATUS, failure, finish, kill_without_a_word, on, on_clusters, on_commands
+from tests.faults.cluster import ACCOUNT, STATUS, failure, finish, kill_without_a_word, on_clusters, on_commands
+from tests.programs import on
 from tests.testbed import until
 
 DOWN = {

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from tests.faults.cluster import everywhere, failure, finish, kill_without_a_word, on, on_clusters, say
+from tests.faults.cluster import everywhere, failure, finish, kill_without_a_word, on_clusters, say
+from tests.programs import on
 
 NAMES = [
     "1 a/b",

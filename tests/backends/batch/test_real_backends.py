@@ -13,11 +13,8 @@ from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers.base import Inquiry
 from tests.backends.helpers import REAL_SITES, Submitted, described, output
+from tests.programs import on
 from tests.testbed import until
-
-
-def on(*sites):
-    return pytest.mark.parametrize("site", sites, indirect=True)
 
 
 @on("slurm", "slurm-drmaa")
