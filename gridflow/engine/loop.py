@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from gridflow import process
 from gridflow.errors import BackendError, ConfigError, Replaced
+from gridflow.messages import Messages
 
 T = TypeVar("T")
 Callback = Callable[[], object]
@@ -28,7 +29,7 @@ class Loop:
         self.now = clock
         self.slow_calls = 0
         self._confirm = confirm
-        self._messages: queue.SimpleQueue[Callback] = queue.SimpleQueue()
+        self._messages: Messages[Callback] = Messages()
         self._timers: list[tuple[float, int, Callback]] = []
         self._order = itertools.count()
         self._work: queue.SimpleQueue[Callback | None] = queue.SimpleQueue()
@@ -95,28 +96,22 @@ class Loop:
 
     @property
     def has_messages(self) -> bool:
-        return not self._messages.empty()
+        return bool(self._messages)
 
     @property
     def next_timer(self) -> float | None:
         return self._timers[0][0] if self._timers else None
 
     def drain(self) -> list[Callback]:
-        return [self._messages.get() for _ in range(self._messages.qsize())]
+        return list(self._messages.take())
 
     def turn(self, longest_wait: float) -> None:
         """Wait for something to do, and do all that is due."""
         if process.is_short_of_threads and self._threads:
             self.end_threads()
         until_timer = longest_wait if self.next_timer is None else self.next_timer - self.now()
-        try:
-            first = self._messages.get(timeout=max(0.0, min(longest_wait, until_timer)))
-        except queue.Empty:
-            pass
-        else:
-            first()
-        for _ in range(self._messages.qsize()):
-            self._messages.get()()
+        for callback in self._messages.take(min(longest_wait, until_timer)):
+            callback()
         self._end_looking()
         now = self.now()
         while self._timers and self._timers[0][0] <= now:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import queue
 import shutil
 import time
 from collections import defaultdict, deque
@@ -18,6 +17,7 @@ from typing import cast
 from gridflow.call import launch
 from gridflow.errors import BackendError, ConfigError
 from gridflow.job import Job, describe_failure
+from gridflow.messages import Messages
 from gridflow.model import TAIL_BYTES, Request, Result, State, Task, read_log
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan
 from gridflow.workflow.read.manifests import read_manifest
@@ -45,7 +45,7 @@ Event = Job | Signal
 
 class Runner:
     def __init__(
-        self, recorder: Recorder, view: PlainProgress, events: queue.SimpleQueue[Event], grow: Callable[[], None]
+        self, recorder: Recorder, view: PlainProgress, events: Messages[Event], grow: Callable[[], None]
     ) -> None:
         """`grow` gives the recorder the plan that follows from the questions which can be answered by now."""
         self._recorder, self._view, self._events, self._grow_plan = recorder, view, events, grow
@@ -88,7 +88,7 @@ class Runner:
 
     def _work(self) -> None:
         # A request to cancel may have come while environments were built.
-        if not self._events.empty():
+        if self._events:
             self._take_events()
         while not self._is_stopping:
             self._launch_ready()
@@ -259,10 +259,7 @@ class Runner:
         return instance.step.rule.required and not self._plan.site.options.keep_going
 
     def _take_events(self) -> None:
-        events: list[Event] = []
-        with contextlib.suppress(queue.Empty):
-            events.append(self._events.get(timeout=max(0.0, self._next_tick - time.monotonic())))
-        events += [self._events.get() for _ in range(self._events.qsize())]
+        events = list(self._events.take(self._next_tick - time.monotonic()))
         self._recorder.confirm()
         self._recorder.freshness.outputs.forget_listings()
         self._recorder.freshness.inputs.job_has_ended()

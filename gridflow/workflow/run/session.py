@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import logging
 import os
-import queue
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gridflow.backends.selection import choose
 from gridflow.call import launch
 from gridflow.errors import ConfigError
+from gridflow.messages import Messages
 from gridflow.model import State
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import progress
@@ -38,7 +38,7 @@ def run_plan(plan: Plan, view: PlainProgress, with_instances: bool) -> dict[str,
     os.makedirs(plan.directory, exist_ok=True)
     folder = StateFolder(plan.directory, plan.site.settings)
     folder.create()
-    events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+    events: Messages[Event] = Messages()
     with hold(folder, lambda: events.put(Signal.CANCEL)) as lock:
         recorder = Recorder(survey(plan, lock.confirm), folder.path)
         recorder.listener, recorder.notify = view.changed, view.say
