@@ -8,7 +8,7 @@ import pytest
 
 import gridflow
 from tests import testbed
-from tests.faults.cluster import ACCOUNT, STATUS, failure, finish, kill_without_a_word, on_clusters, on_commands
+from tests.faults.cluster import ACCOUNT, STATUS, failure, finish, kill_without_a_word, on_clusters, on_commands, say
 from tests.programs import on
 from tests.testbed import until
 
@@ -125,6 +125,14 @@ def test_a_job_that_vanished_is_lost(site, shim, start, forgetful_queue, fault, 
     assert (result.state, result.exit_status) == ("lost", None)
     assert words in message
     assert len(accounting.calls) == 2
+
+
+@on("slurm")
+def test_the_jobs_own_log_is_read_without_waiting_for_accounting(shim, start, forgetful_queue):
+    shim("sacct", NO_ACCOUNTING)
+    job = start(cluster_accounting_retries=1000)
+    say("scancel", job.id)
+    assert failure(job)[1].state == "cancelled"
 
 
 @on("slurm")

@@ -217,6 +217,7 @@ def test_folders_that_the_scheduler_would_split_or_expand(site, name, tmp_path, 
 @everywhere
 def test_the_users_variables_reach_the_job_but_not_the_commands(site, monkeypatch):
     outer = {"LSB_JOBINDEX": "7"} if site == "lsf" else {"PBS_ARRAYID": "7", "PBS_ARRAY_INDEX": "7"}
+    outer["LSB_JOBID" if site == "lsf" else "PBS_JOBID"] = "99"
     for name, value in {"LIST": "a,b\nc=d", "BSUB_QUIET": "1", **outer}.items():
         monkeypatch.setenv(name, value)
     (result,) = gridflow.run(f'echo "$LIST $BSUB_QUIET ${{{load(site).index_variable}:-0}}"')

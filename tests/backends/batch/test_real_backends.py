@@ -122,7 +122,9 @@ def test_a_kill_for_memory_is_read_from_the_log(site):
 @on("slurm")
 def test_a_job_over_the_partitions_limit_is_stuck(site):
     with Submitted(["true"], Resources(walltime=3600, queue="short"), preflight=False) as submitted:
-        assert until(lambda: (status := submitted.listed()).stuck and status).detail == "PartitionTimeLimit"
+        # Slurm's first reason is PartitionConfig, and a later pass makes it more exact.
+        detail = until(lambda: (status := submitted.listed()).stuck and status).detail
+        assert detail == "PartitionTimeLimit" or detail.endswith("1:00:00, and partition short has MaxTime=00:10:00")
 
 
 @on("sge")

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -51,11 +52,11 @@ def test_a_missing_command_is_no_answer():
 @pytest.mark.parametrize("body", ["echo '7|RUNNING|0|1|main|None'", "echo 'squeue: error: down' >&2; exit 1"])
 def test_forty_workers_ask_once(commands, slurm, body):
     commands.add("squeue", f"sleep 0.3; {body}")
-    answers = FORK.SimpleQueue()
+    answers, job = FORK.SimpleQueue(), SimpleNamespace(elements=1)
 
     def work():
         try:
-            answers.put(list(slurm(poll_interval=1000).poll({"7": None}).statuses))
+            answers.put(list(slurm(poll_interval=1000).poll({"7": job}).statuses))
         except Unanswered as error:
             answers.put(str(error))
 
