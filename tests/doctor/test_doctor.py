@@ -72,7 +72,7 @@ def test_a_state_folder_that_cannot_be_used_is_a_problem(doctor):
 
 
 def test_a_bug_in_one_check_does_not_end_the_others(mocker):
-    mocker.patch("psutil.disk_partitions", side_effect=KeyError("odd"))
+    mocker.patch("shutil.disk_usage", side_effect=KeyError("odd"))
     found = {finding.topic: finding for _, finding in examine()}
     assert found["folders"].level == "problem"
     assert "KeyError('odd')" in found["folders"].text

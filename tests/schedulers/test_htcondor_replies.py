@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -272,6 +273,6 @@ def test_machines_count_only_where_they_are_all_that_a_job_can_reach():
 def test_a_job_that_is_held_at_a_limit_ends_only_once_it_is_removed(tmp_path, reply, state):
     backend = CliBackend(CONDOR, Settings(), {}, str(tmp_path))
     backend._ask = ask = answering(q="q", rm=reply)
-    status = backend.poll({f"4{HERE}": None}).statuses[f"4.0{HERE}"]
+    status = backend.poll({f"4{HERE}": SimpleNamespace(elements=1)}).statuses[f"4.0{HERE}"]
     assert (status.state, status.stuck) == (state, False)
     assert [argv for argv in ask.asked if argv[0] == "condor_rm"] == [["condor_rm", "4.0"]]
