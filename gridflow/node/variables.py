@@ -23,7 +23,7 @@ _KEPT_FROM_WRAPPER = re.compile(
     r"|OPT(IND|ERR)|BASH_FUNC_(gf_\w*|builtin|cd|command|echo|eval|exec|exit|export|kill|local|mapfile|printf|read"
     r"|return|set|shopt|source|trap|umask|unset|wait)(%%|\(\))"
 )
-_ASSIGNED_BY_NODE = re.compile(r"TMPDIR|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+_GPUS = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
@@ -37,7 +37,7 @@ def withheld(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
 def _of_outer_job(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
     """Where the caller is no job, a name such as PE or NCPUS is the user's own."""
     is_job = any(name in variables for name in re.findall(r"\$\{?(\w+)", scheduler.job_id_expression))
-    return set(filter(scheduler.job_variables.fullmatch, variables)) if is_job else set()
+    return {name for name in variables if is_job and (scheduler.job_variables.fullmatch(name) or _GPUS.fullmatch(name))}
 
 
 def sent_by_library(names: Iterable[str]) -> dict[str, str]:
@@ -65,7 +65,9 @@ def variables_file(request: Request, scheduler: Scheduler) -> str:
             return "late"
         if not _IDENTIFIER.fullmatch(name):
             return "odd" if name else None
-        may_be_set = name in in_options or _ASSIGNED_BY_NODE.fullmatch(name) or scheduler.job_variables.fullmatch(name)
+        # Slurm takes the GPUs' variables away from a job that has none, and they must not come back.
+        is_of_node = name == "TMPDIR" or (_GPUS.fullmatch(name) and not scheduler.copies_variables)
+        may_be_set = is_of_node or name in in_options or scheduler.job_variables.fullmatch(name)
         return "spare" if may_be_set or name in unsent else "usual"
 
     pairs = [(way_of(name, value), f"{name}={value}") for name, value in (given | own).items()]

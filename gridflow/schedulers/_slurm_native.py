@@ -1,4 +1,4 @@
-"""The options of sbatch in the narrower dialect of slurm-drmaa."""
+"""The spellings of sbatch's options, and the narrower dialect of slurm-drmaa."""
 
 from __future__ import annotations
 
@@ -23,6 +23,13 @@ _SHORT_FLAGS = {
     "-w": "--nodelist",
     "-x": "--exclude",
 }
+# Those whose meaning gridflow must know.
+_LONG_FLAGS = {
+    *_SHORT_FLAGS.values(),
+    *("--array", "--wrap", "--wait", "--test-only", "--quiet", "--signal", "--export", "--export-file", "--time-min"),
+    *("--mem", "--mem-per-cpu", "--mem-per-gpu", "--cpus-per-gpu", "--gres", "--reservation", "--cluster"),
+    *("--gpus", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"),
+}
 # What slurm-drmaa reads just as sbatch does. It has no quoting and cuts a value at "=". It takes "10:30" for ten
 # hours, so the time of an extra option is not here.
 _NATIVE = re.compile(
@@ -40,6 +47,19 @@ def translate(options: Sequence[Option]) -> list[Option] | None:
     # Given an option twice, the library does not always keep the later value.
     latest = {option.partition("=")[0]: option for option in spelt}
     return [(option,) for option in latest.values()]
+
+
+def spell_out(arguments: Sequence[str]) -> list[str]:
+    """sbatch takes `--arr=1-3` for `--array=1-3`, and `-Oa1-3` for `-O -a1-3`."""
+    spelt = []
+    for argument in arguments:
+        while bundle := re.fullmatch(r"(-[HOQWsv])([A-Za-z].*)", argument):
+            spelt.append(bundle[1])
+            argument = f"-{bundle[2]}"
+        flag, equals, value = argument.partition("=")
+        whole = [name for name in _LONG_FLAGS if name.startswith(flag)] if flag.startswith("--") else []
+        spelt.append(f"{whole[0]}{equals}{value}" if len(whole) == 1 else argument)
+    return spelt
 
 
 def long_form(option: Option) -> str:

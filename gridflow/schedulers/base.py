@@ -230,6 +230,10 @@ class Scheduler(ABC):
         """
         return {}
 
+    def may_yet_start(self, reason: str, resources: Resources) -> bool:
+        """Whether a pending job's own options lift what has made it look `stuck`."""
+        return False
+
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         """The options that give a script that stands alone its shell, working directory and logs."""
         return []
@@ -301,7 +305,7 @@ class Scheduler(ABC):
         return settings
 
     def complete_resources(self, resources: Resources, variables: Mapping[str, str]) -> Resources:
-        """Add the options that the caller's variables stand for, where `find` or another method must know of them."""
+        """Spell the extra options in full, and add those that the caller's variables stand for."""
         return resources
 
     def take_in_limits(self, resources: Resources) -> Resources:

@@ -78,8 +78,9 @@ _RESERVED_ATTRIBUTES = re.compile(
 _RESERVED_COMMANDS = re.compile(
     r"queue|executable|shell|arguments2|(std)?(in|out|err)(put|or)?|(remote)?initialdir|jobiwd|transfer\w+"
     r"|whentotransferoutput|maxidle|maxmaterialize|materialize\w+|(machine|node)count|cron\w+|noopjob|maxretries"
-    rf"|retryuntil|checkpointexitcode|leaveinqueue|dollar|cluster|process|{_RESERVED_ATTRIBUTES.pattern}"
+    rf"|retryuntil|successexitcode|checkpointexitcode|leaveinqueue|dollar|cluster|process|{_RESERVED_ATTRIBUTES.pattern}"
 )
+_DURATIONS = re.compile("allowed(job|execute)duration")
 _UNIVERSES = ("vanilla", "container", "docker", "local")
 _CHANGING_FACTS = re.compile(
     r"\b(\w*LoadAvg|(Keyboard|Console)Idle|State|Activity|\w*CurrentTime|Clock(Min|Day)|Entered\w+|time\(|random\()",
@@ -115,6 +116,7 @@ class HTCondor(Scheduler):
     job_variables = re.compile(rf"({'|'.join(job_variable_prefixes)})\w*|BATCH_SYSTEM|OMP_THREAD_LIMIT")
     # A job starts with nothing but what HTCondor sets.
     variables_file_expression = "/proc/$$/environ"
+    isolating_options = re.compile(r"(.* )?getenv *= *(?! |true\b)", re.I)
     address_variables = re.compile(r"CONDOR_CONFIG|_CONDOR_(SCHEDD_\w+|COLLECTOR_HOST|CONDOR_HOST)", re.I)
     # The jobs of a factory are not listed until the schedd gets round to making them.
     client_settings: ClassVar[Mapping[str, str]] = {
@@ -164,6 +166,15 @@ class HTCondor(Scheduler):
                     *(value, key, value),
                 )
         return settings
+
+    def take_in_limits(self, resources: Resources) -> Resources:
+        commands = _extra_commands(resources)
+        limits = [(key, value) for key, value in commands if _DURATIONS.fullmatch(_bare(key)) and value.isdecimal()]
+        if not limits:
+            return resources
+        walltime = min(filter(None, (resources.walltime, *(int(value) for _, value in limits))), default=None)
+        others = tuple("=".join(command) for command in commands if command not in limits)
+        return replace(resources, walltime=walltime, extra=others)
 
     def submit(self, ask: Ask, spec: JobSpec) -> str:
         schedd = _own_schedd(ask)
@@ -362,7 +373,9 @@ def _fits_when_empty(job: Mapping[str, str]) -> str:
     # AvailableGPUs lists only the free ones, but the slot describes each in an attribute such as GPUs_GPU_1a2b.
     every_gpu = 'replaceAll("-", replaceAll(", *", .AssignedGPUs, ",.GPUs_"), "_")'
     whole["availablegpus"] = f'eval(strcat("{{.GPUs_", {every_gpu}, "}}"))'
-    needed = {"requiregpus": job.get("requiregpus", "true")} | whole
+    # Here require_gpus sees only a card's attributes, but `gpus_minimum_memory` and its like are among the job's.
+    of_card = _TEXT_OR_NAME.sub(lambda name: job.get((name[2] or "").lower(), name[0]), job.get("requiregpus", "true"))
+    needed = {"requiregpus": of_card} | whole
 
     def rescope(match: re.Match[str]) -> str:
         scope, name = (match[1] or "").upper(), (match[2] or "").lower()

@@ -131,6 +131,7 @@ class Slurm(Scheduler):
         return options + extra
 
     def complete_resources(self, resources: Resources, variables: Mapping[str, str]) -> Resources:
+        resources = replace(resources, extra=tuple(native.spell_out(resources.extra)))
         implied = [
             f"{flag}={values[0]}"
             for flag, names in _OPTION_VARIABLES.items()
@@ -204,6 +205,10 @@ class Slurm(Scheduler):
                     if obstacle := site.obstacle(limits.Waiting(*fields), waiting[job]):
                         found[job] = obstacle
         return found
+
+    def may_yet_start(self, reason: str, resources: Resources) -> bool:
+        # Only the backfill scheduler lowers a time limit, and until it comes the job is listed as too long.
+        return bool(_values(resources.extra, "--time-min") and re.search("TimeLimit|MaxTime|Wall|Mins|Minutes", reason))
 
     def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
         by_job = {tuple(_split(inquiry.job)[:2]): inquiry for inquiry in inquiries}

@@ -13,12 +13,12 @@ from tests.faults.cluster import (
     failure,
     finish,
     is_queued,
-    on,
     on_clusters,
     on_commands,
     say,
     starts,
 )
+from tests.programs import on
 from tests.testbed import until
 
 OWN_ID = "echo ${SLURM_JOB_ID:-$JOB_ID}"
@@ -93,6 +93,15 @@ def test_a_full_queue_is_waited_out(site, shim, submit):
     command.heal()
     assert job.result(PATIENCE).state == "completed"
     assert len(starts()) == 1
+
+
+@on("slurm")
+def test_a_full_account_holds_back_no_other(site, shim, submit):
+    command = shim("sbatch", f"[[ $* == *lab01* ]] || {{ real \"$@\"; exit; }}; echo '{QUEUE_FULL[site]}' >&2; exit 1")
+    held = [submit("true", job_account="lab01", job_threads=1 + n % 2) for n in range(30)]
+    command.await_calls(2)
+    assert submit("true").result(PATIENCE).state == "completed"
+    assert not any(job.id for job in held)
 
 
 @pytest.fixture

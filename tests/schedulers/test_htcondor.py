@@ -76,6 +76,24 @@ def test_a_job_that_no_machine_could_run_is_not_submitted(options, words, comman
     assert all("-dry-run" in call for call in commands.calls("condor_submit"))
 
 
+def test_the_pools_own_commands_for_gpus_pass_the_check():
+    options = "gpus_minimum_memory=1G gpus_minimum_capability=7.0 gpus_maximum_capability=9.0"
+    assert gridflow.run("true", job_gpus=1, job_options=options)[0].state == "completed"
+
+
+def test_getenv_chooses_the_variables(monkeypatch):
+    for name in ("LEFT", "RIGHT"):
+        monkeypatch.setenv(name, name[0])
+    jobs = [gridflow.submit("echo ${LEFT-}${RIGHT-}", job_options=f"getenv={x}") for x in ("false", "LEFT", "True")]
+    assert [job.result(120).stdout for job in jobs] == ["\n", "L\n", "LR\n"]
+
+
+def test_a_duration_in_the_options_is_that_of_each_packed_statement():
+    statement = "grep -E '^(AllowedJobDuration|GridflowTimeLimit) ' $_CONDOR_JOB_AD"
+    results = gridflow.run([statement] * 2, job_pack=2, job_options="allowed_job_duration=100 request_disk=1M")
+    assert {result.stdout for result in results} == {"GridflowTimeLimit = 320\n"}
+
+
 def test_requirements_are_checked_against_idle_machines_and_the_jobs_own_attributes():
     wanted = """+Least=2 'requirements=OpSys == "LINUX" && TARGET.Memory == TotalMemory && Cpus >= MY.Least'"""
     running = gridflow.submit(gated("a"))

@@ -26,7 +26,8 @@ OWN = re.compile(
 OF_A_LOGIN = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM"}
 USUAL_NAMES = (
     "size step position log run name file path line count EPOCHS HOST PE QUEUE NCPUS SLURM_HINTS SQUEUE_FORMAT TIME "
-    "SLURM_BITSTR_LEN SLURM_EXPORT_ENV REPLY MAPFILE CDPATH TIMEFORMAT GLOBIGNORE LC_NUMERIC my.option my-option"
+    "SLURM_BITSTR_LEN SLURM_EXPORT_ENV CUDA_VISIBLE_DEVICES REPLY MAPFILE CDPATH TIMEFORMAT GLOBIGNORE LC_NUMERIC "
+    "my.option my-option"
 )
 VALUES = ("", "5000", "chr1:77", "a b", "$(false) 'a' \"b\"", "*", "-n", "a,b=c", "é")
 SHELL_OPTIONS = {
@@ -88,6 +89,14 @@ def test_variables_and_shell(site, number):
         seen = {form: {name: its[name] for name in its.keys() - OF_A_LOGIN} for form, its in seen.items()}
     assert_alike(seen)
     assert_alike(twins.seen("shell"))
+
+
+@on("slurm", "sge")
+def test_the_gpus_of_a_driver_that_is_a_job_are_not_its_statements(site, monkeypatch):
+    for name in ("SLURM_JOB_ID", "JOB_ID", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.setenv(name, "1")
+
+    assert gridflow.run("echo ${CUDA_VISIBLE_DEVICES-none}")[0].stdout == "none\n"
 
 
 SAVER = """
@@ -163,6 +172,7 @@ GIVEN = {
     [
         ("slurm", "--gres=lscratch:10 -p short", "-c1 --mem=300M --gres=gpu:1,lscratch:10 -p short"),
         ("slurm", "--gres gpu:a100:1 -c 2 --mem-per-cpu=100", "--gres=gpu:a100:1 -c2 --mem-per-cpu=100"),
+        ("slurm", "--part short --mem-per-c=100", "-c1 -p short --gres=gpu:1 --mem-per-cpu=100"),
         ("sge", "-l h_stack=16M", "-l h_vmem=300M,gpu=1,h_stack=16M"),
         ("sge", "-l h_vmem=500M", "-l h_vmem=500M,gpu=1"),
     ],

@@ -72,6 +72,28 @@ def test_only_a_job_that_can_never_start_fails(site, rules, commands):
 
 
 @on("slurm")
+@pytest.mark.parametrize("obstacle", ["listed", "refused", "deadline"])
+def test_statements_go_unpacked_where_only_the_allocation_is_too_long(site, obstacle, commands, caplog):
+    filters = {
+        "listed": 'real --partition=short "$@"',
+        "refused": '[[ $* == *--time=00:08* ]] || { echo "QOSMaxWallDurationPerJobLimit" >&2; exit 1; }; real "$@"',
+        "deadline": 'real --deadline=now+12minutes "$@"',
+    }
+    commands.add("sbatch", filters[obstacle])
+    results = gridflow.run([f"echo {n} | tee -a ran" for n in range(3)], job_pack=3, job_time="8m")
+
+    assert [result.stdout for result in results] == sorted(Path("ran").read_text().splitlines(keepends=True))
+    assert "lower cluster_pack_time" in caplog.text
+
+
+@on("slurm")
+def test_a_job_whose_least_time_fits_is_left_to_start(site):
+    (result,) = gridflow.run("true", job_queue="short", job_time="30m", job_options="--time-min=2")
+
+    assert result.state == "completed"
+
+
+@on("slurm")
 def test_clients_that_complain_of_slurm_conf_still_answer(site, monkeypatch, write):
     original = Path(os.environ["SLURM_CONF"])
     flaw = "NodeName=spare NodeAddr=127.0.0.1 Port=1 CPUs=5 Sockets=2 CoresPerSocket=4 State=FUTURE\n"

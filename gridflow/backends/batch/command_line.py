@@ -111,16 +111,20 @@ class CliBackend(Backend):
             element: (job, status.detail)
             for job, submission in jobs.items()
             for element in (self.element_id(submission, job, position) for position in range(submission.elements))
-            if (status := statuses.get(element)) and status.state is State.PENDING and not status.stuck
+            if (status := statuses.get(element)) and status.state is State.PENDING
         }
         self._obstacles = {key: known for key, known in self._obstacles.items() if key[0] in jobs}
-        if new := dict(set(waiting.values()) - self._obstacles.keys()):
+        if new := dict(
+            {key for element, key in waiting.items() if not statuses[element].stuck} - self._obstacles.keys()
+        ):
             with contextlib.suppress(Unanswered):
                 found = self.scheduler.obstacles(self._shared(self._settings.poll_interval), new)
                 self._obstacles |= {(job, reason): found.get(job) for job, reason in new.items()}
-        for element, key in waiting.items():
-            if obstacle := self._obstacles.get(key):
-                statuses[element] = Status(State.PENDING, ": ".join(filter(None, (key[1], obstacle))), stuck=True)
+        for element, (job, reason) in waiting.items():
+            if (obstacle := self._obstacles.get((job, reason))) or statuses[element].stuck:
+                detail = ": ".join(filter(None, (reason, obstacle)))
+                is_stuck = not self.scheduler.may_yet_start(detail, jobs[job].resources)
+                statuses[element] = replace(statuses[element], detail=detail, stuck=is_stuck)
 
     def cancel(self, ids: Sequence[str]) -> None:
         with self._faults_as(Unanswered, "cancel"):

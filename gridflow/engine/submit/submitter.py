@@ -19,7 +19,7 @@ from gridflow.engine.retry import queue_ceilings
 from gridflow.engine.submit import batching
 from gridflow.engine.submit.doubt import Doubts
 from gridflow.engine.submit.waiting import Group, WaitingLine
-from gridflow.errors import Busy, TooLarge, Unanswered
+from gridflow.errors import Busy, Refused, TooLarge, Unanswered
 from gridflow.model import Request, Status
 from gridflow.model.lifecycle import Listed, TakeBack
 from gridflow.node.shell import output_folders
@@ -54,6 +54,18 @@ class Submitter:
 
     def wake(self) -> None:
         self._alarm.set()
+
+    def unpack(self, attempts: list[LiveAttempt], reason: str) -> None:
+        """An allocation asks for more time than a statement, and a limit that gridflow cannot see may lie between."""
+        logger.warning(
+            "a pack cannot start (%s), so its statements go unpacked: if its time limit is the cause, "
+            "lower cluster_pack_time",
+            reason,
+        )
+        request = replace(attempts[0].task.request, pack=None)
+        for attempt in attempts:
+            attempt.task = replace(attempt.task, request=request)
+            self._engine.tell(attempt, TakeBack())
 
     def _send_next(self) -> None:
         if self._is_sending or not (group := self._line.first()):
@@ -152,6 +164,7 @@ class Submitter:
                 attempt.terms = attempt.terms._replace(has_writes=True)
         if isinstance(reply, Receipt):
             self.doubts.clear()
+            self._line.note_accepted(submission.stored.task_resources)
             most = submission.request.settings.max_array_size
             self._busy_limit = self._busy_limit and min(2 * self._busy_limit, most)
             self._engine.accept(submission, reply.job, reply.executor)
@@ -169,6 +182,7 @@ class Submitter:
         elif isinstance(reply, Busy) or (isinstance(reply, TooLarge) and half):
             if not half:
                 self.doubts.pause(submission, reply)
+                self._line.let_others_pass(submission.stored.task_resources)
             elif isinstance(reply, TooLarge):
                 self._array_limits[submission.stored.resources.extra] = half
             else:
@@ -178,5 +192,8 @@ class Submitter:
                 self._engine.tell(attempt, TakeBack(is_certain=True))
         elif isinstance(reply, OSError) and reply.strerror:
             self.doubts.take_back(submission, self._engine.driver.folder.unwritable(reply).strerror)
+        elif isinstance(reply, Refused) and submission.stored.packed and submission.attempts:
+            self.doubts.clear()
+            self.unpack(list(submission.attempts.values()), str(reply))
         else:
             self.doubts.take_back(submission, str(reply))

@@ -28,10 +28,12 @@ class WaitingLine:
 
     def __init__(self) -> None:
         self._groups: dict[tuple[Request, Resources], Group] = {}
-        self._heap: list[tuple[int, int, Group]] = []
+        self._heap: list[tuple[tuple[int, int], int, Group]] = []
         self._order = itertools.count()
         self._submissions = 0
         self._latest: Group | None = None
+        self._found_full: dict[tuple[object, ...], int] = {}
+        """For each place that a limit on queued jobs may apply to, the number of the submission that it turned away."""
 
     def add(self, attempt: LiveAttempt, now: float) -> None:
         request, group = attempt.task.request, self._latest
@@ -41,7 +43,7 @@ class WaitingLine:
         if not (group and group.attempts and group.request is request and group.resources is attempt.resources):
             group = self._groups.setdefault((request, attempt.resources), Group(request, attempt.resources, now, now))
             if not group.attempts:
-                heapq.heappush(self._heap, (attempt.rank, next(self._order), group))
+                heapq.heappush(self._heap, (self._turn(group, attempt.rank), next(self._order), group))
         group.attempts.append(attempt)
         group.last_arrival = now
         self._latest = group
@@ -65,11 +67,27 @@ class WaitingLine:
                 taken.append(attempt)
         self._submissions += 1
         if group.attempts:
-            heapq.heapreplace(self._heap, (group.attempts[0].rank or 0, self._heap[0][1], group))
+            heapq.heapreplace(self._heap, (self._turn(group, group.attempts[0].rank or 0), self._heap[0][1], group))
         else:
             self._drop_first()
         return taken
 
+    def let_others_pass(self, resources: Resources) -> None:
+        """The limit may be that of one queue, account or QOS, so requests for another have the next try."""
+        self._found_full[_place(resources)] = self._submissions
+        self._heap = [(self._turn(group, rank), order, group) for (_, rank), order, group in self._heap]
+        heapq.heapify(self._heap)
+
+    def note_accepted(self, resources: Resources) -> None:
+        self._found_full.pop(_place(resources), None)
+
+    def _turn(self, group: Group, rank: int) -> tuple[int, int]:
+        return self._found_full.get(_place(group.resources), 0), rank
+
     def _drop_first(self) -> None:
         group = heapq.heappop(self._heap)[2]
         del self._groups[group.request, group.resources]
+
+
+def _place(resources: Resources) -> tuple[object, ...]:
+    return resources.queue, resources.account, resources.extra

@@ -45,9 +45,14 @@ def review(
             pack.has_cancelled_spares = True
             engine.loop.in_background(partial(cancel_spares, pack))
     elif not live:
+        last = next(filter(None, allocations), None)
+        # Slurm ends a job that cannot finish by its deadline before it starts.
+        if is_barren and last and (last.stuck or last.state is State.TIMEOUT):
+            engine.submitter(pack.backend).unpack(unclaimed, last.detail)
+            return
         for attempt in unclaimed:
             attempt.barren_packs = attempt.barren_packs + 1 if is_barren else 0
-            engine.tell(attempt, _after_last_allocation(attempt, next(filter(None, allocations), None)))
+            engine.tell(attempt, _after_last_allocation(attempt, last))
     elif all(status.state is State.RUNNING for status in live):
         for attempt in unclaimed[len(unclaimed) - _surplus(engine, pack, len(unclaimed)) :]:
             engine.tell(attempt, TakeBack())
@@ -59,8 +64,6 @@ def cancel_spares(pack: LiveSubmission) -> None:
 
 
 def _after_last_allocation(attempt: LiveAttempt, last: Status | None) -> TakeBack:
-    if attempt.barren_packs and last and last.stuck:
-        return TakeBack(Ending(State.FAILED, last.detail, may_retry=False))
     if attempt.barren_packs < _MOST_BARREN_PACKS:
         return TakeBack()
     cause = f"{_MOST_BARREN_PACKS} packs in a row ended without starting a statement"

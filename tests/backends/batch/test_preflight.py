@@ -113,7 +113,13 @@ def test_only_options_that_could_move_the_job_turn_the_check_off(site):
 
 @pytest.mark.parametrize(
     ("name", "extra"),
-    [("slurm", "--array=1-3"), ("slurm", "-a 1-3"), ("slurm", "--wait"), ("sge", "-t 1-3"), ("sge", "-sync y")],
+    [
+        *(
+            ("slurm", option)
+            for option in ("--array=1-3", "-a 1-3", "--arr=1-3", "--ar 1-3", "-Oa1-3", "--wait", "-sW")
+        ),
+        *(("sge", option) for option in ("-t 1-3", "-sync y")),
+    ],
 )
 def test_options_that_take_over_the_submission_are_refused(name, extra):
     with pytest.raises(ConfigError, match=extra):
