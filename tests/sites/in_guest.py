@@ -79,7 +79,7 @@ def test_adoption(program):
 def test_a_rule_file_is_current_after_its_run(write):
     write("source", "1\n")
     workflow(
-        rule("split", "cp {input} parts/a.txt; cp {input} parts/b.txt", input=["source"], output=["parts/*.txt"]),
+        rule("split", "mkdir -p parts; tee parts/a.txt parts/b.txt <{input}", input=["source"], output=["parts/*.txt"]),
         rule("join", "cat {input} > {output}; echo join >> ran", input=["parts/*.txt"], output=["all"]),
     )
     command("run", "-b", "slurm")

@@ -114,13 +114,13 @@ def test_only_options_that_could_move_the_job_turn_the_check_off(site):
 @pytest.mark.parametrize(
     ("name", "extra"),
     [
-        *(
-            ("slurm", option)
-            for option in ("--array=1-3", "-a 1-3", "--arr=1-3", "--ar 1-3", "-Oa1-3", "--wait", "-sW")
-        ),
+        *(("slurm", option) for option in ("--array=1-3", "-a 1-3", "--arr=1-3", "--ar 1-3", "-Oa1-3")),
+        *(("slurm", option) for option in ("--wait", "-sW")),
         *(("sge", option) for option in ("-t 1-3", "-sync y")),
     ],
 )
 def test_options_that_take_over_the_submission_are_refused(name, extra):
-    with pytest.raises(ConfigError, match=extra):
-        preflight.check_options(schedulers.load(name), Resources(extra=tuple(extra.split())))
+    scheduler = schedulers.load(name)
+    resources = scheduler.complete_resources(Resources(extra=tuple(extra.split())), {})
+    with pytest.raises(ConfigError, match=f'{extra[-1]}" changes how'):
+        preflight.check_options(scheduler, resources)
