@@ -4,8 +4,9 @@ BIN := $(CURDIR)/.venv/bin
 # Tests and benchmarks start Python thousands of times, and a user's Python keeps its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+WITH_TESTBED := TESTBED_REQUIRED=1 scripts/with-testbed slurm slurm24 sge htcondor k8s sshd tools programs nfs --
 
-.PHONY: demo test lint check-install benchmark chaos
+.PHONY: demo test test-full lint check-install benchmark chaos
 
 demo: .venv/with-core
 	mkdir -p build/demo
@@ -13,7 +14,14 @@ demo: .venv/with-core
 
 test: .venv/with-tests
 ifeq ($(TESTBED),1)
-	TESTBED_REQUIRED=1 scripts/with-testbed slurm slurm24 sge htcondor k8s sshd tools programs nfs -- $(PYTEST)
+	$(WITH_TESTBED) $(PYTEST) -m "not full"
+else
+	$(PYTEST) -m "not slow and not full"
+endif
+
+test-full: .venv/with-tests
+ifeq ($(TESTBED),1)
+	$(WITH_TESTBED) $(PYTEST)
 else
 	$(PYTEST)
 endif

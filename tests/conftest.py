@@ -15,7 +15,7 @@ from hypothesis import settings
 from gridflow import config
 from gridflow.backends import selection
 from gridflow.config import sources
-from tests import plugin, testbed
+from tests import plugin, testbed, tiers
 from tests.backends.helpers import Commands
 from tests.programs import Program, go
 
@@ -59,6 +59,11 @@ SITES = {
     "kubernetes": ("kubernetes", "never", "KubernetesExecutor"),
     "plugin": ("tiny", "auto", "TinyExecutor"),
 }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    tiers.assign(items)
 
 
 class Site(str):

@@ -55,10 +55,12 @@ def test_an_outfile_that_appears_late(site, node, submit):
 
 
 ON_A_SMALL_DISK = """
-import contextlib, os, subprocess, sys
+import contextlib, os, subprocess, sys, threading
 import gridflow
 
 (earlier,) = gridflow.run("echo earlier", to_cluster=False)
+# The driver's cleaning up would make room again.
+[thread.join() for thread in threading.enumerate() if not thread.daemon and thread is not threading.main_thread()]
 if sys.argv[1] == "full":
     with contextlib.suppress(OSError), open("filler", "wb", buffering=0) as filler:
         while True:

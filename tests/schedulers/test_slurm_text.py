@@ -302,3 +302,16 @@ def test_the_clients_environment():
         "SLURM_TIME_FORMAT",
     )
     assert client_environment(slurm, kept | dict.fromkeys(dropped, "x")) == kept | slurm.client_settings
+
+
+@pytest.mark.parametrize(
+    ("reason", "extra", "may"),
+    [
+        ("PartitionTimeLimit", ("--time-min", "2"), True),
+        ("QOSMaxWallDurationPerJobLimit", ("--time-min=2",), True),
+        ("PartitionTimeLimit", ("--time=20",), False),
+        ("BadConstraints", ("--time-min=2",), False),
+    ],
+)
+def test_a_least_time_lifts_only_limits_on_time(reason, extra, may):
+    assert slurm.may_yet_start(reason, Resources(extra=extra)) is may

@@ -86,6 +86,7 @@ def test_statements_go_unpacked_where_only_the_allocation_is_too_long(site, obst
     assert "lower cluster_pack_time" in caplog.text
 
 
+@pytest.mark.full
 @on("slurm")
 def test_a_job_whose_least_time_fits_is_left_to_start(site):
     (result,) = gridflow.run("true", job_queue="short", job_time="30m", job_options="--time-min=2")
