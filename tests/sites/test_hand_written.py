@@ -26,7 +26,7 @@ OWN = re.compile(
 OF_A_LOGIN = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM"}
 USUAL_NAMES = (
     "size step position log run name file path line count EPOCHS HOST PE QUEUE NCPUS SLURM_HINTS SQUEUE_FORMAT TIME "
-    "SLURM_BITSTR_LEN SLURM_EXPORT_ENV CUDA_VISIBLE_DEVICES REPLY MAPFILE CDPATH TIMEFORMAT GLOBIGNORE LC_NUMERIC "
+    "SLURM_BITSTR_LEN SLURM_EXPORT_ENV REPLY MAPFILE CDPATH TIMEFORMAT GLOBIGNORE LC_NUMERIC "
     "my.option my-option"
 )
 VALUES = ("", "5000", "chr1:77", "a b", "$(false) 'a' \"b\"", "*", "-n", "a,b=c", "é")
@@ -89,6 +89,17 @@ def test_variables_and_shell(site, number):
         seen = {form: {name: its[name] for name in its.keys() - OF_A_LOGIN} for form, its in seen.items()}
     assert_alike(seen)
     assert_alike(twins.seen("shell"))
+
+
+@on("slurm")
+@pytest.mark.parametrize(
+    ("options", "seen"), [("-w node1", "none"), ("-w node1 --gres=gpu:1", "[01]"), ("-w node2", "7")]
+)
+def test_slurm_decides_which_gpus_are_visible(site, options, seen):
+    twins = Twins(site, "echo ${CUDA_VISIBLE_DEVICES-none} >gpus", {"CUDA_VISIBLE_DEVICES": "7"}, job_options=options)
+
+    assert twins.finish() == {"completed"}
+    assert all(re.fullmatch(seen, text.strip()) for text in twins.seen("gpus").values())
 
 
 @on("slurm", "sge")
