@@ -59,7 +59,7 @@ def variables_file(request: Request, scheduler: Scheduler) -> str:
             return "spare" if name in in_options else "own"
         # The C shell keeps the login node's name in HOST.
         is_of_this_host = _NEVER_GIVEN.fullmatch(name) or (name == "HOST" and value == os.uname().nodename)
-        if is_isolated or is_of_this_host or name in outer:
+        if (is_isolated and not scheduler.unisolated_variables.fullmatch(name)) or is_of_this_host or name in outer:
             return None
         if _KEPT_FROM_WRAPPER.fullmatch(name):
             return "late"

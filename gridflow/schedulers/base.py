@@ -152,6 +152,8 @@ class Scheduler(ABC):
     """Whether a job gets the submit command's variables unharmed. It then keeps whatever the scheduler has changed."""
     isolating_options: ClassVar[re.Pattern[str] | None] = None
     """Matches the start of an extra option by which the user keeps the caller's variables from the job."""
+    unisolated_variables: ClassVar[re.Pattern[str]] = _NOTHING
+    """The names of those that the job gets in spite of such an option."""
     variables_file_expression: ClassVar[str] = ""
     """Bash that gives, inside a job, the path of a file that has `NAME=value` for each variable set for it."""
     warning_options: ClassVar[re.Pattern[str] | None] = None

@@ -84,6 +84,7 @@ class Slurm(Scheduler):
 
     copies_variables = True
     isolating_options = re.compile(r"--export[= ](?!(.*,)?(?i:ALL)(,|$))|--export-file")
+    unisolated_variables = re.compile(r"SLURM_\w+")
     warning_options = re.compile(r"--signal[= ]")
     grace_expression = "$(timeout 5 scontrol show config 2>/dev/null | sed -n 's/^KillWait *= *\\([0-9]*\\).*/\\1/p')"
 

@@ -17,7 +17,7 @@ DEFAULT_SLOTS = 16
 def slurm_slots(testbed: Testbed | None) -> int:
     if testbed is None or testbed.controller("slurm") is None:
         return DEFAULT_SLOTS
-    return int(testbed.command("sinfo", "-h", "-p", "main", "-o", "%c").stdout)
+    return sum(map(int, testbed.command("sinfo", "-h", "-N", "-p", "main", "-o", "%c").stdout.split()))
 
 
 def describe(testbed: Testbed | None) -> str:

@@ -76,7 +76,7 @@ def assert_alike(seen):
 
 
 @on("slurm", "sge", "sge-drmaa")
-@pytest.mark.parametrize("number", range(int(os.environ.get("TWINS", 2))))
+@pytest.mark.parametrize("number", range(int(os.environ.get("TWINS", 3))))
 def test_variables_and_shell(site, number):
     variables, options = generate(number, site.scheduler)
     by_hand = f"{'-c1' * (site == 'slurm')} {options}"
