@@ -89,7 +89,7 @@ def test_a_death_after_a_request_to_stop_is_a_cancellation(start):
         shell.kill()
 
         assert job.ending().state is State.CANCELLED
-    Path("go").touch()
+    go()
 
 
 @either
