@@ -114,9 +114,8 @@ class CliBackend(Backend):
             if (status := statuses.get(element)) and status.state is State.PENDING
         }
         self._obstacles = {key: known for key, known in self._obstacles.items() if key[0] in jobs}
-        if new := dict(
-            {key for element, key in waiting.items() if not statuses[element].stuck} - self._obstacles.keys()
-        ):
+        doubtful = {key for element, key in waiting.items() if not statuses[element].stuck}
+        if new := dict(doubtful - self._obstacles.keys()):
             with contextlib.suppress(Unanswered):
                 found = self.scheduler.obstacles(self._shared(self._settings.poll_interval), new)
                 self._obstacles |= {(job, reason): found.get(job) for job, reason in new.items()}

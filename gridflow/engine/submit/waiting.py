@@ -33,7 +33,7 @@ class WaitingLine:
         self._submissions = 0
         self._latest: Group | None = None
         self._found_full: dict[tuple[object, ...], int] = {}
-        """For each place that a limit on queued jobs may apply to, the number of the submission that it turned away."""
+        """By queue, account and options: the number of the last submission that a limit on queued jobs refused."""
 
     def add(self, attempt: LiveAttempt, now: float) -> None:
         request, group = attempt.task.request, self._latest
@@ -74,20 +74,20 @@ class WaitingLine:
 
     def let_others_pass(self, resources: Resources) -> None:
         """The limit may be that of one queue, account or QOS, so requests for another have the next try."""
-        self._found_full[_place(resources)] = self._submissions
+        self._found_full[_destination(resources)] = self._submissions
         self._heap = [(self._turn(group, rank), order, group) for (_, rank), order, group in self._heap]
         heapq.heapify(self._heap)
 
     def note_accepted(self, resources: Resources) -> None:
-        self._found_full.pop(_place(resources), None)
+        self._found_full.pop(_destination(resources), None)
 
     def _turn(self, group: Group, rank: int) -> tuple[int, int]:
-        return self._found_full.get(_place(group.resources), 0), rank
+        return self._found_full.get(_destination(group.resources), 0), rank
 
     def _drop_first(self) -> None:
         group = heapq.heappop(self._heap)[2]
         del self._groups[group.request, group.resources]
 
 
-def _place(resources: Resources) -> tuple[object, ...]:
+def _destination(resources: Resources) -> tuple[object, ...]:
     return resources.queue, resources.account, resources.extra
