@@ -13,6 +13,7 @@ import pytest
 from gridflow.errors import ConfigError
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
+from tests.backends.helpers import has_ended
 from tests.environments.shell import run_in, started, wrapped
 from tests.testbed import missing, until
 
@@ -150,5 +151,5 @@ def test_sigusr1_reaches_the_program_that_handles_it_and_kills_nothing(running):
 def test_the_container_ends_when_the_job_is_killed(running):
     program = psutil.Process(int(Path("pid").read_text()))
     os.killpg(running[0].pid, signal.SIGKILL)
-    until(lambda: not program.is_running() or program.status() == psutil.STATUS_ZOMBIE)
+    until(lambda: has_ended(program))
     assert not Path("after").exists()
