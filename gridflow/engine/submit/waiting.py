@@ -75,11 +75,15 @@ class WaitingLine:
     def let_others_pass(self, resources: Resources) -> None:
         """The limit may be that of one queue, account or QOS, so requests for another have the next try."""
         self._found_full[_destination(resources)] = self._submissions
-        self._heap = [(self._turn(group, rank), order, group) for (_, rank), order, group in self._heap]
-        heapq.heapify(self._heap)
+        self._reorder()
 
     def note_accepted(self, resources: Resources) -> None:
-        self._found_full.pop(_destination(resources), None)
+        if self._found_full.pop(_destination(resources), None) is not None:
+            self._reorder()
+
+    def _reorder(self) -> None:
+        self._heap = [(self._turn(group, rank), order, group) for (_, rank), order, group in self._heap]
+        heapq.heapify(self._heap)
 
     def _turn(self, group: Group, rank: int) -> tuple[int, int]:
         return self._found_full.get(_destination(group.resources), 0), rank
