@@ -105,7 +105,7 @@ def test_each_flag_reaches_the_request(tasks_of, monkeypatch):
     assert request.resources == Resources(4, 6144, 5400, 2, "a100", None, "long", "lab", extra)
     assert (request.name, request.retries, request.pack, request.pipefail) == ("n", 3, 20, False)
     assert (request.settings.queue_manager, request.settings.max_submitted) == ("sge", 7)
-    assert "load the modules a, b" in task.command
+    assert "gridflow_modules=(a b)" in task.command
 
 
 def test_auto_is_a_value_of_three_flags(tasks_of):

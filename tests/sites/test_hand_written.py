@@ -26,8 +26,7 @@ OWN = re.compile(
 OF_A_LOGIN = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM"}
 USUAL_NAMES = (
     "size step position log run name file path line count EPOCHS HOST PE QUEUE NCPUS SLURM_HINTS SQUEUE_FORMAT TIME "
-    "SLURM_BITSTR_LEN SLURM_EXPORT_ENV REPLY MAPFILE CDPATH TIMEFORMAT GLOBIGNORE LC_NUMERIC "
-    "my.option my-option"
+    "SLURM_BITSTR_LEN SLURM_EXPORT_ENV REPLY MAPFILE CDPATH TIMEFORMAT GLOBIGNORE LC_NUMERIC my.option my-option"
 )
 VALUES = ("", "5000", "chr1:77", "a b", "$(false) 'a' \"b\"", "*", "-n", "a,b=c", "é")
 SHELL_OPTIONS = {

@@ -112,15 +112,21 @@ def test_only_options_that_could_move_the_job_turn_the_check_off(site):
 
 
 @pytest.mark.parametrize(
-    ("name", "extra"),
+    ("name", "extra", "named"),
     [
-        *(("slurm", option) for option in ("--array=1-3", "-a 1-3", "--arr=1-3", "--ar 1-3", "-Oa1-3")),
-        *(("slurm", option) for option in ("--wait", "-sW")),
-        *(("sge", option) for option in ("-t 1-3", "-sync y")),
+        ("slurm", "--array=1-3", "--array=1-3"),
+        ("slurm", "-a 1-3", "-a 1-3"),
+        ("slurm", "--arr=1-3", "--array=1-3"),
+        ("slurm", "--ar 1-3", "--array 1-3"),
+        ("slurm", "-Oa1-3", "-a1-3"),
+        ("slurm", "--wait", "--wait"),
+        ("slurm", "-sW", "-W"),
+        ("sge", "-t 1-3", "-t 1-3"),
+        ("sge", "-sync y", "-sync y"),
     ],
 )
-def test_options_that_take_over_the_submission_are_refused(name, extra):
+def test_options_that_take_over_the_submission_are_refused(name, extra, named):
     scheduler = schedulers.load(name)
     resources = scheduler.complete_resources(Resources(extra=tuple(extra.split())), {})
-    with pytest.raises(ConfigError, match=f'{extra[-1]}" changes how'):
+    with pytest.raises(ConfigError, match=f'"{named}" changes how'):
         preflight.check_options(scheduler, resources)
