@@ -2,14 +2,22 @@
 # statement and its logs or signals. $gridflow_title names the environment. A venv may have only a POSIX shell.
 gridflow_fail() {
     printf 'gridflow: could not %s: %s\n' "$gridflow_title" "$1" >&2
-    command exit "${2-1}"
+    # The quotes keep the trap below from taking this for a script's exit.
+    command 'exit' "${2-1}"
 }
 
 # An `exit 0` in a sourced script would pass for the statement's success. A trap on EXIT would catch it too, but from
 # then on bash would look as if it handled SIGUSR1, and still die of it.
-gridflow_level=${BASH_SUBSHELL-} gridflow_folder=$PWD
+gridflow_level=${BASH_SUBSHELL-} gridflow_folder=$PWD gridflow_flags=$-
 [ -z "$gridflow_level" ] || eval 'exit() {
     set -- "${1-$?}"
     [[ $BASH_SUBSHELL == "$gridflow_level" ]] && gridflow_fail "a script called exit $1"
     builtin exit "$1"
 }'
+# So would an `exec bash`. A function of that name would undo the redirections of a plain `exec 3>log`.
+gridflow_ending='?(builtin |command )exec [!0-9<>{&]*|@(builtin|command) exit?( *)'
+[ -z "$gridflow_level" ] || {
+    set -T
+    trap '[[ $BASH_SUBSHELL != "$gridflow_level" || $BASH_COMMAND != @($gridflow_ending) ]] ||
+        gridflow_fail "a script called $BASH_COMMAND"' DEBUG
+}

@@ -13,10 +13,6 @@ from gridflow.model import Request
 LENIENT = "set +eu +o pipefail"
 """Activation scripts are not written for strict mode: they read unset variables, and ignore failures."""
 
-_LEAVE = """\
-set +eu +o pipefail --
-[ "$PWD" = "$gridflow_folder" ] || cd -- "$gridflow_folder" || gridflow_fail 'the working directory has gone'"""
-
 
 @functools.cache
 def shell_file(name: str) -> str:
@@ -34,7 +30,9 @@ def activated(title: str, steps: Sequence[str], statement: str, request: Request
 @functools.lru_cache(maxsize=64)
 def _activation(title: str, steps: tuple[str, ...]) -> str:
     """One word on one line, so that bash's line numbers are the statement's own. It leaves none of its names behind."""
-    text = "\n".join([f"gridflow_title={quote(title)}", shell_file("activation.sh"), *steps, _LEAVE])
+    text = "\n".join(
+        [f"gridflow_title={quote(title)}", shell_file("activation.sh"), *steps, shell_file("activated.sh")]
+    )
     variables = dict.fromkeys(re.findall(r"\bgridflow_[a-z_]+(?==)|(?<=\$)gridflow_[a-z_]+", text))
     functions = re.findall(r"^(gridflow_[a-z_]+)\(\)", text, re.MULTILINE)
     text += f"\nunset -v {' '.join(variables)}\nunset -f exit {' '.join(functions)}"

@@ -78,6 +78,26 @@ def test_a_script_that_does_not_reach_its_end(make, kind, script):
     refusal(make(kind, script))
 
 
+@pytest.mark.parametrize("kind", ["micromamba", "pixi", "venv"])
+@pytest.mark.parametrize("script", ["exec bash", "f() { command exec true; }; f", "builtin exit 0", "command exit"])
+def test_a_script_that_ends_the_shell_another_way(make, kind, script):
+    assert "a script called" in refusal(make(kind, script))
+
+
+@pytest.mark.parametrize("kind", ["micromamba", "venv"])
+def test_a_script_may_redirect_and_replace_a_subshell(make, kind):
+    spec = make(kind, "exec 7>kept; exec {other}>&7; (exec true); export INSIDE=$(exec echo yes)")
+    done = run_in(spec, "echo $INSIDE >&7; trap -p; shopt -po functrace || true")
+    assert (done.returncode, done.stdout, Path("kept").read_text()) == (0, "set +o functrace\n", "yes\n")
+
+
+@pytest.mark.parametrize("kind", ["micromamba", "venv"])
+@pytest.mark.parametrize("event", ["EXIT", "ERR"])
+def test_a_scripts_trap_runs_but_cannot_change_the_exit_status(make, kind, event):
+    done = run_in(make(kind, f"trap 'echo \"left with $?\"; exit 0 # done' {event}"), "bash -c 'exit 3'; echo on")
+    assert (done.returncode, done.stdout) == (3, "left with 3\n")
+
+
 def test_a_script_that_pixi_cannot_find(make):
     spec = make("pixi")
     (make.folder / "inside.sh").unlink()
