@@ -30,6 +30,11 @@ def current_variables() -> Variables:
     seen, variables = _last
     if raw != seen:
         seen = dict(raw)
-        variables = interned(tuple(sorted((os.fsdecode(name), os.fsdecode(value)) for name, value in seen.items())))
+        decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in seen.items()}
+        parent, tmp = os.path.split(decoded.get("TMPDIR", ""))
+        # The private folder of a caller that is itself a statement goes when that ends, and its jobs may live on.
+        if "GRIDFLOW_ATTEMPT" in decoded and tmp.startswith("gridflow."):
+            decoded["TMPDIR"] = parent
+        variables = interned(tuple(sorted(decoded.items())))
         _last = (seen, variables)
     return variables

@@ -71,6 +71,9 @@ def _about_batch(submission: Submission, request: Request, scheduler: Scheduler,
     yield f'gf_read_grace() {{ gf_grace="{scheduler.grace_expression}"; gf_grace=${{gf_grace:-{_USUAL_GRACE}}}; }}'
     index = f"$((${scheduler.index_variable} - {scheduler.first_index}))"
     yield f"gf_element={index if submission.elements > 1 else 0}; ((gf_element >= 0)) || exit 1"
+    # If the site makes an array of a single job, only this tells its elements from a requeued run.
+    given = f"${{{scheduler.index_variable}-}}" if scheduler.index_variable else ""
+    yield f"gf_index={given}; gf_index=${{gf_index//[^0-9]/}}"
     yield f"gf_make_tmp() {{ TMPDIR=$gf_outer_tmp; {make_tmp(request)}; }}"
     # The folder was made under the caller's mask, which a thread cannot read without changing it.
     yield f"umask {~reread(os.stat, submission.work).st_mode & 0o777:03o}"

@@ -192,13 +192,15 @@ gf_load() {
 # Under noclobber the redirection is an exclusive create, which is atomic on NFS.
 gf_claim() {
     gf_read_clock
-    printf '%s %s\nrun host=%s start=%s\n' "$gf_job" "$gf_element" "$gf_host" "$gf_clock" >"$gf_work/$1"
+    printf '%s %s\nrun host=%s start=%s index=%s\n' "$gf_job" "$gf_element" "$gf_host" "$gf_clock" "$gf_index" >"$gf_work/$1"
 } 2>/dev/null
+
+gf_is_own_claim() { [[ ${gf_lines[0]} == "$gf_job $gf_element" && ${gf_lines[1]} == *" index=$gf_index" ]]; }
 
 # A requeued job takes up its own claim again, unless the statement had ended or the driver has given up on it.
 gf_reclaim() {
     { mapfile -t gf_lines <"$gf_work/$1"; } 2>/dev/null || return
-    [[ ${gf_lines[0]} == "$gf_job $gf_element" && ${gf_lines[*]} != *conclusive=1* && ! -e $gf_work/$1.stop ]] || return
+    gf_is_own_claim && [[ ${gf_lines[*]} != *conclusive=1* && ! -e $gf_work/$1.stop ]] || return
     gf_load "$1"
     gf_read_clock
     { echo "run host=$gf_host start=$gf_clock" >>"$gf_work/$1"; } 2>/dev/null
@@ -247,7 +249,7 @@ fi
 gf_load "$gf_element"
 if ! gf_claim "$gf_element" && ! gf_reclaim "$gf_element"; then
     # After a lost reply two jobs can have one statement, and the one with the claim still needs the variables.
-    [[ ${gf_lines[0]} == *' '* && ${gf_lines[0]} != "$gf_job $gf_element" ]] && gf_is_second=1
+    [[ ${gf_lines[0]} == *' '* ]] && ! gf_is_own_claim && gf_is_second=1
     [[ -s $gf_work/$gf_element ]] && exit 0
     echo "gridflow: cannot write to $gf_work on $gf_host" >&2
     exit 1

@@ -1,7 +1,9 @@
 """The caller's variables and the statements of an array, under real schedulers."""
 
 import glob
+import sys
 from pathlib import Path
+from shlex import quote
 
 import pytest
 
@@ -112,3 +114,25 @@ def test_each_element_finds_its_statement_among_several_files(site):
     results = gridflow.run([f"echo {number} # {'x' * 6000}" for number in range(5)], verbatim=True)
 
     assert [result.stdout for result in results] == [f"{number}\n" for number in range(5)]
+
+
+@on("sge")
+def test_a_job_that_the_site_turns_into_an_array_runs_once(site, write):
+    write("options", "-t 1-3\n")
+    job = gridflow.submit(gated("a"), job_options="-@ options", ignore_errors=True)
+    await_starts(1)
+    until(lambda: len(started()) > 1 or say("qstat", "-g", "d").count(f" {job.id} ") == 1)
+
+    assert started() == ["a"]
+    go()
+    job.result(120)
+
+
+@on("local", "slurm", "sge")
+@pytest.mark.parametrize("is_outer_local", [False, True])
+def test_a_statements_own_statement_has_a_tmpdir_beside_its(site, is_outer_local):
+    inner = "import gridflow; print(gridflow.run('echo $TMPDIR')[0].stdout)"
+    (result,) = gridflow.run(f"echo $TMPDIR; {sys.executable} -c {quote(inner)}", to_cluster=not is_outer_local)
+
+    outer, own = map(Path, result.stdout.split())
+    assert own.name.startswith("gridflow.") and not own.is_relative_to(outer)
