@@ -42,7 +42,13 @@ gf_find_processes() {
 } 2>/dev/null
 
 gf_signal_all() {
-    gf_find_processes && kill "-$1" "${gf_pids[@]}"
+    local gf_pid gf_program
+    gf_find_processes
+    for gf_pid in "${gf_pids[@]}"; do
+        # srun answers TERM by killing its tasks at once. They are among these processes, and it ends when they do.
+        [[ $1 != KILL ]] && read -r gf_program <"/proc/$gf_pid/comm" && [[ $gf_program == srun ]] && unset "gf_pids[$gf_pid]"
+    done
+    kill "-$1" "${gf_pids[@]}"
     gf_is_all_signalled=1
 } 2>/dev/null
 

@@ -13,6 +13,7 @@ import gridflow
 from tests.faults.cluster import say
 from tests.programs import on
 from tests.sites.twins import FORMS, Twins
+from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
@@ -136,6 +137,16 @@ def test_a_program_has_ten_seconds_to_save_after_sigterm(site, saver):
 
     assert twins.finish() == {"cancelled"}
     assert twins.seen("trace") == dict.fromkeys(FORMS, "SIGTERM\nsaved\n")
+
+
+@on("slurm")
+def test_a_packed_statement_under_srun_has_time_to_save(site, saver):
+    job, _ = (gridflow.submit(one, job_pack=2) for one in (f"srun {saver} 3", "true"))
+    until(Path("ready").exists)
+    job.cancel()
+    until(lambda: not say("squeue", "-h", "-j", job.id.partition("_")[0]))
+
+    assert Path("trace").read_text() == "SIGTERM\nsaved\n"
 
 
 @on("slurm")
