@@ -69,6 +69,7 @@ class PBS(Scheduler):
     address_variables = re.compile(r"PBS_(DEFAULT|SERVER|CONF_FILE)")
     client_variables = re.compile(r"PBS_(DPREFIX|QSTAT_\w+)")
     reserved_options = re.compile(r"-[tJ].*|-[Iz]|-- .*|-W ?(.*,)?block=.*")
+    wrapper_options = re.compile(r"-[doe]")
     placing_options = re.compile(r"-[qL]|-l ?(.*,)?(select|nodes|procs|ncpus|n?gpus|mem|walltime)=")
 
     unanswered = re.compile(

@@ -29,6 +29,7 @@ _LONG_FLAGS = {
     *("--array", "--wrap", "--wait", "--test-only", "--quiet", "--signal", "--export", "--export-file", "--time-min"),
     *("--mem", "--mem-per-cpu", "--mem-per-gpu", "--cpus-per-gpu", "--gres", "--reservation", "--cluster"),
     *("--gpus", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"),
+    *("--input", "--output", "--error", "--chdir"),
 }
 # What slurm-drmaa reads just as sbatch does. It has no quoting and cuts a value at "=". It takes "10:30" for ten
 # hours, so the time of an extra option is not here.

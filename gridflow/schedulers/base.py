@@ -145,6 +145,8 @@ class Scheduler(ABC):
     """Variables to set for the client commands."""
     reserved_options: ClassVar[re.Pattern[str] | None] = None
     """Matches the whole of an extra option that would change how many jobs are made, or how they are submitted."""
+    wrapper_options: ClassVar[re.Pattern[str]] = _NOTHING
+    """Matches the start of an extra option that sets the job's directory or logs, which are not the statement's."""
     placing_options: ClassVar[re.Pattern[str] | None] = None
     """Matches the start of an extra option that may move the job or replace a part of its request. `None`: any may."""
 

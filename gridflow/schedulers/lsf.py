@@ -65,7 +65,8 @@ class LSF(Scheduler):
     client_variables = re.compile(r"LSB_(BJOBS|BQUEUES|BHIST)_\w+|BSUB_(QUIET2?|STDERR|CHK_RESREQ|BLOCK)")
     # Otherwise commands try for ever while LSF is down, or while the user has too many pending jobs.
     client_settings: ClassVar[Mapping[str, str]] = {"LSB_NTRIES": "1"}
-    reserved_options = re.compile(r"-K|-I\w*|-J .*\[.*|-pack .*")
+    reserved_options = re.compile(r"-K|-I\w*|-J .*\[.*|-pack .*|-is? (?!/dev/null$).*")
+    wrapper_options = re.compile(r"-(cwd|oo?|eo?) ")
     placing_options = re.compile(r"-q|-[nW] ?\d|-(app|U|clusters) |-R.*\{")
 
     copies_variables = True

@@ -75,7 +75,8 @@ class GridEngine(Scheduler):
     )
     address_variables = re.compile(r"SGE_(ROOT|CELL|QMASTER_PORT)")
     client_variables = re.compile(r"SGE_(DEBUG_LEVEL|ND)$")
-    reserved_options = re.compile(r"-t .*|-(sync|b) y(es)?|-verify|-w [vp]|-clear")
+    reserved_options = re.compile(r"-t .*|-(sync|b) y(es)?|-verify|-w [vp]|-clear|-i (?!/dev/null$).*|-S (?!.*bash).*")
+    wrapper_options = re.compile(r"-(wd|o|e) ")
     placing_options = re.compile(r"-(q|masterq|pe|ar|jc|clear|@)( |$)|-l .*\b(h_rt|q|qname|gpu|mf|(m_)?mem_free)=")
 
     variables_file_expression = "$SGE_JOB_SPOOL_DIR/environment"

@@ -79,7 +79,10 @@ class Slurm(Scheduler):
     )
     # Otherwise a long list of array indices is cut short.
     client_settings: ClassVar[Mapping[str, str]] = {"SLURM_BITSTR_LEN": "0"}
-    reserved_options = re.compile(r"(--array|--wrap)([= ].*)?|-a.*|--wait|-W|--test-only|--quiet|-Q")
+    reserved_options = re.compile(
+        r"(--array|--wrap)([= ].*)?|-a.*|--wait|-W|--test-only|--quiet|-Q|(--input|-i)(?![= ]?(none|/dev/null)$).*"
+    )
+    wrapper_options = re.compile(r"--(chdir|output|error)[= ]|-[Doe]")
     placing_options = re.compile(r"--(partition|time|mem|cpus|gres|gpus|clusters?|reservation|qos)|-[ptcGMq]")
 
     copies_variables = True
@@ -138,7 +141,9 @@ class Slurm(Scheduler):
             for flag, names in _OPTION_VARIABLES.items()
             if (values := list(filter(None, map(variables.get, names)))) and not _values(resources.extra, flag)
         ]
-        return replace(resources, extra=(*implied, *resources.extra))
+        # A pack's own --time would take the place of this default.
+        walltime = resources.walltime or _read_time(variables.get("SBATCH_TIMELIMIT", "")) or None
+        return replace(resources, walltime=walltime, extra=(*implied, *resources.extra))
 
     def take_in_limits(self, resources: Resources) -> Resources:
         resources = replace(resources, queue=[resources.queue, *_values(resources.extra, "--partition")][-1])

@@ -174,9 +174,9 @@ def test_a_time_above_the_partitions_limit_fails_and_leaves_no_job(site, submit)
 
 @on("sge", "sge-drmaa")
 def test_the_error_state_fails_and_leaves_no_job(site, submit):
-    message, result = failure(submit("touch ran", job_options="-i /no/such/input"))
+    message, result = failure(submit("touch ran", job_options="-S /no/such/bash"))
     # A DRMAA job never enters Eqw: Grid Engine drops it, and accounting's reason lacks the path.
-    assert ("/no/such/input" if site == "sge" else "opening input/output file") in message
+    assert ("/no/such/bash" if site == "sge" else "searching requested shell") in message
     until(lambda: not is_queued(site, result.job_id))
 
 

@@ -86,6 +86,16 @@ def test_statements_go_unpacked_where_only_the_allocation_is_too_long(site, obst
     assert "lower cluster_pack_time" in caplog.text
 
 
+@on("slurm")
+@pytest.mark.parametrize(("options", "limit"), [({}, "2-00:0"), ({"job_time": "5h"}, "5:0")])
+def test_the_callers_default_time_is_that_of_each_packed_statement(site, monkeypatch, options, limit):
+    monkeypatch.setenv("SBATCH_TIMELIMIT", "2-0")
+    results = gridflow.run(["squeue -h -j $SLURM_JOB_ID -o %%l"] * 2, job_pack=2, **options)
+
+    # An allocation asks for a few minutes more than its statement.
+    assert all(re.fullmatch(rf"{limit}\d:00\n", result.stdout) for result in results)
+
+
 @pytest.mark.full
 @on("slurm")
 def test_a_job_whose_least_time_fits_is_left_to_start(site):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gridflow.config.notices import warn_once
 from gridflow.errors import ConfigError, ImpossibleRequest
 from gridflow.model.resources import Resources, format_memory, format_walltime
 from gridflow.schedulers.base import Queue, Scheduler, group_arguments, has_option
@@ -12,13 +13,16 @@ _NAMES_SHOWN = 5
 
 
 def check_options(scheduler: Scheduler, resources: Resources) -> None:
-    """Refuse an extra option that would leave the job unwatched, or run its statement more than once."""
+    """Refuse an extra option that would leave the job unwatched, or run its statement twice or on no input."""
     for option in map(" ".join, group_arguments(resources.extra)):
         if scheduler.reserved_options and scheduler.reserved_options.fullmatch(option):
             raise ConfigError(
                 f'the option "{option}" changes how {scheduler.submit_command} submits, which gridflow must decide: '
-                "leave it out (a list of statements becomes an array by itself)"
+                "leave it out (a list of statements becomes an array by itself, and a statement can read a file with <)"
             )
+        if scheduler.wrapper_options.match(option):
+            advice = "it runs in the caller's directory and has logs of its own, so use cd or > in it"
+            warn_once(__name__, f'the option "{option}" does not reach the statement: {advice}')
 
 
 def is_knowable(scheduler: Scheduler, resources: Resources) -> bool:

@@ -123,6 +123,11 @@ def test_only_options_that_could_move_the_job_turn_the_check_off(site):
         ("slurm", "-sW", "-W"),
         ("sge", "-t 1-3", "-t 1-3"),
         ("sge", "-sync y", "-sync y"),
+        ("sge", "-S /bin/sh", "-S /bin/sh"),
+        ("slurm", "--inp=in.txt", "--input=in.txt"),
+        ("slurm", "-i in.txt", "-i in.txt"),
+        ("sge", "-i in.txt", "-i in.txt"),
+        ("lsf", "-is in.txt", "-is in.txt"),
     ],
 )
 def test_options_that_take_over_the_submission_are_refused(name, extra, named):
@@ -130,3 +135,19 @@ def test_options_that_take_over_the_submission_are_refused(name, extra, named):
     resources = scheduler.complete_resources(Resources(extra=tuple(extra.split())), {})
     with pytest.raises(ConfigError, match=f'"{named}" changes how'):
         preflight.check_options(scheduler, resources)
+
+
+@pytest.mark.parametrize(
+    ("name", "idle", "others"),
+    [
+        ("slurm", "--chdir=/data", "--input=/dev/null --exclusive --overcommit"),
+        ("slurm", "-o mine.out", "-i none"),
+        ("sge", "-wd /data", "-cwd -S /bin/bash -ot 5"),
+        ("pbspro", "-e mine.err", "-l place=excl"),
+        ("lsf", "-oo mine.out", "-ext x"),
+    ],
+)
+def test_an_option_that_does_not_reach_the_statement_draws_a_warning(name, idle, others, caplog):
+    preflight.check_options(schedulers.load(name), Resources(extra=tuple(f"{idle} {others}".split())))
+    (warning,) = caplog.messages
+    assert f'"{idle}" does not reach the statement' in warning

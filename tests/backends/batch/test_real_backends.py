@@ -135,7 +135,7 @@ def test_a_job_in_the_error_state_is_stuck_with_its_reason(site):
 
 @on("sge-drmaa")
 def test_a_job_that_cannot_start_fails_through_drmaa(site):
-    with Submitted(["true"], Resources(extra=("-i", "/no/such/file"))) as submitted:
+    with Submitted(["true"], Resources(extra=("-S", "/no/such/bash"))) as submitted:
         assert submitted.ending().state is State.FAILED
 
 
