@@ -15,9 +15,12 @@ gridflow_level=${BASH_SUBSHELL-} gridflow_folder=$PWD gridflow_flags=$-
     builtin exit "$1"
 }'
 # So would an `exec bash`. A function of that name would undo the redirections of a plain `exec 3>log`.
-gridflow_ending='?(builtin |command )exec [!0-9<>{&]*|@(builtin|command) exit?( *)'
+gridflow_ending='^([[:alnum:]_]+=("[^"]*"|'"'[^']*'|[^ '"'"(`])* )*'
+gridflow_ending="$gridflow_ending"'((builtin |command )?exec [^0-9<>{&]|(builtin|command) exit( |$)|set -([a-zA-Z]*n|o noexec))'
 [ -z "$gridflow_level" ] || {
     set -T
-    trap '[[ $BASH_SUBSHELL != "$gridflow_level" || $BASH_COMMAND != @($gridflow_ending) ]] ||
-        gridflow_fail "a script called $BASH_COMMAND"' DEBUG
+    # The subshell spares the script's BASH_REMATCH, and the glob spares most commands the subshell.
+    trap '[[ $BASH_SUBSHELL != "$gridflow_level" || $BASH_COMMAND != *ex[ei][ct]* && $BASH_COMMAND != set* ]] ||
+        { gridflow_next=$BASH_COMMAND; ([[ ! $gridflow_next =~ $gridflow_ending ]]); } ||
+        gridflow_fail "a script called $gridflow_next"' DEBUG
 }

@@ -79,7 +79,10 @@ def test_a_script_that_does_not_reach_its_end(make, kind, script):
 
 
 @pytest.mark.parametrize("kind", ["micromamba", "pixi", "venv"])
-@pytest.mark.parametrize("script", ["exec bash", "f() { command exec true; }; f", "builtin exit 0", "command exit"])
+@pytest.mark.parametrize(
+    "script",
+    ["exec bash", "A=1 B='a b' exec bash", "f() { command exec true; }; f", "builtin exit 0", "command exit", "set -n"],
+)
 def test_a_script_that_ends_the_shell_another_way(make, kind, script):
     assert "a script called" in refusal(make(kind, script))
 
@@ -89,6 +92,12 @@ def test_a_script_may_redirect_and_replace_a_subshell(make, kind):
     spec = make(kind, "exec 7>kept; exec {other}>&7; (exec true); export INSIDE=$(exec echo yes)")
     done = run_in(spec, "echo $INSIDE >&7; trap -p; shopt -po functrace || true")
     assert (done.returncode, done.stdout, Path("kept").read_text()) == (0, "set +o functrace\n", "yes\n")
+
+
+def test_a_script_may_speak_of_exec(make):
+    script = """A="apptainer exec image"; B='x exec y'; C=$(echo exec it); [[ ab =~ (b) ]]; set -o nounset"""
+    done = run_in(make("venv", f"{script}; D=${{BASH_REMATCH[1]}}"), 'echo "$A,$B,$C,$D"')
+    assert done.stdout == "apptainer exec image,x exec y,exec it,b\n", done.stderr
 
 
 @pytest.mark.parametrize("kind", ["micromamba", "venv"])
