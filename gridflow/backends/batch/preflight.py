@@ -43,7 +43,7 @@ def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue]) -
         candidates = list(queues)
     if not candidates or any(not shortfalls(resources, queue) for queue in candidates):
         return
-    nearest = min(candidates, key=lambda queue: (len(shortfalls(resources, queue)), -(queue.memory or 0)))
+    nearest = min(candidates, key=lambda queue: _distance(resources, queue))
     fitting = list(dict.fromkeys(queue.name for queue in queues if not shortfalls(resources, queue)))
     if fitting:
         advice = (
@@ -56,6 +56,12 @@ def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue]) -
         f"it asks for {', and for '.join(shortfalls(resources, nearest))}. {advice} "
         "(cluster_preflight: false turns this check off.)"
     )
+
+
+def _distance(resources: Resources, queue: Queue) -> tuple[int, ...]:
+    """A scheduler lists its kinds of node in an order that changes with their load, so that must not decide."""
+    gpus = min(queue.gpus or 0, resources.gpus)
+    return len(shortfalls(resources, queue)), -gpus, -(queue.memory or 0), -(queue.threads or 0)
 
 
 def shortfalls(resources: Resources, queue: Queue) -> list[str]:

@@ -151,3 +151,14 @@ def test_an_option_that_does_not_reach_the_statement_draws_a_warning(name, idle,
     preflight.check_options(schedulers.load(name), Resources(extra=tuple(f"{idle} {others}".split())))
     (warning,) = caplog.messages
     assert f'"{idle}" does not reach the statement' in warning
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [({"gpus": 3}, "3 GPUs where a node has 2"), ({"threads": 99}, "99 threads where a node has 16")],
+)
+def test_the_refusal_names_the_largest_node_in_any_order(step, asked, words):
+    nodes = [Queue("main", threads=16, memory=2000, gpus=0), Queue("main", threads=8, memory=2000, gpus=2)]
+    with pytest.raises(ImpossibleRequest, match=words):
+        preflight.check(schedulers.load("slurm"), Resources(**asked), nodes[::step])
