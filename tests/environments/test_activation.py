@@ -91,7 +91,9 @@ def test_a_script_that_ends_the_shell_another_way(make, kind, script):
 def test_a_script_may_redirect_and_replace_a_subshell(make, kind):
     spec = make(kind, "exec 7>kept; exec {other}>&7; (exec true); export INSIDE=$(exec echo yes)")
     done = run_in(spec, "echo $INSIDE >&7; trap -p; shopt -po functrace || true")
-    assert (done.returncode, done.stdout, Path("kept").read_text()) == (0, "set +o functrace\n", "yes\n")
+    assert (done.returncode, Path("kept").read_text()) == (0, "yes\n")
+    # Bash also lists the signals that it inherited as ignored, as under `nohup` or `&`.
+    assert done.stdout == bash("trap -p").stdout + "set +o functrace\n"
 
 
 def test_a_script_may_speak_of_exec(make):
