@@ -168,7 +168,8 @@ def test_slurms_message_for_a_reply_without_an_id(shim, submit):
 @on("slurm", "slurm-drmaa")
 def test_a_time_above_the_partitions_limit_fails_and_leaves_no_job(site, submit):
     message, result = failure(submit("touch ran", job_queue="short", job_time="1h", cluster_preflight=False))
-    assert "PartitionTimeLimit" in message
+    # Slurm's first reason is PartitionConfig, and a later pass makes it more exact.
+    assert re.search("PartitionTimeLimit|partition short has MaxTime=00:10:00", message)
     until(lambda: not is_queued(site, result.job_id))
 
 

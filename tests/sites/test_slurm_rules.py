@@ -53,7 +53,7 @@ def test_only_a_job_that_can_never_start_fails(site, rules, commands):
         "asks for cpu=3, and the QOS small allows 2": {"job_queue": "capped", "job_threads": 3},
         "asks for mem=2048M, and account poor allows 1024M": {"job_account": "child", "job_memory": "2G"},
         "(?=.*does not take the QOS normal).*it asks for 1:00:00": {"job_queue": "by-qos,short", "job_time": "1h"},
-        "PartitionTimeLimit": {"job_time": "10d"},
+        "PartitionTimeLimit|partition main has MaxTime=7-": {"job_time": "10d"},
     }
     jobs = {words: gridflow.submit("true", **options) for words, options in never.items()}
     first = gridflow.submit(gated("a"), job_queue="capped", job_threads=2)
