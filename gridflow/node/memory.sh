@@ -16,15 +16,12 @@ gf_list_descendants() {
 
 # GNU time knows only the largest process, and a scheduler limits the sum, as of the two sides of a pipe.
 gf_sample_memory() {
-    local gf_pid gf_key gf_amount gf_rest gf_rss_now=0 gf_vmem_now=0
+    local gf_pid gf_about gf_rss_now=0 gf_vmem_now=0
     if [[ -e /proc/$$/task/$$/children ]]; then gf_list_descendants; else gf_find_processes; fi
     for gf_pid in "${gf_pids[@]}"; do
-        while read -r gf_key gf_amount gf_rest; do
-            case $gf_key in
-                VmPeak:) ((gf_vmem_now += gf_amount)) ;;
-                VmHWM:) ((gf_rss_now += gf_amount)); break ;;
-            esac
-        done <"/proc/$gf_pid/status"
+        gf_read_about "$gf_pid" || continue
+        [[ $gf_about =~ VmPeak:[^0-9]*([0-9]+) ]] && ((gf_vmem_now += BASH_REMATCH[1]))
+        [[ $gf_about =~ VmHWM:[^0-9]*([0-9]+) ]] && ((gf_rss_now += BASH_REMATCH[1]))
     done
     ((gf_rss_now > gf_rss)) && gf_rss=$gf_rss_now
     ((gf_vmem_now > gf_vmem)) && gf_vmem=$gf_vmem_now
@@ -49,8 +46,7 @@ gf_find_kill_count() {
 } 2>/dev/null
 
 gf_count_kills() {
-    local gf_key gf_amount
-    [[ $gf_kill_count ]] && while read -r gf_key gf_amount; do
-        [[ $gf_key == oom_kill ]] && gf_kills=$gf_amount
-    done <"$gf_kill_count"
+    local gf_lines
+    [[ $gf_kill_count ]] && mapfile gf_lines <"$gf_kill_count" && [[ ${gf_lines[*]} =~ oom_kill\ ([0-9]+) ]] &&
+        gf_kills=${BASH_REMATCH[1]}
 } 2>/dev/null

@@ -4,19 +4,21 @@ gf_caught='HUP INT QUIT TERM USR1 USR2 XCPU ALRM URG'
 
 # The statement's parent. A signal to all of the job's processes ends GNU time, so this shell outlives it to report the
 # exit status. It also reports those signals, which tells them from the ones that only the wrapper got.
+# GNU time leaves its own descriptor of the pipe open, to which the statement must not write.
 gf_keeper='
-for gf_name in '$gf_caught'; do trap "gf_woken=1; echo -n \"!$gf_name;\" >&9" "$gf_name"; done
+for gf_name in '$gf_caught'; do trap "gf_woken=1; echo \" !$gf_name;\" >&9" "$gf_name"; done
+for gf_fd in {3..8}; do [[ /dev/fd/$gf_fd -ef /dev/fd/9 ]] && exec {gf_fd}>&-; done
 (trap - INT QUIT; exec "${@:2}" >|"$1.out" 2>|"$1.err" 9>&-) &
-echo -n "@$$;" >&9
+echo " @$$;" >&9
 until gf_woken=; wait $!; gf_status=$?; [[ -z $gf_woken ]]; do :; done
-echo -n "?$gf_status:$gf_status;" >&9
+echo " ?$gf_status;" >&9
 exit "$gf_status"'
 
 gf_on_signal() {
     ((++gf_traps))
     gf_received+=" $1"
     [[ " $gf_warnings " == *" $1 "* ]] || gf_signal=$1
-    echo -n '|' >&9
+    echo ' |' >&9
 }
 
 gf_catch_signals() {
@@ -52,13 +54,19 @@ gf_signal_all() {
     gf_is_all_signalled=1
 } 2>/dev/null
 
+# In one go: `read` seeks back after each line, and the kernel then writes the file anew, with lines of other lengths.
+gf_read_about() {
+    local gf_lines
+    mapfile gf_lines <"/proc/$1/status" && gf_about=${gf_lines[*]}
+}
+
 # Signals the topmost processes below $2 that handle signal $1: a shell that traps it passes it on for itself.
 gf_signal_handlers() {
-    local gf_pid gf_key gf_mask gf_none=1 gf_number
+    local gf_pid gf_none=1 gf_number gf_about
     gf_number=$(kill -l "$1")
     for gf_pid in $(command -p pgrep -P "$2"); do
-        while read -r gf_key gf_mask && [[ $gf_key != SigCgt: ]]; do :; done <"/proc/$gf_pid/status" || continue
-        if ((16#${gf_mask: -8} >> (gf_number - 1) & 1)); then
+        gf_read_about "$gf_pid" && [[ $gf_about =~ SigCgt:.[0-9a-f]*([0-9a-f]{8}) ]] || continue
+        if ((16#${BASH_REMATCH[1]} >> (gf_number - 1) & 1)); then
             kill "-$1" "$gf_pid"
         else
             gf_signal_handlers "$1" "$gf_pid"

@@ -75,20 +75,24 @@ gf_start() {
     gf_argv+=("$BASH" --norc -c "$gf_prelude${gf_commands[$1]}")
     (
         trap - INT QUIT
-        [[ -z $gf_has_time ]] || exec "${gf_odd_env[@]}" /usr/bin/time -f '=%M %U %S|' -a -o /dev/fd/9 "${gf_argv[@]}"
-        TIMEFORMAT='=0 %U %S|'
+        [[ -z $gf_has_time ]] || exec "${gf_odd_env[@]}" /usr/bin/time -f ' =%M %U %S|' -a -o /dev/fd/9 "${gf_argv[@]}"
+        TIMEFORMAT=' =0 %U %S|'
         { time "${gf_odd_env[@]}" "${gf_argv[@]}" 2>/dev/null; } 2>&9
     ) </dev/null &>/dev/null &
     gf_child=$!
 } 2>/dev/null
 
-# Fails if the time passes with no word.
+# Fails if the time passes with no word. Before bash 5.2, a read that times out can lose a character, so the one that
+# waits takes only the blank with which each line starts.
 gf_listen() {
-    local gf_part
-    IFS='' read -r -d '|' -t "$1" -u 9 gf_part && gf_part+='|'
+    local gf_part='' gf_line gf_is_late=''
+    until [[ $gf_is_late || $gf_part == *'|'* ]]; do
+        read -r -N 1 -t "$1" -u 9 gf_line || gf_is_late=1
+        while read -t 0 -u 9 && read -r -u 9 gf_line; do gf_part+=$gf_line; done
+    done
     gf_news+=$gf_part
     [[ -z $gf_keeper_pid && $gf_news =~ @([0-9]+)\; ]] && gf_keeper_pid=${BASH_REMATCH[1]}
-    [[ $gf_part == *'|' ]]
+    [[ $gf_part == *'|'* ]]
 }
 
 gf_has_figures() { [[ $gf_news =~ =([0-9]+)\ ([0-9.,]+)\ ([0-9.,]+)\| ]]; }
@@ -121,9 +125,7 @@ gf_watch() {
     until gf_traps_before=$gf_traps; wait "$gf_child" 2>/dev/null; gf_status=$?; ((gf_traps_before == gf_traps)); do :; done
     # Before version 1.8, GNU time exits with the bare number of the signal.
     [[ $gf_news == *signal* && $gf_news =~ signal\ ([0-9]+) ]] && gf_status=$((128 + BASH_REMATCH[1]))
-    # The status is written twice, since a read that times out can lose a character.
-    ((gf_status > 128)) && [[ $gf_news =~ \?([0-9]+):([0-9]+)\; && ${BASH_REMATCH[1]} == "${BASH_REMATCH[2]}" ]] &&
-        gf_status=${BASH_REMATCH[1]}
+    ((gf_status > 128)) && [[ $gf_news =~ \?([0-9]+)\; ]] && gf_status=${BASH_REMATCH[1]}
     # Slurm sends CONT to every process before TERM, which the statement may get, and answer, before this shell does.
     [[ -z $gf_resumed || $gf_signal ]] || command -p sleep 1
     gf_resumed=''

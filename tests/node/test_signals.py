@@ -51,6 +51,18 @@ def test_a_warning_goes_to_the_program_that_handles_it(start, allocations):
     assert job.submission.claim(0).exit.is_conclusive
 
 
+def test_a_warning_finds_a_handler_whose_status_file_keeps_changing(start, write):
+    renaming = 'for name in ("a", "a-longer-name"): open("/proc/self/comm", "w").write(name)'
+    _, process = start(f"{sys.executable} -S {write('restless.py', HANDLER.replace('time.sleep(0.02)', renaming))}")
+    for count in range(1, 7):
+        process.send_signal(signal.SIGUSR1)
+        until(lambda: len(heard()) == count)  # noqa: B023
+    Path("go").touch()
+    process.communicate()
+
+    assert heard() == ["SIGUSR1"] * 6 + ["done"]
+
+
 @pytest.mark.parametrize("status", [0, 3])
 def test_the_exit_status_outlives_a_warning_to_every_process(start, status):
     job, process = start(f"trap : USR1; {{handler}}; exit {status}")
@@ -73,6 +85,13 @@ def test_the_wrapper_waits_for_a_program_that_outlives_its_shell(start, send):
     process.communicate()
 
     assert (heard(), job.submission.claim(0).exit.signal) == (["SIGTERM", "done"], "TERM")
+
+
+def test_the_statement_has_no_descriptor_of_the_wrappers():
+    job = Written(["ls /proc/$$/fd; true"])
+    job.run()
+
+    assert job.stdout().split() == ["0", "1", "2"]
 
 
 def test_nothing_outlives_the_schedulers_kill(start):
