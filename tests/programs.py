@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -56,6 +57,12 @@ def still_running():
 
 def go(gate="go"):
     Path(gate).touch()
+
+
+def suspend(pid):
+    """Returns once the process stands still: until one thread has had a core to take SIGSTOP, the others run on."""
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
 
 
 def folder():

@@ -109,7 +109,7 @@ class Harness:
                 self._pause(driver, life)
             self._await_exit(driver, f"life {lived.number}")
         elif blow == "replace":
-            driver.signal(signal.SIGSTOP)
+            driver.suspend()
             self._sleepers.append(driver)
         else:
             self._strike(driver, signal.Signals[f"SIG{blow}"], life.hits_group or life.blow == "replace")
@@ -210,7 +210,7 @@ class Harness:
             wait_for(lambda: not workers(), self._site.patience, _TICK)
 
     def _pause(self, driver: Driver, life: Life) -> None:
-        driver.signal(signal.SIGSTOP)
+        driver.suspend()
         if life.jobs == "finish":
             self._let_jobs_finish()
         time.sleep(self._site.settling_time)

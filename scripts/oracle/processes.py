@@ -15,7 +15,7 @@ from pathlib import Path
 import click
 
 from scripts.oracle.project import INSIDE
-from scripts.rig.testbed import Testbed, make_environment
+from scripts.rig.testbed import Testbed, make_environment, wait_for
 
 DRIVER_TIMEOUT = 2
 
@@ -96,6 +96,12 @@ class Driver:
     def signal(self, number: int, whole_group: bool = True) -> None:
         if self.status is None:
             (os.killpg if whole_group else os.kill)(self.pid, number)
+
+    def suspend(self) -> None:
+        """Returns once the driver stands still: until one thread has had a core to take SIGSTOP, the others run on."""
+        self.signal(signal.SIGSTOP)
+        # A thread that starts a child waits for its exec, and the child is stopped too. So the wait has a limit.
+        wait_for(lambda: _state(self.pid) in ("T", "Z", "X", ""), 5, 0.005)
 
 
 def is_alive(pid: int) -> bool:

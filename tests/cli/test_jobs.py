@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import gridflow
-from tests.programs import await_ids, await_starts, command, gated, go, on, records, started, still_running
+from tests.programs import await_ids, await_starts, command, gated, go, on, records, started, still_running, suspend
 from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
@@ -102,7 +102,7 @@ def test_cancel_by_id_leaves_the_others(driver):
 
 @on("local", "slurm")
 def test_cancel_does_not_need_a_suspended_driver(site, driver):
-    driver.process.send_signal(signal.SIGSTOP)
+    suspend(driver.process.pid)
     command("cancel", "--all")
     until(lambda: not still_running())
     driver.process.send_signal(signal.SIGCONT)

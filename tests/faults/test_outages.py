@@ -9,7 +9,7 @@ import pytest
 import gridflow
 from tests import testbed
 from tests.faults.cluster import ACCOUNT, STATUS, failure, finish, kill_without_a_word, on_clusters, on_commands, say
-from tests.programs import on
+from tests.programs import on, suspend
 from tests.testbed import until
 
 DOWN = {
@@ -67,8 +67,8 @@ def test_a_job_returns_while_the_real_controller_is_frozen(site, start, caplog):
     pid_file = {"slurm": "slurm/slurmctld.pid", "sge": "sge/qmaster/qmaster.pid"}[site.scheduler]
     controller = int((testbed.FOLDER / pid_file).read_text())
     job = start(cluster_command_timeout="3s", **HASTY)
-    os.kill(controller, signal.SIGSTOP)
     try:
+        suspend(controller)
         until(lambda: job.done() or warnings(caplog))
         assert finish(job).state == "completed"
     finally:

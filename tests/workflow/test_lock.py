@@ -13,6 +13,7 @@ from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.workflow.run.checkpoint import Checkpoint, CheckpointWriter
 from gridflow.workflow.run.lock import hold, is_running
+from tests.programs import suspend
 from tests.store.earlier_release import run_earlier, start_earlier
 from tests.store.test_folder import as_second_user
 from tests.testbed import until
@@ -79,7 +80,7 @@ def assert_ends_as_replaced(process):
 def test_a_run_that_was_replaced_while_it_was_stopped_changes_nothing(site, short_timeout, start, flags, on_waking):
     first = half_done(start, *profile(site))
     until(lambda: '"running"' in Path(".gridflow/checkpoint.jsonl").read_text())
-    first.send_signal(signal.SIGSTOP)
+    suspend(first.pid)
     as_if_on_another_host()
     ran()
     second = start("run", *profile(site), *flags)
@@ -101,7 +102,7 @@ def test_a_run_that_was_replaced_while_it_was_stopped_changes_nothing(site, shor
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
 def test_a_replaced_run_leaves_its_successor_the_lock_and_the_job(site, short_timeout, start):
     first = half_done(start, *profile(site))
-    first.send_signal(signal.SIGSTOP)
+    suspend(first.pid)
     as_if_on_another_host()
     second = start("run", *profile(site))
     next(line for line in second.stdout if "adopted" in line)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.adopt.helpers import ONE, await_orphans_end, orphan, pretend_another_host
-from tests.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running
+from tests.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running, suspend
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
@@ -102,7 +102,7 @@ def stopped_on_another_host(program, code):
     first = program(code)
     await_starts(1)
     await_ids(1)
-    first.process.send_signal(signal.SIGSTOP)
+    suspend(first.process.pid)
     pretend_another_host()
     return first
 
