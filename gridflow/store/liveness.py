@@ -17,7 +17,8 @@ from typing import Any
 from gridflow.store.files import fresh_listing, read_link, read_text, remove_file, replace_file
 from gridflow.store.folder import FORMAT, StateFolder
 
-BEATS_PER_TIMEOUT = 15
+# Each beat costs an NFS server three calls, but a run on another host must wait for one to know that the driver lives.
+BEATS_PER_TIMEOUT = 8
 ALIVE, DEAD = "alive", "dead"
 
 _CHECKS_PER_SECOND = 20
