@@ -110,6 +110,20 @@ class Submission:
         names = set(fresh_listing(self.work))
         return [element for element in range(self.elements) if names and f"element.{element}" not in names]
 
+    def stopped_elements(self) -> list[int]:
+        """The allocations of a pack that have nothing left but statements which are asked to stop."""
+        # Only once no new claim can come does a reading of the claims stay true.
+        if len(self.taken_positions()) < self.size:
+            return []
+        stopped: set[int] = set()
+        needed: set[int] = set()
+        for position in range(self.size):
+            if (claim := self.claim(position)) and not (claim.exit and claim.exit.is_conclusive):
+                if claim.element is None:
+                    return []
+                (stopped if self.is_asked_to_stop(position) else needed).add(claim.element)
+        return sorted(stopped - needed)
+
     def ask_to_stop(self, position: int) -> None:
         """A pack's allocation ends this statement and goes on with others; a requeued job does not run it again."""
         with contextlib.suppress(OSError), open(f"{self.claim_path(position)}.stop", "w"):

@@ -3,13 +3,15 @@
 import os
 import subprocess
 from collections import Counter
+from pathlib import Path
 
+import psutil
 import pytest
 
 import gridflow
 from gridflow.call import launch, make_tasks
 from gridflow.engine.submit import batching
-from tests.programs import await_ids, await_starts, gated, go, on, quick, records, started, still_running
+from tests.programs import await_ids, await_starts, command, gated, go, on, quick, records, started, still_running
 from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
@@ -102,6 +104,22 @@ def test_cancelling_one_statement_leaves_the_others(site):
 
     assert second.result().stdout == "b\n" and launch.outcome(first).state == "cancelled"
     assert "a" not in still_running()
+
+
+@pytest.mark.parametrize(
+    ("site", "suspend"), [("slurm", "scontrol suspend"), ("htcondor", "condor_suspend")], indirect=["site"]
+)
+def test_a_dead_drivers_pack_is_cancelled_though_it_is_suspended(site, program, suspend):
+    first = program(f"gridflow.run({[gated('a'), quick('b')]!r}, job_pack=2)")
+    await_starts(1)
+    await_ids(2)
+    subprocess.run([*suspend.split(), records()[0].array_id.partition(";")[0]], check=True)
+    until(lambda: psutil.Process(int(Path("starts").read_text().split()[1])).status() == psutil.STATUS_STOPPED)
+    first.kill()
+    command("cancel")
+
+    assert [record.state for record in records()] == ["cancelled"] * 2
+    assert (started(), still_running()) == (["a"], [])
 
 
 @on("sge")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Container, Iterable
 from functools import partial
@@ -52,9 +53,13 @@ class Canceller:
         for submission in dict.fromkeys(attempt.submission for attempt in attempts):
             ids.setdefault(submission.backend, {}).update(dict.fromkeys(_ids_to_cancel(submission, attempts)))
         for backend, its_ids in ids.items():
-            answer = partial(self._on_answer, backend, [a for a in attempts if a.backend is backend], its_ids)
-            if its_ids:
-                self._loop.in_background(partial(backend.cancel, list(its_ids)), answer)
+            its_attempts = [attempt for attempt in attempts if attempt.backend is backend]
+            answer = partial(self._on_answer, backend, its_attempts, its_ids)
+            adopted_packs = {
+                a.submission for a in its_attempts if a.submission.is_adopted and a.submission.stored.packed
+            }
+            if its_ids or adopted_packs:
+                self._loop.in_background(partial(_cancel, backend, its_ids, adopted_packs), answer)
             else:
                 answer(None)
 
@@ -73,11 +78,22 @@ class Canceller:
             self._engine.tell(attempt, CancelAnswered(has_failed=trouble is not None))
 
 
+def _cancel(backend: Backend, ids: dict[str, None], adopted_packs: Iterable[LiveSubmission]) -> None:
+    """Adds to `ids`, so that all are sent again if the command fails."""
+    # Other drivers may share such a pack, so only its files can tell which allocations nobody needs.
+    for pack in adopted_packs:
+        if pack.stored.job is not None:
+            with contextlib.suppress(OSError):
+                ids.update(dict.fromkeys(map(pack.element_id, pack.stored.stopped_elements())))
+    if ids:
+        backend.cancel(list(ids))
+
+
 def _ids_to_cancel(submission: LiveSubmission, due: Container[LiveAttempt]) -> list[str]:
     stored, attempts = submission.stored, submission.attempts
     if stored.job is None:
         return []
     if not submission.is_adopted and all(one.state.cancel or one.state.phase in FINAL for one in attempts.values()):
         return [stored.job]
-    # An allocation sees for itself that one of its statements is asked to stop.
+    # Unless it is suspended or held, an allocation sees for itself that one of its statements is asked to stop.
     return [submission.element_id(position) for position, one in attempts.items() if one in due and not stored.packed]
