@@ -103,6 +103,8 @@ class CondaOnPath(Environment):
     def wrap(self, statement: str, request: Request, files: Files) -> str:
         if (folder := self._folder(request)) is None:
             return Conda(self.name_or_folder).wrap(statement, request, files)
+        if ":" in folder:
+            raise ConfigError(f"job_condaenv: the PATH cannot hold a folder with a colon in its name, as {folder} is")
         checks = (
             or_fail(f"[ -d {quote(folder)} ]", f"this node cannot see the conda environment {folder}"),
             or_fail(

@@ -13,3 +13,4 @@ gridflow_check() {
 }
 eval "$gridflow_checked"
 [[ -d $CONDA_PREFIX/conda-meta ]] || gridflow_fail 'it has no folder conda-meta, so it is no environment'
+[[ $CONDA_PREFIX != *:* ]] || gridflow_fail 'the PATH cannot hold a folder with a colon in its name'

@@ -160,6 +160,24 @@ def test_a_venv_that_was_made_elsewhere(make, carry):
     assert f"it was made in {make.folder}" in refusal({"venv": "new"})
 
 
+def test_a_venv_whose_python_would_be_the_systems(make):
+    spec = make("venv")
+    shutil.copytree(spec["venv"], "venv", symlinks=True)
+    activate = Path("venv/bin/activate")
+    activate.write_text(activate.read_text().replace(spec["venv"], os.path.abspath("venv")))
+    assert run_in({"venv": "venv"}, "true").returncode == 0
+    os.remove("venv/pyvenv.cfg")
+    assert "pyvenv.cfg" in refusal({"venv": "venv"})
+
+
+@managers
+def test_a_folder_that_the_path_cannot_hold(make, kind):
+    (key,) = make(kind)
+    Path("a:b/conda-meta").mkdir(parents=True)
+    Path("a:b/conda-meta/history").touch()
+    assert "colon" in refusal({key: "./a:b"})
+
+
 MODULEFILES = {
     "rival": "conflict tool",
     "needy": "prereq absent",

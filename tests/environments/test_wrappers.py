@@ -149,6 +149,12 @@ def test_job_condaenv_only_puts_the_programs_first(program, monkeypatch, tmp_pat
     assert "cannot see the conda environment" in bash(command).stderr
 
 
+def test_job_condaenv_in_a_folder_that_the_path_cannot_hold():
+    os.makedirs("a:b/bin")
+    with pytest.raises(ConfigError, match="colon"):
+        on_path("./a:b", "true")
+
+
 def test_job_condaenv_asks_the_manager_for_a_name():
     shutil.which("micromamba") or testbed.missing("micromamba is not installed")
     subprocess.run(["micromamba", "create", "-qy", "--offline", "-n", "listed"], check=True)
