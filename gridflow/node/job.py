@@ -14,7 +14,7 @@ from gridflow.model import Request, Task
 from gridflow.model.rereading import reread
 from gridflow.node.shell import as_argument, make_tmp, on_one_line, prelude, write_private
 from gridflow.node.variables import variables_file
-from gridflow.schedulers.base import Scheduler
+from gridflow.schedulers.base import PASSED_SIGNALS, Scheduler
 from gridflow.store.disks import is_on_network
 from gridflow.store.files import file_status
 from gridflow.store.submission import Submission
@@ -62,6 +62,7 @@ def _about_batch(submission: Submission, request: Request, scheduler: Scheduler,
         # On a network that note would cost a dozen calls, and the next poll tells the driver as much.
         "notes_start": "" if is_on_network(submission.work) else "1",
         "copies_variables": "1" * scheduler.copies_variables,
+        "caught": " ".join(PASSED_SIGNALS),
         "warnings": " ".join(scheduler.warning_signals(request.resources.extra)),
         "wants_warning": "1" * scheduler.wants_warning(request.resources.extra),
     }

@@ -1,7 +1,5 @@
 # The statement gets each signal that the job gets, once, and all the time that the scheduler allows after it.
 
-gf_caught='HUP INT QUIT TERM USR1 USR2 XCPU ALRM URG'
-
 # The statement's parent. A signal to all of the job's processes ends GNU time, so this shell outlives it to report the
 # exit status. It also reports those signals, which tells them from the ones that only the wrapper got.
 # GNU time leaves its own descriptor of the pipe open, to which the statement must not write.
@@ -112,7 +110,7 @@ gf_expect_kill() {
 # What the scheduler does at a job's limit, this shell does for one statement of a pack.
 gf_end_statement() {
     if [[ -z $gf_deadline ]]; then
-        gf_signal_all TERM
+        [[ $gf_is_all_signalled && $gf_signal == TERM ]] || gf_signal_all TERM
         [[ $gf_grace ]] || gf_read_grace
         gf_deadline=$((SECONDS + gf_grace))
     elif ((SECONDS > gf_deadline)); then

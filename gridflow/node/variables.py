@@ -9,6 +9,7 @@ from shlex import join
 
 from gridflow.model import SECRET_PREFIX, Request
 from gridflow.node.shell import ATTEMPT_VARIABLE, thread_variables
+from gridflow.schedulers import registry
 from gridflow.schedulers.base import Scheduler, has_option
 
 SENT_VARIABLE = "GRIDFLOW_SENT"
@@ -35,9 +36,15 @@ def withheld(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
 
 
 def _of_outer_job(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
-    """Where the caller is no job, a name such as PE or NCPUS is the user's own."""
-    is_job = any(name in variables for name in re.findall(r"\$\{?(\w+)", scheduler.job_id_expression))
-    return {name for name in variables if is_job and (scheduler.job_variables.fullmatch(name) or _GPUS.fullmatch(name))}
+    """The caller may be any scheduler's job. Where it is no job, a name such as PE or NCPUS is the user's own."""
+    patterns = {one.job_variables for one in (scheduler, *registry.built_ins()) if _is_job_of(one, variables)}
+    return {name for name in variables for pattern in patterns if pattern.fullmatch(name) or _GPUS.fullmatch(name)}
+
+
+def _is_job_of(scheduler: Scheduler, variables: Mapping[str, str]) -> bool:
+    if scheduler.telltale_variable:
+        return scheduler.telltale_variable in variables
+    return any(name in variables for name in re.findall(r"\$\{?(\w+)", scheduler.job_id_expression))
 
 
 def sent_by_library(names: Iterable[str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,9 @@ Option = tuple[str, ...]
 
 DRMAA_INDEX = "$drmaa_incr_ph$"
 """Stands for an element's index in the path of its log."""
+
+PASSED_SIGNALS = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "XCPU", "ALRM", "URG")
+"""A job's shell catches these and passes them on to the statement."""
 
 _IDS_PER_COMMAND = 500
 # Ids are reused, so accounting can hold an older job of the same id. The margin allows for clocks that disagree.
@@ -120,6 +124,8 @@ class Scheduler(ABC):
     job_variables: ClassVar[re.Pattern[str]]
     """The names of the variables that describe a running job, which a job submitted from it must not inherit."""
 
+    telltale_variable: ClassVar[str] = ""
+    """Shows that the caller is one of this scheduler's jobs. Without it, any variable in `job_id_expression` does."""
     job_variable_prefixes: ClassVar[tuple[str, ...]] = ()
     """Adoption ignores the variables that start so. A prefix that a user's own variable could have does not belong."""
     aliases: ClassVar[tuple[str, ...]] = ()
@@ -345,6 +351,12 @@ class Scheduler(ABC):
     def warning_signals(self, extra: Sequence[str]) -> tuple[str, ...]:
         """The signals after which the statement's exit status still counts, for a job with these extra options."""
         return ("URG",)
+
+    @staticmethod
+    def reaches_statement(name_or_number: str) -> bool:
+        """Whether this signal does so when it is sent to the job's shell alone."""
+        given = name_or_number.upper().removeprefix("SIG")
+        return any(given in (name, str(signal.Signals[f"SIG{name}"].value)) for name in (*PASSED_SIGNALS, "KILL"))
 
     def submission_error(self, reply: Reply) -> BackendError:
         if reply.status == 0:

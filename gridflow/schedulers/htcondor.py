@@ -112,8 +112,13 @@ class HTCondor(Scheduler):
         *(f"_CONDOR_{name}" for name in ("JOB_AD", "JOB_IWD", "JOB_PIDS", "SCRATCH_DIR", "SLOT", "WRAPPER_ERROR")),
         *("_CHIRP_DELAYED_UPDATE_PREFIX", "GRIDFLOW_CONDOR_"),
     )
-    # An outer job's OMP_THREAD_LIMIT would cap the threads of the jobs that it submits.
-    job_variables = re.compile(rf"({'|'.join(job_variable_prefixes)})\w*|BATCH_SYSTEM|OMP_THREAD_LIMIT")
+    # The starter sets the thread counts to the job's CPUs, and the folders to its scratch folder.
+    job_variables = re.compile(
+        rf"({'|'.join(job_variable_prefixes)})\w*|BATCH_SYSTEM|TMP|TEMP|TMPDIR|(APPTAINER|SINGULARITY)_CACHEDIR"
+        r"|(JULIA|MKL|NUMEXPR|OMP|OPENBLAS|TF)_NUM_THREADS|OMP_THREAD_LIMIT|CUBACORES|GOMAXPROCS|PYTHON_CPU_COUNT"
+        r"|ROOT_MAX_THREADS|TF_LOOP_PARALLEL_ITERATIONS"
+    )
+    telltale_variable = "_CONDOR_JOB_AD"
     # A job starts with nothing but what HTCondor sets.
     variables_file_expression = "/proc/$$/environ"
     isolating_options = re.compile(r"(.* )?getenv *= *(?! |true\b)", re.I)
@@ -160,6 +165,8 @@ class HTCondor(Scheduler):
                 resources.queue,
             )
         for key, value in _extra_commands(resources):
+            if _bare(key).endswith("killsig") and not self.reaches_statement(value.strip('"')):
+                raise ConfigError(f"{key}={value} would not reach the statement: leave it out, or use INT or USR1")
             if _is_attribute(key) and re.fullmatch(r"(?!(true|false|undefined)$)[a-z][\w-]*", value, re.I):
                 logger.warning(
                     "HTCondor reads %s as the name of an attribute: if it is text, write the option as '%s=\"%s\"'",
@@ -262,6 +269,10 @@ class HTCondor(Scheduler):
         asked |= {key: job[key] for key in ("requiregpus", "filesystemdomain") if key in job}
         values = ", ".join(f"{key} = {value}" for key, value in asked.items())
         return f"no machine of the pool, even when idle, meets its requirements {requirements}, with {values}"
+
+    def warning_signals(self, extra: Sequence[str]) -> tuple[str, ...]:
+        # HTCondor sends a signal only to end a job, and `kill_sig` can make it any.
+        return ()
 
     def _description(self, spec: JobSpec, schedd: str) -> str:
         # A submit description cannot hold every path. Where it can, HTCondor says why a machine cannot open the log.

@@ -70,9 +70,10 @@ class GridEngine(Scheduler):
     first_index = 1
     job_id_expression = "$JOB_ID"
     job_variables = re.compile(
-        r"(JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|PE|PE_HOSTFILE|QUEUE|REQNAME|RESTARTED"
+        r"(JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|PE|PE_HOSTFILE|QUEUE|REQNAME|RESTARTED|TMP|TMPDIR"
         r"|SGE_(O_\w+|TASK_\w+|STD\w+_PATH|HGR_\w+|JOB_SPOOL_DIR|CWD_PATH|ACCOUNT|BINDING))$"
     )
+    telltale_variable = "SGE_JOB_SPOOL_DIR"
     address_variables = re.compile(r"SGE_(ROOT|CELL|QMASTER_PORT)")
     client_variables = re.compile(r"SGE_(DEBUG_LEVEL|ND)$")
     reserved_options = re.compile(r"-t .*|-(sync|b) y(es)?|-verify|-w [vp]|-clear|-i (?!/dev/null$).*|-S (?!.*bash).*")

@@ -282,6 +282,10 @@ class Slurm(Scheduler):
                 'to the name of the feature at your site, such as "gpu{gb}gb"',
                 resources.gpu_memory,
             )
+        for value in _values(resources.extra, "--signal")[-1:]:
+            target, _, name = value.partition("@")[0].rpartition(":")
+            if "B" in target.upper() and not self.reaches_statement(name):
+                logger.warning("--signal=%s does not reach the statement, and may end the job: use USR1 or USR2", value)
         return settings
 
     def queues(self, ask: Ask) -> list[Queue]:

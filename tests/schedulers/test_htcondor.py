@@ -193,3 +193,11 @@ def test_a_full_queue_takes_a_list_in_parts(program):
     names = list("abcde")
     driver = program(f"show(gridflow.run({list(map(quick, names))!r}))", _CONDOR_SCHEDD_HOST="second@testbed")
     assert driver.outputs() == started() == names
+
+
+def test_a_statement_that_answers_its_kill_signal_with_status_0_has_not_completed():
+    job = gridflow.submit(
+        "trap 'exit 0' URG; while :; do sleep 0.2; done", job_time="3s", job_options="kill_sig=SIGURG"
+    )
+
+    assert failure(job).state == "timeout"

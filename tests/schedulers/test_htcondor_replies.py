@@ -82,6 +82,7 @@ def test_a_users_condition_for_removal_keeps_the_time_limit():
         *("max_idle=2", "max_retries=2", "periodic_release=true", "+OnExitRemove=false", "cron_minute=5"),
         *("universe=parallel", "Executable=/bin/x", "MY.Cmd=x", "output=x", "should_transfer_files=YES"),
         *("DOLLAR=x", "Process=1", "+GridflowToken=1", "rank=1\nqueue 5", "rank=$$(Memory)", "rank=$$([1])"),
+        *("kill_sig=SIGTSTP", "remove_kill_sig=28", '+HoldKillSig="SIGCONT"'),
     ],
 )
 def test_options_that_are_refused(option):

@@ -315,3 +315,20 @@ def test_the_clients_environment():
 )
 def test_a_least_time_lifts_only_limits_on_time(reason, extra, may):
     assert slurm.may_yet_start(reason, Resources(extra=extra)) is may
+
+
+@pytest.mark.parametrize(
+    ("signal", "is_lost"),
+    [
+        ("B:USR1@60", False),
+        ("RB:sigusr2", False),
+        ("B:10", False),
+        ("34@60", False),
+        ("B:34@60", True),
+        ("B:TSTP", True),
+    ],
+)
+def test_a_warning_that_would_not_reach_the_statement_is_named(signal, is_lost, caplog):
+    slurm.complete_settings(Script(), Resources(extra=(f"--signal={signal}",)), Settings())
+
+    assert ("does not reach the statement" in caplog.text) is is_lost

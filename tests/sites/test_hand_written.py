@@ -4,12 +4,15 @@ import os
 import random
 import re
 import sys
+import tempfile
 import time
 from pathlib import Path
+from shlex import quote
 
 import pytest
 
 import gridflow
+from gridflow.call import launch, make_tasks
 from tests.faults.cluster import say
 from tests.programs import on
 from tests.sites.twins import FORMS, Twins
@@ -104,10 +107,33 @@ def test_slurm_decides_which_gpus_are_visible(site, options, seen):
 
 @on("slurm", "sge")
 def test_the_gpus_of_a_driver_that_is_a_job_are_not_its_statements(site, monkeypatch):
-    for name in ("SLURM_JOB_ID", "JOB_ID", "CUDA_VISIBLE_DEVICES"):
+    for name in ("SLURM_JOB_ID", "SGE_JOB_SPOOL_DIR", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.setenv(name, "1")
 
     assert gridflow.run("echo ${CUDA_VISIBLE_DEVICES-none}")[0].stdout == "none\n"
+
+
+@on("slurm")
+@pytest.mark.parametrize(("outer", "inner"), [("htcondor", "slurm"), ("sge", "slurm"), ("slurm", "sge")])
+def test_a_driver_that_is_another_schedulers_job_passes_nothing_of_it_on(site, outer, inner, use_testbed):
+    use_testbed(inner if outer == "slurm" else outer)
+    look = "env | grep -E '^(SLURM_CPUS|NSLOTS|CUDA_V|OMP_T|JULIA|_CONDOR_SCR)' | sort; dirname $TMPDIR | tr -d 0-9"
+    code = f"import gridflow; print(gridflow.run({look!r}, cluster_queue_manager={inner!r})[0].stdout, end='')"
+    # HTCondor runs root's jobs as another user.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o777)
+        driver = f"cd {folder}; {sys.executable} -c {quote(code)}"
+        (nested,) = gridflow.run(driver, cluster_queue_manager=outer, job_gpus=int(outer != "sge"))
+
+    assert nested.stdout == gridflow.run(look, cluster_queue_manager=inner)[0].stdout
+
+
+@on("slurm")
+def test_a_variable_is_the_users_own_where_the_driver_is_no_job(site, monkeypatch):
+    for name in ("JOB_ID", "QUEUE", "JULIA_NUM_THREADS"):
+        monkeypatch.setenv(name, "7")
+
+    assert gridflow.run("echo $JOB_ID $QUEUE $JULIA_NUM_THREADS")[0].stdout == "7 7 7\n"
 
 
 SAVER = """
@@ -145,6 +171,20 @@ def test_a_packed_statement_under_srun_has_time_to_save(site, saver):
     until(Path("ready").exists)
     job.cancel()
     until(lambda: not say("squeue", "-h", "-j", job.id.partition("_")[0]))
+
+    assert Path("trace").read_text() == "SIGTERM\nsaved\n"
+
+
+@on("slurm")
+def test_a_packed_statement_that_slurm_has_signalled_gets_no_second_sigterm(site, saver):
+    jobs = launch.launch(make_tasks([f"exec {saver} 3", "sleep 200"], {}, {"job_pack": 2}, "test"))
+    until(Path("ready").exists)
+    pack = until(lambda: jobs[0].id).partition("_")[0]
+    say("scancel", pack)
+    until(Path("trace").exists)
+    for job in jobs:
+        job.cancel()
+    until(lambda: not say("squeue", "-h", "-j", pack))
 
     assert Path("trace").read_text() == "SIGTERM\nsaved\n"
 
