@@ -116,6 +116,7 @@ def _helpers(workflow: Workflow) -> Iterator[tuple[str, str]]:
             f"export VENV={value('venv')} VIRTUAL_ENV=$PWD/envs/{value('venv')}\n",
         )
         yield f"envs/{value('venv')}/bin/python", "#!/bin/sh\n"
+        yield f"envs/{value('venv')}/pyvenv.cfg", "home = /usr/bin\n"
     if "profile" in uses:
         yield "profiles/site.toml", _document({"config": {"profiled": value("profile")}})
     if workflow.has_checkpoint:
