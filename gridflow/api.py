@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from gridflow.call import describe_caller, make_tasks
-from gridflow.call.launch import launch, run_tasks
+from gridflow.call.launch import jobs_in, launch, run_tasks
 from gridflow.errors import ConfigError
 from gridflow.job import Job
 from gridflow.model import Result, State, Task
@@ -22,18 +22,19 @@ def run(statement: str | Iterable[str], **options: Any) -> list[Result]:
     failure. A bad option raises `ConfigError` before anything is submitted.
     """
     statements = [statement] if isinstance(statement, str) or not isinstance(statement, Iterable) else list(statement)
-    return run_tasks(_tasks(statements, sys._getframe().f_back, options))
+    after = jobs_in(options.get("job_after"))
+    return run_tasks(_tasks(statements, sys._getframe().f_back, options), after)
 
 
 def submit(statement: str, **options: Any) -> Job:
     """Start one shell statement, with the options of `run`, and return its future at once."""
     if not isinstance(statement, str):
         raise ConfigError(f"submit takes one statement, not {type(statement).__name__}: call it for each, or use run")
-    if jobs := launch(_tasks([statement], sys._getframe().f_back, options)):
+    after = jobs_in(options.get("job_after"))
+    if jobs := launch(_tasks([statement], sys._getframe().f_back, options), after):
         return jobs[0]
     job = Job()
-    job._job_state = State.CANCELLED
-    job.set_result(Result(statement, None, "", State.CANCELLED, cause="dry run"))
+    job._end(Result(statement, None, "", State.CANCELLED, cause="dry run"), None)
     return job
 
 

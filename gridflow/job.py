@@ -7,12 +7,12 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, InvalidStateError, wait
 from textwrap import indent
-from typing import Protocol
+from typing import Any, Protocol
 
-from gridflow.errors import JobError
+from gridflow.errors import ConfigError, JobError
 from gridflow.model import TAIL_BYTES, Result, State, read_log
 
 _FAILURES_IN_FULL = 20
@@ -26,6 +26,10 @@ class Watcher(Protocol):
     def cancel(self, jobs: Sequence[Job]) -> None: ...
 
     def collect(self, jobs: Sequence[Job]) -> None: ...
+
+    def reason(self, job: Job) -> str: ...
+
+    def detach(self, jobs: Sequence[Job]) -> str: ...
 
 
 class _LightCondition(_thread.RLock):  # type: ignore[misc]
@@ -42,6 +46,10 @@ class _LightCondition(_thread.RLock):  # type: ignore[misc]
 
 class Job(Future[Result]):
     """A submitted statement. `result()` gives its `Result`, or raises `JobError`."""
+
+    _label = "gridflow"
+    _key: str | None = None
+    """Set once it is detached."""
 
     def __init__(self, watcher: Watcher | None = None) -> None:
         super().__init__()
@@ -62,6 +70,39 @@ class Job(Future[Result]):
     @property
     def state(self) -> State:
         return State.CANCELLED if self.cancelled() else self._job_state
+
+    @property
+    def reason(self) -> str:
+        """Why it is pending, in the scheduler's words where it has them. Empty in any other state."""
+        return self._watcher.reason(self) if self._watcher and self.state is State.PENDING else ""
+
+    @property
+    def outcome(self) -> Result | None:
+        """The `Result` in any final state; `None` until then. A cancelled job is waited for until it has stopped."""
+        self._wait_until_stopped()
+        if self._outcome:
+            self._hand_over(None)
+        return self._outcome
+
+    @property
+    def stdout_path(self) -> str | None:
+        """Of the current attempt; `None` until the scheduler has accepted it. The file appears when it starts."""
+        return self._log and f"{self._log}.out"
+
+    @property
+    def stderr_path(self) -> str | None:
+        return self._log and f"{self._log}.err"
+
+    def detach(self) -> str:
+        """Let the job, and those that it waits for, go on when this program has ended. Returns the key for `attach`."""
+        if self._key is None and self._watcher is None:
+            raise ConfigError("this job cannot be detached, since it is a dry run or its driver has stopped")
+        return self._key or (self._watcher and self._watcher.detach([self])) or ""
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        import asyncio
+
+        return asyncio.wrap_future(self).__await__()
 
     def running(self) -> bool:
         return self.state is State.RUNNING
@@ -84,6 +125,23 @@ class Job(Future[Result]):
 
     def __repr__(self) -> str:
         return f"<Job {self._id or 'not yet submitted'}: {self.state}>"
+
+    def _fetch(self, result: Result) -> None:
+        """For a function's job, to read its value. It may block, comes before `_settle`, and raises nothing."""
+
+    def _settle(self, result: Result, error: JobError | None) -> None:
+        """Ends the future. `error` is `None` for a job that completed, or whose failure is to be ignored."""
+        # The caller may cancel the future at any moment.
+        with contextlib.suppress(InvalidStateError):
+            self.set_exception(error) if error else self.set_result(result)
+
+    def _end(self, result: Result, error: JobError | None) -> None:
+        self._id, self._job_state, self._log, self._outcome = result.job_id, result.state, result._log, result
+        self._settle(result, error)
+
+    def _wait_until_stopped(self) -> None:
+        while self._outcome is None and self._watcher and self.cancelled():
+            time.sleep(0.01)
 
     def _hand_over(self, timeout: float | None) -> None:
         self._wait(timeout)

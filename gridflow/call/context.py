@@ -24,10 +24,12 @@ JOB_OPTIONS = frozenset(
         *("job_environment", "job_condaenv", "job_pack", "job_reattach"),
     )
 )
+KEYWORD_OPTIONS = frozenset(("job_after", "job_tasks", "job_nodes", "job_warn_before", "job_continuations"))
+"""Never read from the caller's locals: a program older than these options may use the names for its own data."""
 _PLACING = frozenset(("to_cluster", "without_cluster", "testing"))
 SWITCHES = _PLACING | {"ignore_errors", "ignore_pipe_errors", "dryrun", "verbatim"}
 OPTIONS = JOB_OPTIONS | SWITCHES
-_ACCEPTED = OPTIONS | PARSERS.keys() | UNUSED_KEYS | {"job_array", "job_script_dir"}
+_ACCEPTED = OPTIONS | KEYWORD_OPTIONS | PARSERS.keys() | UNUSED_KEYS | {"job_array", "job_script_dir"}
 # What other tools call each option.
 _OTHER_NAMES = {
     name: option
@@ -39,6 +41,8 @@ _OTHER_NAMES = {
         "job_account": "project",
         "job_threads": "cpu cpus cores ncpus ncores nthreads n_threads num_threads cpus_per_task",
         "job_gpus": "gpu",
+        "job_tasks": "ntasks",
+        "job_after": "depends_on dependency",
         "job_retries": "retry max_retries",
         "job_environment": "env container image",
         "job_condaenv": "conda conda_env",
@@ -50,10 +54,8 @@ _OTHER_NAMES = {
     }.items()
     for name in names.split()
 }
-_ADVICE = {
-    "env": "; set variables in os.environ, and name a software environment in 'job_environment'",
-    **dict.fromkeys(("after", "depends_on", "dependency"), "; wait for the other job's result() before this call"),
-}
+_ADVICE = {"env": "; set variables in os.environ, and name a software environment in 'job_environment'"}
+_ALL_JOB_OPTIONS = JOB_OPTIONS | KEYWORD_OPTIONS
 
 
 class Context(Mapping[str, Any]):
@@ -77,6 +79,9 @@ class Context(Mapping[str, Any]):
         if self._prefix:
             specific = ((key, self._prefix + key) for key in OPTIONS)
             self.options.update((key, self._values[name]) for key, name in specific if name in self._values)
+        for source in (config.params, keywords):
+            self.options.update((key, source[key]) for key in KEYWORD_OPTIONS if key in source)
+        self._unread_locals = (KEYWORD_OPTIONS & self.own.keys()) - keywords.keys()
         self._used: set[str] = set()
         self._data: dict[str, Any] = {}
         """What has the name of a switch, and is no flag."""
@@ -107,7 +112,8 @@ class Context(Mapping[str, Any]):
         """`None` if the option is absent or blank."""
         if key not in self.options or is_unset(value := self.options[key]):
             return None
-        return parse_option(key, value, parse, None if key in self.own else self.config.sources.get(key))
+        is_of_call = key in self.own and key not in self._unread_locals
+        return parse_option(key, value, parse, None if is_of_call else self.config.sources.get(key))
 
     def call_settings(self) -> dict[str, Any]:
         return {key: self.own[key] for key in self.own.keys() & PARSERS.keys()}
@@ -117,6 +123,8 @@ class Context(Mapping[str, Any]):
         for key in self._data.keys() - self._used:
             kind = type(self._data[key]).__name__
             warn_once(__name__, f"{caller}: {key} is not read as an option, since this {kind} is not True or False")
+        for key in self._unread_locals - self._used:
+            warn_once(__name__, f"{caller}: the local variable {key} is not read as an option: pass {key}={key}")
         for key in self.keywords.keys() - _ACCEPTED - self._used:
             if key.startswith(("job_", PREFIX)):
                 advice = _nearest(key)
@@ -143,7 +151,7 @@ def _is_flag(key: str, value: Any, is_local: bool) -> bool:
 
 def _meant(name: str) -> str | None:
     """The option that a keyword without a prefix stands for."""
-    known = (option for option in (f"job_{name}", PREFIX + name) if option in JOB_OPTIONS or option in PARSERS)
+    known = (option for option in (f"job_{name}", PREFIX + name) if option in _ALL_JOB_OPTIONS or option in PARSERS)
     return _OTHER_NAMES.get(name) or next(known, None)
 
 
@@ -154,4 +162,4 @@ def _nearest(key: str) -> str:
     name = key.removeprefix("job_")
     if name in _OTHER_NAMES:
         return f"; did you mean {_OTHER_NAMES[name]!r}?"
-    return did_you_mean(name, (option.removeprefix("job_") for option in JOB_OPTIONS)).replace("'", "'job_", 1)
+    return did_you_mean(name, (option.removeprefix("job_") for option in _ALL_JOB_OPTIONS)).replace("'", "'job_", 1)

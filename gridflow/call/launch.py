@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -16,8 +16,10 @@ from gridflow.engine import interrupts
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.retry import queue_ceilings
 from gridflow.engine.service import Service, service_for
+from gridflow.errors import ConfigError
 from gridflow.job import Job, job_error
 from gridflow.model import Request, Result, Task
+from gridflow.model.resources import format_walltime
 from gridflow.model.settings import Settings
 from gridflow.store.driver import Driver
 from gridflow.store.files import fresh_listing
@@ -31,8 +33,8 @@ _ROUTE_KEPT_SECONDS = 0.5
 _last_route: tuple[Request, float, tuple[Service, Backend, Request]] | None = None
 
 
-def launch(tasks: Sequence[Task]) -> list[Job]:
-    """Check every task, then queue them all. Returns at once."""
+def launch(tasks: Sequence[Task], after: Sequence[Job] = (), make_job: Callable[[Service], Job] = Job) -> list[Job]:
+    """Check every task, then queue them all, to start once the jobs `after` have completed. Returns at once."""
     interrupts.watch()
     distrust_unfinished_outputs()
     routes: dict[int, tuple[Service, Backend, Request]] = {}
@@ -43,20 +45,52 @@ def launch(tasks: Sequence[Task]) -> list[Job]:
             service, backend, request = _route(task.request)
             routes[id(task.request)] = service, backend, _sized(request, backend, service)
         service, backend, request = routes[id(task.request)]
-        jobs.append(job := Job(service))
+        jobs.append(job := make_job(service))
+        job._label = task.label
         routed = task if request is task.request else replace(task, request=request)
-        attempts.setdefault(service, []).append(LiveAttempt(routed, job, backend, now, request.resources))
+        attempts.setdefault(service, []).append(LiveAttempt(routed, job, backend, now, request.resources, after=after))
     for service, its_attempts in attempts.items():
         service.add(its_attempts)
     return jobs
 
 
-def run_tasks(tasks: Sequence[Task]) -> list[Result]:
+def jobs_in(value: object) -> tuple[Job, ...]:
+    """The value of `job_after`."""
+    given = (
+        ()
+        if value is None
+        else tuple(value)
+        if isinstance(value, Iterable) and not isinstance(value, str)
+        else (value,)
+    )
+    for one in given:
+        if not isinstance(one, Job):
+            advice = "pass gridflow.attach(key)" if isinstance(one, str) else "pass what gridflow.submit returned"
+            raise ConfigError(f"job_after takes Jobs, and {one!r:.100} is none: {advice}")
+    return given
+
+
+def prepare(backend: Backend, request: Request) -> Request:
+    """Check and complete a request. Raises `ConfigError`."""
+    request = backend.prepare(request)
+    if request.warn_before:
+        warning, limit = format_walltime(request.warn_before), request.resources.walltime
+        if request.auto_time or not limit:
+            raise ConfigError(f'a warning {warning} before the time limit needs a fixed limit: give one, such as "4h"')
+        if request.warn_before >= limit:
+            raise ConfigError(
+                f"a warning {warning} before a time limit of {format_walltime(limit)} leaves no time to work: "
+                "warn later, or allow more time"
+            )
+    return request
+
+
+def run_tasks(tasks: Sequence[Task], after: Sequence[Job] = ()) -> list[Result]:
     """Run all to their end. One `JobError` reports every failure."""
     jobs: list[Job] = []
     interrupted = interrupts.count
     try:
-        jobs = launch(tasks)
+        jobs = launch(tasks, after)
         wait_with_progress(jobs)
         if interrupts.count != interrupted and any(job.cancelled() for job in jobs):
             interrupts.raise_in_thread()
@@ -86,7 +120,7 @@ def supervise(folder: StateFolder, on_cancel: Callable[[], object]) -> AbstractC
 
 def outcome(job: Job, *, collect: bool = True) -> Result:
     """The result of a job that is done, whatever its state. A cancelled one is waited for until it has stopped."""
-    _wait_until_stopped(job)
+    job._wait_until_stopped()
     if job._outcome is None:
         return job.result()
     if collect and job._watcher:
@@ -106,7 +140,7 @@ def stop(jobs: Sequence[Job], *, hurried: bool = False) -> None:
     for service, its_jobs in _by_service(jobs).items():
         service.cancel(its_jobs, hurried=hurried)
     for job in jobs:
-        _wait_until_stopped(job)
+        job._wait_until_stopped()
     collect(jobs)
 
 
@@ -124,11 +158,6 @@ def cancel_orphans(
 
 def cancel_chosen_orphans(folder: StateFolder, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
     return _service(folder).cancel_orphans(is_chosen) if fresh_listing(folder.open) else []
-
-
-def _wait_until_stopped(job: Job) -> None:
-    while job._outcome is None and job._watcher and job.cancelled():
-        time.sleep(0.01)
 
 
 def _by_service(jobs: Sequence[Job]) -> dict[Service, list[Job]]:
@@ -154,7 +183,7 @@ def _route(request: Request) -> tuple[Service, Backend, Request]:
         return last[2]
     backend = selection.choose(request)
     service = _service(StateFolder(request.directory, request.settings))
-    route = service, backend, backend.prepare(request)
+    route = service, backend, prepare(backend, request)
     _last_route = request, now, route
     return route
 

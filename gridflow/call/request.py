@@ -48,8 +48,13 @@ def resources_for(
     queue: str | None = None,
     account: str | None = None,
     extra: Iterable[str] | None = None,
+    tasks: int | None = None,
+    nodes: int | None = None,
 ) -> Resources:
-    """A request with the site's defaults in its gaps. `memory` is MiB for the job, or `None` for no request."""
+    """A request with the site's defaults in its gaps. `memory` is MiB for each task, or `None` for no request."""
+    if tasks and nodes and nodes > tasks:
+        raise ConfigError(f"{tasks} task{'s' * (tasks > 1)} cannot spread over {nodes} nodes: ask for fewer nodes")
+    tasks = tasks or nodes or 1
     if isinstance(memory, Default):
         # The default stands in for job_memory, which counts per thread.
         memory = settings.memory_default and settings.memory_default * threads
@@ -64,6 +69,8 @@ def resources_for(
         queue=queue_name(queue) if queue else site_queue,
         account=account or settings.account,
         extra=settings.options if extra is None else tuple(extra),
+        tasks=tasks,
+        nodes=nodes if tasks > 1 else None,
     )
 
 
@@ -91,6 +98,8 @@ def make_request(context: Context, directory: str, caller: str, image: str | Non
             ignore_errors=is_on(context, "ignore_errors"),
             priority=context.option("job_priority", whole) or 0,
             retries=context.option("job_retries", count) or 0,
+            warn_before=context.option("job_warn_before", parse_walltime),
+            continuations=context.option("job_continuations", count) or 0,
             reattach=context.option("job_reattach", _switch) is not False,
             pack=context.option("job_pack", _pack),
             auto_memory=memory_key is not None and _is_auto(context.options[memory_key]),
@@ -130,6 +139,8 @@ def _resources(context: Context, settings: Settings, memory_key: str | None) -> 
         queue=context.option("job_queue", text),
         account=context.option("job_account", text),
         extra=(context.option("job_options", arguments) or ()) if has_options else None,
+        tasks=context.option("job_tasks", positive),
+        nodes=context.option("job_nodes", positive),
     )
 
 

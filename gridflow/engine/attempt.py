@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gridflow.backends.base import Backend
 from gridflow.engine.loop import Alarm
 from gridflow.job import Job
-from gridflow.model import Attempt, Request, Task
+from gridflow.model import Attempt, Request, Result, Task
 from gridflow.model.lifecycle import AttemptState, Evidence
 from gridflow.model.resources import Resources
 from gridflow.model.verdict import Terms
@@ -30,6 +31,8 @@ class LiveAttempt:
     barren_packs: int = 0
     """How many packs in a row have held the task without starting any statement at all."""
     rank: int | None = None
+    after: Sequence[Job] = ()
+    """The jobs that must complete first."""
     supersedes: str | None = None
     """The failed attempt whose record stays open until this one is in the journal."""
     state: AttemptState = _WAITING
@@ -47,13 +50,18 @@ class LiveAttempt:
         return self.state.cancel is None and not self.job.done()
 
     @property
+    def results_before(self) -> list[Result]:
+        """Those of the jobs `after`, once they have all completed."""
+        return [job._outcome for job in self.after if job._outcome]
+
+    @property
     def element(self) -> int | None:
         if not self.submission.stored.packed:
             return self.record.position
         return self.state.claim.element if self.state.claim else None
 
     def successor(self) -> LiveAttempt:
-        inherited = (self.key, self.earlier, self.retries_used, self.barren_packs, self.rank)
+        inherited = (self.key, self.earlier, self.retries_used, self.barren_packs, self.rank, self.after)
         return LiveAttempt(self.task, self.job, self.backend, self.queued, self.resources, *inherited)
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import InvalidStateError
 from functools import cache, partial
 
 from gridflow import inputs
@@ -15,6 +13,7 @@ from gridflow.engine import cleanup, retry
 from gridflow.engine.adopt.adopter import Adopter
 from gridflow.engine.adopt.identity import must_be_left
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
+from gridflow.engine.dependencies import Dependencies
 from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
 from gridflow.engine.submit.submitter import Submitter
 from gridflow.engine.watch.accountant import Accountant
@@ -69,6 +68,7 @@ class Engine:
             cache(partial(Poller, self)),
             cache(partial(Accountant, self)),
         )
+        self.dependencies = Dependencies(self)
         self._is_worker = is_worker
         self._adopted_and_done: list[LiveSubmission] = []
 
@@ -79,7 +79,8 @@ class Engine:
 
     def add(self, attempts: list[LiveAttempt]) -> None:
         self.attempts.update((attempt.job, attempt) for attempt in attempts)
-        self.adopter.admit(attempts)
+        self.dependencies.hold([attempt for attempt in attempts if attempt.after])
+        self.adopter.admit([attempt for attempt in attempts if not attempt.after])
 
     def cancel(self, jobs: Iterable[Job], cancel: Cancel) -> None:
         for attempt in filter(None, [self.attempts.get(job) for job in jobs]):
@@ -255,15 +256,17 @@ class Engine:
 
     def _resolve(self, attempt: LiveAttempt, result: Result, error: JobError | None) -> None:
         job = attempt.job
-        job._id, job._job_state, job._outcome = result.job_id, result.state, result
-        del self.attempts[job]
-        self.adopter.note_ended(job)
-        # The caller may cancel the future at any moment.
-        with contextlib.suppress(InvalidStateError):
-            if result.state is State.COMPLETED or _is_ignored(attempt, result):
-                job.set_result(result)
-            elif not job.done():
-                job.set_exception(error or job_error([result], with_logs=False))
+
+        def end(_: object = None) -> None:
+            del self.attempts[job]
+            self.adopter.note_ended(job)
+            is_raised = not (result.state is State.COMPLETED or _is_ignored(attempt, result) or job.done())
+            job._end(result, (error or job_error([result], with_logs=False)) if is_raised else None)
+
+        if attempt.task.call:
+            self.loop.in_background(partial(job._fetch, result), end)
+        else:
+            end()
 
 
 def _read(attempt: LiveAttempt) -> Reading:
@@ -299,7 +302,7 @@ def _ending_in(record: AttemptRecord) -> Ending | None:
 
 
 def _is_ignored(attempt: LiveAttempt, result: Result) -> bool:
-    return attempt.task.request.ignore_errors and result.job_id is not None
+    return attempt.task.request.ignore_errors and (result.job_id is not None or result.state is State.CANCELLED)
 
 
 def _result(attempt: LiveAttempt, ending: Ending, record: AttemptRecord | None) -> Result:

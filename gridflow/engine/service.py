@@ -19,6 +19,7 @@ from gridflow.backends.base import Backend
 from gridflow.engine import interrupts
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.core import Engine
+from gridflow.engine.dependencies import why_pending
 from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
 from gridflow.errors import JobError
 from gridflow.job import Job
@@ -105,6 +106,12 @@ class Service:
             for seal in filter(None, (self._engine.seals.pop(ref, None) for ref in refs)):
                 remove_file(seal)
         interrupts.stop_watching()
+
+    def reason(self, job: Job) -> str:
+        return why_pending(attempt) if (attempt := self._engine.attempts.get(job)) else ""
+
+    def detach(self, jobs: Sequence[Job]) -> str:
+        raise NotImplementedError
 
     def cancel_orphans(self, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
         def answer(ids: list[str] | Trouble) -> None:

@@ -52,6 +52,9 @@ class Request:
     ignore_errors: bool = False
     priority: int = 0
     retries: int = 0
+    warn_before: int | None = None
+    """Seconds before the time limit."""
+    continuations: int = 0
     reattach: bool = True
     pack: int | Literal["auto"] | None = None
     auto_memory: bool = False
@@ -79,6 +82,8 @@ class Task:
     """What a later run must ask for to adopt the task's job. By default that is the command."""
     watched: tuple[str, ...] = ()
     """Folders and glob patterns whose files the caller judges itself before it asks for an adoption."""
+    call: str | None = None
+    """For a Python function, the path of its stored call. The statement is then only a description."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +154,11 @@ class Result:
     attempts: tuple[Attempt, ...] = ()
     cause: str = ""
     _log: str | None = field(default=None, repr=False)
+
+    @property
+    def _ref(self) -> str | None:
+        """The name of the last attempt, as `$GRIDFLOW_ATTEMPT` gave it."""
+        return self._log and ".".join(self._log.split("/")[-2:])
 
     @property
     def stdout_path(self) -> str | None:

@@ -26,10 +26,11 @@ class Resources:
 
     threads: int = 1
     memory: int | None = None
-    """MiB for the whole job."""
+    """MiB. Like `threads`, it is for each of the job's `tasks`."""
     walltime: int | None = None
     """Seconds."""
     gpus: int = 0
+    """On each node."""
     gpu_model: str | None = None
     gpu_memory: int | None = None
     """GB on each GPU."""
@@ -37,6 +38,9 @@ class Resources:
     account: str | None = None
     extra: tuple[str, ...] = ()
     """Further arguments for the scheduler, passed on as they are."""
+    tasks: int = 1
+    """The processes that `$GRIDFLOW_LAUNCH` starts."""
+    nodes: int | None = None
 
 
 def parse_memory(text: str | int | float, *, fractions: bool = True) -> int | None:

@@ -150,6 +150,7 @@ class Settings:
     lsf_unit: str | None = _setting(None, one_of("kb", "mb", "gb", "tb"))
     lsf_limit_per_slot: bool = _setting(False, flag)
     tmpdir: str | None = _setting(None, optional_folder)
+    launcher: str | None = _setting(None, text)
 
     max_submitted: int = _setting(1000, positive)
     max_array_size: int = _setting(1001, positive)

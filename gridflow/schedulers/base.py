@@ -168,6 +168,12 @@ class Scheduler(ABC):
     """Matches the start of an extra option that asks for a signal before a limit. Such statements are not packed."""
     grace_expression: ClassVar[str] = ""
     """Bash that gives, inside a job, the site's seconds between TERM and KILL. A pack allows as many, or else 30."""
+    end_time_expression: ClassVar[str] = ""
+    """Bash that gives, inside a job, the time of its limit in seconds since the epoch, or nothing."""
+    preemption_test: ClassVar[str] = ""
+    """Bash that succeeds inside a job which has been chosen for pre-emption, where no signal to its shell says so."""
+    unseen_warning_options: ClassVar[re.Pattern[str]] = _NOTHING
+    """Matches the start of an extra option that asks for a warning which passes the job's shell by."""
 
     unanswered: ClassVar[re.Pattern[str]] = _NOTHING
     """Found in the reply to a submission that may or may not have arrived."""

@@ -90,6 +90,10 @@ class Slurm(Scheduler):
     unisolated_variables = re.compile(r"SLURM_\w+")
     warning_options = re.compile(r"--signal[= ]")
     grace_expression = "$(timeout 5 scontrol show config 2>/dev/null | sed -n 's/^KillWait *= *\\([0-9]*\\).*/\\1/p')"
+    end_time_expression = "${SLURM_JOB_END_TIME-}"
+    # During GraceTime only the job's steps get a signal.
+    preemption_test = '[[ $(timeout 20 squeue -h -j "$SLURM_JOB_ID" -O PreemptTime 2>/dev/null) == *[0-9]* ]]'
+    unseen_warning_options = re.compile(r"--signal[= ](?![Rr]?[Bb][Rr]?:)")
 
     unanswered = re.compile(
         r"timed out|Unable to contact|Zero Bytes were transmitted|Connection (refused|reset)|Communication .*failure"

@@ -18,7 +18,10 @@ FORMAT = 1
 DEFAULT_NAME = ".gridflow"
 
 _FOLDERS = ("cache", "drivers", "history", "open", "unfinished")
-_OTHER_ENTRIES = ("FORMAT", "checkpoint.jsonl*", "environments/*-*", "pruned", "run.cancel", "run.lock*", "run.owner")
+_OTHER_ENTRIES = (
+    *("FORMAT", "checkpoint.jsonl*", "environments/*-*", "pruned", "run.cancel", "run.lock*", "run.owner"),
+    *("gridflow-calls", "gridflow-detached"),
+)
 _PARTS = f"gridflow-{'[0-9a-f]' * 4}*"
 
 
@@ -33,6 +36,8 @@ class StateFolder:
         self._root = os.path.abspath(os.path.join(self.directory, state_dir))
         self.path = path or _locate(self.directory, self._root, os.path.isabs(state_dir))
         self.cache = f"{self.path}/cache"
+        self.calls = f"{self.path}/gridflow-calls"
+        self.detached = f"{self.path}/gridflow-detached"
         self.drivers = f"{self.path}/drivers"
         self.history = f"{self.path}/history"
         self.open = f"{self.path}/open"

@@ -95,10 +95,11 @@ class Journal:
         shape = {name: getattr(submission, name) for name in _SHAPE}
         self.add(
             "intent",
-            batch=shape | {"home": os.path.basename(submission.home), "resources": asdict(submission.resources)},
+            batch=shape
+            | {"home": os.path.basename(submission.home), "resources": _resource_fields(submission.resources)},
             kind=submission.kind,
             directory=submission.directory,
-            resources=asdict(submission.task_resources),
+            resources=_resource_fields(submission.task_resources),
             virtual_memory=submission.virtual_memory,
             time=submission.time,
             script=submission.script,
@@ -201,15 +202,12 @@ def _events(path: str) -> Iterator[dict[str, Any]]:
 def _task_fields(record: AttemptRecord) -> dict[str, Any]:
     always = {name: getattr(record, name) for name in ("position", "key", "label", "statement", "family", "queued")}
     if_any = {name: getattr(record, name) for name in ("retries_used", "inputs", "outputs", "taken_from")}
-    if_any["earlier"] = [asdict(attempt) for attempt in record.earlier]
+    if_any["earlier"] = [attempt_fields(attempt) for attempt in record.earlier]
     return always | {name: value for name, value in if_any.items() if value}
 
 
 def _record(submission: Submission, task: dict[str, Any], writes: dict[str, Any] | None) -> AttemptRecord:
-    earlier = tuple(
-        Attempt(**attempt | {"resources": _resources(attempt["resources"]), "state": State(attempt["state"])})
-        for attempt in task.pop("earlier", ())
-    )
+    earlier = tuple(map(read_attempt_fields, task.pop("earlier", ())))
     record = AttemptRecord(submission, earlier=earlier, **task)
     if writes is not None:
         record.writes = writes.get(str(record.position), {})
@@ -228,6 +226,19 @@ def _submission(event: dict[str, Any], drivers: str) -> Submission:
         requires_outputs=event.get("requires_outputs", False),
         script=event.get("script"),
     )
+
+
+def attempt_fields(attempt: Attempt) -> dict[str, Any]:
+    return asdict(attempt) | {"resources": _resource_fields(attempt.resources)}
+
+
+def read_attempt_fields(fields: dict[str, Any]) -> Attempt:
+    return replace(Attempt(**fields), resources=_resources(fields["resources"]), state=State(fields["state"]))
+
+
+def _resource_fields(resources: Resources) -> dict[str, Any]:
+    """The first release may share the folder, and knows only jobs of one task."""
+    return {k: v for k, v in asdict(resources).items() if resources.tasks > 1 or k not in ("tasks", "nodes")}
 
 
 def _resources(fields: dict[str, Any]) -> Resources:

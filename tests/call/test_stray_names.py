@@ -106,7 +106,7 @@ def test_a_misspelt_flag_is_refused(caller_locals, keywords):
         ("dry_run", "'dryrun'"),
         ("max_submitted", "'cluster_max_submitted'"),
         ("env", "os.environ"),
-        ("after", "result()"),
+        ("after", "job_after"),
     ],
 )
 def test_a_keyword_that_nothing_uses_draws_the_right_name(keyword, advice, caplog):

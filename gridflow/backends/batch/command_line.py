@@ -55,7 +55,8 @@ class CliBackend(Backend):
             resources = self.scheduler.complete_resources(request.resources, dict(request.variables))
             preflight.check_options(self.scheduler, resources)
             # The scheduler times a warning by the allocation's limit, which in a pack is no statement's.
-            if pack := None if self.scheduler.wants_warning(resources.extra) else request.pack:
+            pack = None if self.scheduler.wants_warning(resources.extra) or resources.tasks > 1 else request.pack
+            if pack or request.warn_before:
                 resources = self.scheduler.take_in_limits(resources)
                 self._look_at_queues()
             settings = self._complete(resources, request.settings)

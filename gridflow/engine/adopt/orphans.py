@@ -159,6 +159,8 @@ def _why_not(
         return "job_reattach is off"
     if submission.backend != attempt.backend.name:
         return "this run uses another scheduler"
+    if list(_noted(record, "after")) != [result._ref for result in attempt.results_before]:
+        return "a job that it came after has run again"
     if not record.state.is_final and submission.is_asked_to_stop(record.position):
         return "it has been asked to stop"
     (state, _, usage), ended = progress(record), unfinished.exit_time(record)

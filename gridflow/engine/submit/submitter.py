@@ -23,7 +23,7 @@ from gridflow.errors import Busy, Refused, TooLarge, Unanswered
 from gridflow.model import Request, Status
 from gridflow.model.lifecycle import Listed, TakeBack
 from gridflow.node.shell import output_folders
-from gridflow.store import unfinished
+from gridflow.store import calls, unfinished
 from gridflow.store.journal import AttemptRecord
 from gridflow.store.submission import Submission
 
@@ -132,8 +132,12 @@ class Submitter:
     def _submit(self, submission: LiveSubmission, attempts: list[LiveAttempt]) -> Receipt:
         driver, request, files = self._engine.driver, submission.request, inputs.Files()
         tasks, records = [attempt.task for attempt in attempts], [attempt.record for attempt in attempts]
-        for task, record in zip(tasks, records, strict=True):
+        for attempt, task, record in zip(attempts, tasks, records, strict=True):
             record.inputs, record.outputs = files.snapshot(task), expected_outputs(task)
+            if attempt.after:
+                record.inputs["after"] = [result._ref for result in attempt.results_before]
+                if task.call:
+                    calls.pass_values(driver.folder, task.call, attempt.results_before)
             # A rule file's checkpoint knows which of its outputs are whole.
             if not request.require_outputs:
                 record.writes = unfinished.stamps_before(inputs.written(task, files.disk))

@@ -57,6 +57,8 @@ class Site:
             gpu_memory=gpu.memory_gb,
             queue=asked.partition,
             extra=(*self.settings.options, *self.options.extra_args),
+            tasks=asked.tasks,
+            nodes=asked.nodes,
         )
         return Request(
             directory=self.options.directory,
@@ -70,6 +72,8 @@ class Site:
             local=self.is_local or rule.localrule,
             priority=rule.priority,
             retries=rule.retries if "retries" in rule.model_fields_set else self.options.retries,
+            warn_before=asked.warn_before,
+            continuations=asked.continuations or 0,
             pack=asked.pack or defaults.pack or self.pack,
             auto_memory=memory == AUTO,
             auto_time=time_limit == AUTO if time_limit else self.auto_time,

@@ -183,6 +183,10 @@ class RuleResources(Table):
     time_limit: TimeLimit | None = None
     partition: Name | None = None
     pack: Pack | None = None
+    tasks: Positive | None = None
+    nodes: Positive | None = None
+    warn_before: Annotated[int, PlainValidator(parse_walltime)] | None = None
+    continuations: Count | None = None
 
 
 class Scatter(Table):

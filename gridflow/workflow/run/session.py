@@ -119,7 +119,7 @@ def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
     examples = {instance.step: instance for instance in instances if instance.step.command}
     for step, instance in examples.items():
         try:
-            choose(step.request).prepare(instance.task().request)
+            launch.prepare(choose(step.request), instance.task().request)
         except ConfigError as error:
             raise ConfigError(f'{step.location.file}: rule "{step.rule.name}": {error}') from None
     if not plan.site.options.skip_env_setup:

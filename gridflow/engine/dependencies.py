@@ -1,0 +1,63 @@
+"""Holds attempts back until the jobs that they come after have completed, by gridflow's own verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gridflow.engine.attempt import LiveAttempt
+from gridflow.job import Job
+from gridflow.model import State
+from gridflow.model.lifecycle import Cancel, Phase
+
+if TYPE_CHECKING:
+    from gridflow.engine.core import Engine
+
+
+class Dependencies:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def hold(self, attempts: list[LiveAttempt]) -> None:
+        # The statements of a list share their jobs, and so one wait.
+        groups: dict[int, list[LiveAttempt]] = {}
+        for attempt in attempts:
+            groups.setdefault(id(attempt.after), []).append(attempt)
+        for group in groups.values():
+            awaited = set(group[0].after)
+            for job in list(awaited):
+                # A job of another folder, or an attached one, ends in another thread.
+                job.add_done_callback(partial(self._post, partial(self._on_end, group, awaited, job)))
+
+    def _post(self, callback: partial[None], _: object) -> None:
+        self._engine.loop.post(callback)
+
+    def _on_end(self, group: list[LiveAttempt], awaited: set[Job], job: Job) -> None:
+        if job not in awaited:
+            return
+        awaited.remove(job)
+        if job.state is not State.COMPLETED:
+            awaited.clear()
+            ending = f"ended as {job.state}" if job.state.is_final else "can no longer be watched"
+            cancel = Cancel(f"it was to come after {_named(job)}, which {ending}")
+            self._engine.cancel([attempt.job for attempt in group], cancel)
+        elif not awaited:
+            self._engine.adopter.admit([attempt for attempt in group if attempt.state.phase is Phase.WAITING])
+
+
+def why_pending(attempt: LiveAttempt) -> str:
+    """Any thread may ask."""
+    if attempt.state.phase is not Phase.WAITING:
+        return attempt.submission.stored.waiting_for if hasattr(attempt, "submission") else ""
+    if awaited := [job for job in attempt.after if not job.done()]:
+        return waiting_for([_named(job) for job in awaited[:1]], len(awaited))
+    return "waiting to be tried again" if attempt.earlier else "not yet submitted"
+
+
+def waiting_for(names: Sequence[str], count: int) -> str:
+    return f"waiting for {names[0]}{f' and {count - 1} more' * (count > 1)}"
+
+
+def _named(job: Job) -> str:
+    return f"job {job.id} ({job._label})" if job.id else f"the job {job._label}"
