@@ -33,6 +33,14 @@ def after_failure(folder: StateFolder, attempt: LiveAttempt, ending: Ending) -> 
         logger.warning("%s may be half-written, which gridflow cannot note: %s", ", ".join(record.writes), error)
 
 
+def after_continuations(folder: StateFolder, attempt: LiveAttempt) -> None:
+    """The last attempt may have left a file as it found it, and then the seal of an earlier one would stand."""
+    try:
+        unfinished.unseal(folder, attempt.record)
+    except OSError as error:
+        logger.warning("a later run may take %s for half-written: %s", ", ".join(attempt.record.writes), error)
+
+
 def after_last_statement(driver: Driver, submission: LiveSubmission) -> None:
     # Until the journal holds the endings, the claims are the only record of them.
     driver.flush()

@@ -15,9 +15,9 @@ LENIENT = "set +eu +o pipefail"
 
 
 @functools.cache
-def shell_file(name: str) -> str:
+def shell_file(name: str, package: str = __package__) -> str:
     """Without comments and indentation, since each statement carries a copy."""
-    lines = (line.strip() for line in files(__package__).joinpath(name).read_text().splitlines())
+    lines = (line.strip() for line in files(package).joinpath(name).read_text().splitlines())
     return "\n".join(line for line in lines if line and not line.startswith("#"))
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from gridflow.model import NO_USAGE, Usage
 
 WITHDRAWN = "withdrawn\n"
+WARNING, PREEMPTION = "warning", "preemption"
 
 _GNU_TIME_SIGNAL = re.compile(r"Command terminated by signal (\d+)")
 
@@ -21,7 +22,8 @@ class Exit:
     signal: str = ""
     """The signal that the wrapper itself received."""
     ended_for: str = ""
-    """`time` or `stop`, if the wrapper ended the statement; `memory` if the kernel killed a process of it."""
+    """`time` or `stop`, if the wrapper ended the statement; `memory` if the kernel killed a process of it; else
+    `warning` or `preemption`, if it may have stopped early for that."""
     outputs_seen: str = ""
     """A 1 or a 0 for each declared output: whether the node saw it."""
 
@@ -36,6 +38,8 @@ class Claim:
     exit: Exit | None = None
     dying: Exit | None = None
     """Stands for the exit of a job that has had a signal, should it be killed before it records one."""
+    warned: tuple[int, ...] = ()
+    """The processes that gridflow has warned of the time limit."""
 
 
 def parse_claim(text: str) -> Claim | None:
@@ -46,17 +50,23 @@ def parse_claim(text: str) -> Claim | None:
     if not lines or not (owner := re.fullmatch(r"(\S+) (\d+)", lines[0])):
         return Claim()
     facts: dict[str, str] = {}
+    warned: list[int] = []
     for line in lines[1:]:
         kind, *pairs = line.split(" ")
         if kind == "run":
-            facts = {}
+            facts, warned = {}, []
         if kind in ("run", "signal", "exit"):
             facts.update(pair.partition("=")[::2] for pair in pairs)
+        elif kind == "warned" and "status" not in facts:
+            facts["warned"] = pairs[0].removeprefix("for=") if pairs else WARNING
+            warned += [int(pid) for pair in pairs[1:] for pid in re.findall(r"\d+", pair)]
         elif killed := _GNU_TIME_SIGNAL.match(line):
             facts["killed"] = killed[1]
     ending = _exit(facts)
-    dying = _exit({"status": "0", "signal": facts["name"]}) if "name" in facts else None
-    return Claim(owner[1], int(owner[2]), _usage(facts, ending), ending, dying)
+    dying = (
+        _exit({"status": "0", "signal": facts["name"], "warned": facts.get("warned", "")}) if "name" in facts else None
+    )
+    return Claim(owner[1], int(owner[2]), _usage(facts, ending), ending, dying, tuple(warned))
 
 
 def _exit(facts: dict[str, str]) -> Exit | None:
@@ -67,7 +77,8 @@ def _exit(facts: dict[str, str]) -> Exit | None:
     if status == 0 and f"SIG{received}" in signal.Signals.__members__:
         status = 128 + signal.Signals[f"SIG{received}"]
     is_conclusive = facts.get("conclusive", "1") == "1" and not received
-    return Exit(status, is_conclusive, received, facts.get("for", ""), facts.get("outputs", ""))
+    ended_for = facts.get("for") or facts.get("warned", "")
+    return Exit(status, is_conclusive, received, ended_for, facts.get("outputs", ""))
 
 
 def _usage(facts: dict[str, str], ending: Exit | None) -> Usage:

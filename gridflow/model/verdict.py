@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gridflow.model import NO_USAGE, State, Status, Usage
-from gridflow.model.claim import Claim, Exit
+from gridflow.model.claim import PREEMPTION, WARNING, Claim, Exit
 from gridflow.model.resources import format_memory, format_walltime
 
 KILLED_FOR_MEMORY = "the kernel killed a process in its memory cgroup"
+WARNED = "it was warned of its time limit, so its work may be unfinished"
+PREEMPTED = "it was preempted, so its work may be unfinished"
 
 
 class Terms(NamedTuple):
@@ -56,6 +58,10 @@ def by_exit(record: Exit, verdict: Status | None, usage: Usage, terms: Terms) ->
             return _timed_out(usage, terms)
         if record.ended_for == "memory":
             return Ending(State.OUT_OF_MEMORY, KILLED_FOR_MEMORY, usage)
+        if record.ended_for == WARNING:
+            return Ending(State.TIMEOUT, WARNED, usage)
+        if record.ended_for == PREEMPTION:
+            return Ending(State.NODE_FAILURE, PREEMPTED, usage)
         return Ending(State.CANCELLED, "it was asked to stop", usage)
     if record.status == 0:
         return Ending(State.COMPLETED, usage=usage)
@@ -69,6 +75,9 @@ def by_scheduler(verdict: Status, claim: Claim | None, terms: Terms) -> Ending:
     usage, record = usage_of(claim, verdict, terms), (claim.exit or claim.dying) if claim else None
     if verdict.stuck:
         return Ending(State.FAILED, verdict.detail, may_retry=False)
+    is_unexplained = explains_nothing(verdict) or verdict.state is State.FAILED
+    if record and record.ended_for in (WARNING, PREEMPTION) and is_unexplained and not record.signal:
+        return by_exit(record, verdict, usage, terms)
     if record and (explains_nothing(verdict) or (verdict.state is State.FAILED and record.signal)):
         return _killed(record, usage, terms)
     if explains_nothing(verdict):
@@ -79,6 +88,11 @@ def by_scheduler(verdict: Status, claim: Claim | None, terms: Terms) -> Ending:
         return Ending(State.LOST, f"{reason}, and it left no record of its exit", usage)
     notes = [verdict.detail, "the statement never started" * (claim is None and verdict.state is State.FAILED)]
     return Ending(verdict.state, "; ".join(filter(None, notes)), usage)
+
+
+def is_cut_short(state: State, cause: str) -> bool:
+    """Whether an attempt was warned, timed out or preempted. Only its cause tells the last from a node's failure."""
+    return state is State.TIMEOUT or (state is State.NODE_FAILURE and "preempt" in cause.lower())
 
 
 def explains_nothing(verdict: Status) -> bool:

@@ -14,6 +14,7 @@ from gridflow.model import Request, Task
 from gridflow.model.rereading import reread
 from gridflow.node.shell import as_argument, make_tmp, on_one_line, prelude, write_private
 from gridflow.node.variables import variables_file
+from gridflow.node.warning import may_stop_early, write_warning
 from gridflow.schedulers.base import PASSED_SIGNALS, Scheduler
 from gridflow.store.disks import is_on_network
 from gridflow.store.files import file_status
@@ -31,7 +32,8 @@ def write_job(submission: Submission, request: Request, tasks: Sequence[Task], s
         return script
     per_file = _write_statements(submission, tasks)
     _write_variables(submission, variables_file(request, scheduler))
-    head = "\n".join(_about_batch(submission, request, scheduler, per_file))
+    first = write_warning(submission, request, scheduler.end_time_expression) + prelude(request)
+    head = "\n".join(_about_batch(submission, request, scheduler, per_file, first))
     write_private(script, f"#!/bin/bash\n{head}\n\n{_wrapper()}")
     os.chmod(script, 0o700)
     return script
@@ -44,14 +46,21 @@ def _wrapper() -> str:
     return re.sub(r"(?m)^ *(#.*)?\n", "", text)
 
 
-def _about_batch(submission: Submission, request: Request, scheduler: Scheduler, per_file: int) -> Iterator[str]:
+def _about_batch(
+    submission: Submission, request: Request, scheduler: Scheduler, per_file: int, first: str
+) -> Iterator[str]:
+    """`first` is bash that goes before each statement."""
+    warnings, stops_early = scheduler.warning_signals(request.resources.extra), may_stop_early(request)
+    if warnings and stops_early:
+        # A warned statement never completes, so it does not matter who asked for the warning.
+        warnings = tuple(dict.fromkeys((*warnings, "USR1")))
     values = {
         "work": submission.work,
         "token": submission.token,
         "inbox": submission.inbox,
         "logs": submission.logs,
         "directory": request.directory,
-        "prelude": prelude(request),
+        "prelude": first,
         "size": submission.size,
         "per_file": per_file,
         "elements": submission.elements,
@@ -63,13 +72,15 @@ def _about_batch(submission: Submission, request: Request, scheduler: Scheduler,
         "notes_start": "" if is_on_network(submission.work) else "1",
         "copies_variables": "1" * scheduler.copies_variables,
         "caught": " ".join(PASSED_SIGNALS),
-        "warnings": " ".join(scheduler.warning_signals(request.resources.extra)),
+        "warnings": " ".join(warnings),
+        "stops_early": "1" * stops_early,
         "wants_warning": "1" * scheduler.wants_warning(request.resources.extra),
     }
     yield from (f"gf_{name}={on_one_line(str(value))}" for name, value in values.items())
     yield f'gf_job="{scheduler.job_id_in_job(request.resources)}"; gf_job=${{gf_job:-unknown}}'
     yield f'gf_assigned_file="{scheduler.variables_file_expression}"'
     yield f'gf_read_grace() {{ gf_grace="{scheduler.grace_expression}"; gf_grace=${{gf_grace:-{_USUAL_GRACE}}}; }}'
+    yield f"gf_is_preempted() {{ {(stops_early and scheduler.preemption_test) or 'false'}; }}"
     index = f"$((${scheduler.index_variable} - {scheduler.first_index}))"
     yield f"gf_element={index if submission.elements > 1 else 0}; ((gf_element >= 0)) || exit 1"
     # If the site makes an array of a single job, only this tells its elements from a requeued run.

@@ -65,7 +65,7 @@ gf_signal_handlers() {
     for gf_pid in $(command -p pgrep -P "$2"); do
         gf_read_about "$gf_pid" && [[ $gf_about =~ SigCgt:.[0-9a-f]*([0-9a-f]{8}) ]] || continue
         if ((16#${BASH_REMATCH[1]} >> (gf_number - 1) & 1)); then
-            kill "-$1" "$gf_pid"
+            kill "-$1" "$gf_pid" && gf_handlers+=,$gf_pid
         else
             gf_signal_handlers "$1" "$gf_pid"
         fi && gf_none=0
@@ -81,15 +81,44 @@ gf_pass_signals_on() {
     for gf_name in $gf_names; do
         if [[ $gf_news == *"!$gf_name;"* ]]; then
             gf_news=${gf_news/"!$gf_name;"/}
+            [[ " $gf_warnings " != *" $gf_name "* ]] || gf_note_warning "$1" warning
             case $gf_name in HUP | INT | QUIT | TERM) gf_is_all_signalled=1 ;; esac
         elif [[ " $gf_warnings " == *" $gf_name "* ]]; then
-            gf_signal_handlers "$gf_name" "$gf_keeper_pid"
+            gf_handlers=''
+            gf_signal_handlers "$gf_name" "$gf_keeper_pid" && gf_note_warning "$1" "warning pids=${gf_handlers#,}"
         else
             [[ $gf_wants_warning ]] && gf_signal_handlers "$gf_name" "$gf_keeper_pid" || gf_signal_all "$gf_name"
         fi
     done
     [[ -z $gf_signal ]] || gf_may_be_requeued || command -p rm -f -- "$gf_variables"
 }
+
+gf_note_warning() { [[ -z $gf_stops_early ]] || echo "warned for=$2" >>"$gf_work/$1"; }
+
+# For a statement that may have stopped early, once its shell has ended. Programs that were warned may still be saving.
+gf_settle_warnings() {
+    local gf_name gf_lines gf_line gf_pid gf_about
+    for gf_name in $gf_warnings; do
+        [[ $gf_news == *"!$gf_name;"* ]] && gf_note_warning "$1" warning
+    done
+    # The server knows whether other nodes have left a note in the folder, and without the folder they send no signal.
+    if [[ -d $gf_work/$1.warned ]] && ! command -p rmdir -- "$gf_work/$1.warned"; then
+        gf_note_warning "$1" warning
+        command -p rm -rf -- "$gf_work/$1.warned"
+    fi
+    mapfile -t gf_lines <"$gf_work/$1"
+    local gf_warned=''
+    for gf_line in "${gf_lines[@]}"; do
+        [[ $gf_line == run\ * ]] && gf_warned=''
+        [[ $gf_line == warned\ * ]] && gf_warned+=" ${gf_line//[^0-9]/ }"
+    done
+    for gf_pid in $gf_warned; do
+        while [[ -z $gf_signal ]] && gf_read_about "$gf_pid" && [[ $gf_about != *State:?Z* ]]; do command -p sleep 0.2; done
+    done
+    [[ $gf_warned$gf_signal ]] || ! gf_is_preempted || gf_note_warning "$1" preemption
+    # Nothing may be left when the next attempt starts.
+    [[ -z $gf_warned || $gf_signal ]] || gf_await_the_rest "$1"
+} 2>/dev/null
 
 # The scheduler's KILL may come before this shell can record the exit. That KILL can also miss the processes whose
 # parents have died, so a process that it misses likewise stays behind to end them.

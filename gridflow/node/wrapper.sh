@@ -5,7 +5,7 @@
 set +efu +o posix -C
 gf_variables=$gf_work/variables.$gf_element
 gf_commands=() gf_outputs=() gf_is_second=''
-gf_signal='' gf_received='' gf_resumed='' gf_is_doomed='' gf_traps=0 gf_grace=''
+gf_signal='' gf_received='' gf_resumed='' gf_is_doomed='' gf_traps=0 gf_grace='' gf_handlers=''
 gf_tmp='' gf_clock='' gf_longest=0 gf_count=0 gf_kill_count='' gf_kills=0
 
 # A requeue sends the same signal as a cancellation or the time limit. Only Slurm says which it is, in the job's log.
@@ -129,6 +129,7 @@ gf_watch() {
     # Slurm sends CONT to every process before TERM, which the statement may get, and answer, before this shell does.
     [[ -z $gf_resumed || $gf_signal ]] || command -p sleep 1
     gf_resumed=''
+    [[ -z $gf_stops_early ]] || gf_settle_warnings "$1"
     [[ -z $gf_signal ]] || gf_pass_signals_on "$1"
     [[ -z $gf_signal$gf_for ]] || gf_await_the_rest "$1"
     ((gf_age > gf_longest)) && gf_longest=$gf_age

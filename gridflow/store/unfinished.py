@@ -156,12 +156,26 @@ def seal(folder: StateFolder, record: AttemptRecord, *, was_seen: bool = False) 
     stamps = {path: stamp_of(path) for path in record.writes}
     left = {path: now for path, now in stamps.items() if now and now != record.writes[path] and now[1] / 1e9 <= latest}
     files = [(path, record.position, stamp) for path, stamp in left.items()]
-    replace_file(seal_path(folder, record), json.dumps({"format": FORMAT, "files": files}))
+    replace_file(seal_path(folder, record), json.dumps({"format": FORMAT, "files": files, "by": _author(record)}))
     if "ruffus" in sys.modules and not was_seen:
         # Ruffus may judge by file times before gridflow is first used. It runs a job again whose output is so old.
         for path in left:
             with contextlib.suppress(OSError):
                 os.utime(path, (0, 0))
+
+
+def unseal(folder: StateFolder, record: AttemptRecord) -> None:
+    """For a statement that has gone on from what its earlier attempts left, and has completed."""
+    for name in fresh_listing(folder.unfinished):
+        with contextlib.suppress(ValueError):
+            path = f"{folder.unfinished}/{name}"
+            if name.rpartition(".")[2].isdecimal() and json.loads(read_text(path) or "").get("by") == _author(record):
+                remove_file(path)
+
+
+def _author(record: AttemptRecord) -> str:
+    """The digests of the command and its variables."""
+    return record.key.rpartition(".")[0]
 
 
 def exit_time(record: AttemptRecord) -> float | None:

@@ -18,7 +18,8 @@ from gridflow.model import TAIL_BYTES, Request, State, Status, Task, read_log
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.node import write_job
-from gridflow.schedulers.base import Inquiry, JobSpec, Queue, Scheduler
+from gridflow.node.warning import may_stop_early
+from gridflow.schedulers.base import Inquiry, JobSpec, Queue, Scheduler, has_option
 from gridflow.store.cache import SharedAnswers
 from gridflow.store.submission import Submission
 
@@ -55,7 +56,13 @@ class CliBackend(Backend):
             resources = self.scheduler.complete_resources(request.resources, dict(request.variables))
             preflight.check_options(self.scheduler, resources)
             # The scheduler times a warning by the allocation's limit, which in a pack is no statement's.
-            pack = None if self.scheduler.wants_warning(resources.extra) or resources.tasks > 1 else request.pack
+            is_warned = self.scheduler.wants_warning(resources.extra) or may_stop_early(request)
+            pack = None if is_warned or resources.tasks > 1 else request.pack
+            if may_stop_early(request) and has_option(resources.extra, self.scheduler.unseen_warning_options):
+                raise ConfigError(
+                    "the extra options ask for a signal that gridflow cannot see, so a program that stopped early "
+                    "would pass for finished: remove that option, and use job_warn_before (in a rule, warn_before)"
+                )
             if pack or request.warn_before:
                 resources = self.scheduler.take_in_limits(resources)
                 self._look_at_queues()

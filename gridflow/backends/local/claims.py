@@ -11,9 +11,9 @@ from dataclasses import replace
 
 from gridflow.backends.local import limits
 from gridflow.model import NO_USAGE, TAIL_BYTES, State, Status, Usage, read_log
-from gridflow.model.claim import Claim, parse_claim
+from gridflow.model.claim import WARNING, Claim, parse_claim
 from gridflow.model.resources import format_walltime
-from gridflow.model.verdict import KILLED_FOR_MEMORY
+from gridflow.model.verdict import KILLED_FOR_MEMORY, WARNED
 from gridflow.store.files import read_text
 from gridflow.store.submission import Submission
 
@@ -89,6 +89,8 @@ def ending(submission: Submission, position: int, ended_for: str, usage: Usage) 
     usage = replace(usage, exit_status=usage.exit_status or None)
     if ended_for == "memory":
         return final(State.OUT_OF_MEMORY, KILLED_FOR_MEMORY, usage)
+    if ended_for == WARNING and not is_asked_to_stop(submission, position):
+        return final(State.TIMEOUT, WARNED, usage)
     if ended_for != "time" and (ended_for or is_asked_to_stop(submission, position)):
         return final(State.CANCELLED, "it was cancelled", usage)
     if _BASH_CANNOT_FORK.search(end_of_stderr(submission, position)):

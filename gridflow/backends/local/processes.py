@@ -66,6 +66,25 @@ def end_attempts(refs: Collection[str]) -> bool:
     return True
 
 
+def await_processes(pids: Collection[int], deadline: float) -> None:
+    """Until they have ended, or until that time on the monotonic clock."""
+    import psutil
+
+    for pid in pids:
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            while _is_alive(process) and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def _trees(refs: Collection[str]) -> set[psutil.Process]:
     import psutil
 
@@ -82,16 +101,11 @@ def _trees(refs: Collection[str]) -> set[psutil.Process]:
 def _signal_and_wait(processes: set[psutil.Process], send: Callable[[psutil.Process], None]) -> None:
     import psutil
 
-    def is_alive(process: psutil.Process) -> bool:
-        with contextlib.suppress(psutil.Error):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        return False
-
     for process in processes:
         with contextlib.suppress(psutil.Error):
             send(process)
     deadline = time.monotonic() + _GRACE_SECONDS
-    while (processes := set(filter(is_alive, processes))) and time.monotonic() < deadline:
+    while (processes := set(filter(_is_alive, processes))) and time.monotonic() < deadline:
         time.sleep(0.01)
     for process in processes:
         with contextlib.suppress(psutil.Error):

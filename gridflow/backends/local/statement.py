@@ -17,11 +17,12 @@ from dataclasses import dataclass
 from gridflow.backends.base import Report
 from gridflow.backends.local import claims, limits, memory
 from gridflow.backends.local.pool import Need
-from gridflow.backends.local.processes import end_attempts
+from gridflow.backends.local.processes import await_processes, end_attempts
 from gridflow.backends.local.scratch import Scratch, scratch_parent
 from gridflow.model import Request, State, Status, Task, Usage
-from gridflow.model.claim import Claim
+from gridflow.model.claim import WARNING, Claim
 from gridflow.node.shell import ATTEMPT_VARIABLE, as_argument, prelude, thread_variables
+from gridflow.node.warning import write_warning
 from gridflow.process import spawning
 from gridflow.store.submission import Submission
 
@@ -55,6 +56,7 @@ class Launcher:
     variables: dict[bytes, bytes]
     bash: str
     scratch: Scratch
+    prelude: str
 
     @classmethod
     def of(cls, submission: Submission, request: Request, report: Report) -> Launcher:
@@ -62,7 +64,8 @@ class Launcher:
         encoded = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
         bash = shutil.which("bash", path=os.defpath) or shutil.which("bash") or "bash"
         scratch = Scratch(scratch_parent(request, variables), submission.token, submission.size)
-        return cls(submission, request, report, Need.of(request), encoded, bash, scratch)
+        first = write_warning(submission, request) + prelude(request)
+        return cls(submission, request, report, Need.of(request), encoded, bash, scratch, first)
 
 
 class LocalRun:
@@ -151,7 +154,7 @@ class LocalRun:
     def _spawn(self, has_recorder: bool) -> subprocess.Popen[bytes]:
         launcher, submission = self._launcher, self._launcher.submission
         claim, log = submission.claim_path(self.position), submission.log(self.position)
-        command = prelude(launcher.request) + as_argument(self._command, f"{submission.work}/statement.{self.position}")
+        command = launcher.prelude + as_argument(self._command, f"{submission.work}/statement.{self.position}")
         if _has_gnu_time():
             recorder = [_GNU_TIME, "-f", _GNU_TIME_RECORD, "-a", "-o", claim]
         else:
@@ -189,12 +192,19 @@ class LocalRun:
         end, (code, cpu_t, peak) = time.time(), reaped
         if code and code < 0:
             code = 128 - code
-        if self._ended_for or process.returncode < 0:
+        if warned := self._warned():
+            # The shell may have gone while a program is still saving. Nothing may be left when the next attempt starts.
+            await_processes(warned, began + (walltime or 0))
+        if self._ended_for or process.returncode < 0 or warned:
             end_attempts([self.ref])
-        elif memory.was_hit(kills_before, code):
+        if not self._ended_for and process.returncode >= 0 and memory.was_hit(kills_before, code):
             self._ended_for = "memory"
         self.scratch.remove(self.position)
         return Usage(code, os.uname().nodename, start, end, round(end - start, 6), cpu_t, peak)
+
+    def _warned(self) -> tuple[int, ...]:
+        claim = self._read_claim() if self._launcher.request.warn_before else None
+        return claim.warned if claim else ()
 
     def _conclude(self, own: Usage, has_recorder: bool) -> Status:
         """`PENDING` if the statement turns out not to have started."""
@@ -211,7 +221,7 @@ class LocalRun:
         status = recorded.exit_status if recorded.exit_status or own.exit_status is None else own.exit_status
         cpu_t, peak = own.cpu_t if recorded.cpu_t is None else recorded.cpu_t, recorded.max_rss or own.max_rss
         usage = Usage(status, own.hostname, own.start_time, own.end_time, own.wall_t, cpu_t, peak)
-        if self._ended_for and not (record and record.ended_for):
+        if self._ended_for and not (record and record.ended_for not in ("", WARNING)):
             # No descriptor could be had when the reason was first written.
             self._record(f"for={self._ended_for}")
         ended_for = self._ended_for or (record.ended_for if record else "")
