@@ -58,7 +58,7 @@ def resources_for(
     if isinstance(memory, Default):
         # The default stands in for job_memory, which counts per thread.
         memory = settings.memory_default and settings.memory_default * threads
-    site_queue = settings.pe_queue if threads > 1 and _has_pe_queue(settings) else settings.queue
+    site_queue = settings.pe_queue if threads * tasks > 1 and _has_pe_queue(settings) else settings.queue
     return Resources(
         threads=threads,
         memory=memory,

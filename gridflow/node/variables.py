@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from shlex import join
+from shlex import join, quote
 
 from gridflow.model import SECRET_PREFIX, Request
+from gridflow.node.launch import LAUNCH_VARIABLE, RANK_VARIABLE, launch_prelude, launch_variables
 from gridflow.node.shell import ATTEMPT_VARIABLE, thread_variables
 from gridflow.schedulers import registry
 from gridflow.schedulers.base import Scheduler, has_option
@@ -16,7 +17,8 @@ SENT_VARIABLE = "GRIDFLOW_SENT"
 """Goes to the scheduler with the environment, so that a job can tell whose environment it has been handed."""
 SENT_BY_COMMAND = {SENT_VARIABLE: "caller"}
 
-_NEVER_GIVEN = re.compile(rf"_|(OLD)?PWD|SHLVL|HOSTNAME|{ATTEMPT_VARIABLE}|{SENT_VARIABLE}")
+_OF_ONE_JOB = {ATTEMPT_VARIABLE, SENT_VARIABLE, LAUNCH_VARIABLE, RANK_VARIABLE}
+_NEVER_GIVEN = re.compile(rf"_|(OLD)?PWD|SHLVL|HOSTNAME|{'|'.join(_OF_ONE_JOB)}")
 # The wrapper's own names, and those that would change how its shell works.
 _KEPT_FROM_WRAPPER = re.compile(
     r"gf_\w*|BASH(OPTS|PID|_(?!ENV$|FUNC_)\w+)?|SHELLOPTS|POSIXLY_CORRECT|E?UID|PPID|GROUPS|S?RANDOM|SECONDS|LINENO"
@@ -32,7 +34,7 @@ def withheld(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
     """The names of those that the scheduler's commands run without."""
     patterns = list(filter(None, (scheduler.client_variables, _KEPT_FROM_WRAPPER)))
     unwanted = {name for name in variables if any(pattern.fullmatch(name) for pattern in patterns)}
-    return unwanted | _of_outer_job(scheduler, variables) | {ATTEMPT_VARIABLE, SENT_VARIABLE}
+    return unwanted | _of_outer_job(scheduler, variables) | _OF_ONE_JOB
 
 
 def _of_outer_job(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
@@ -57,6 +59,7 @@ def variables_file(request: Request, scheduler: Scheduler) -> str:
     """Bash that lists `NAME=value` by the way in which each is given."""
     given, extra = dict(request.variables), request.resources.extra
     own = thread_variables(request.resources.threads) | {n: v for n, v in given.items() if n.startswith(SECRET_PREFIX)}
+    own |= launch_variables(request, scheduler)
     unsent, outer = withheld(scheduler, given), _of_outer_job(scheduler, given)
     is_isolated = scheduler.isolating_options is not None and has_option(extra, scheduler.isolating_options)
     in_options = set(re.findall(r"(\w+)=", " ".join(extra)))
@@ -82,4 +85,5 @@ def variables_file(request: Request, scheduler: Scheduler) -> str:
         f"gf_{way}=({join(pair for its_way, pair in pairs if its_way == way)})\n"
         for way in ("usual", "spare", "own", "odd", "late")
     )
-    return "".join(lists) + f"gf_stray=({join(scheduler.client_settings)})\ngf_has_variables=1\n"
+    prelude = f"gf_prelude+={quote(launch_prelude(request, scheduler))}\n"
+    return "".join(lists) + f"{prelude}gf_stray=({join(scheduler.client_settings)})\ngf_has_variables=1\n"

@@ -17,10 +17,13 @@ from gridflow.schedulers.base import (
     Reply,
     Scheduler,
     Template,
+    as_one_task,
     flatten,
     group_arguments,
     has_option,
     in_chunks,
+    on_one_node,
+    tasks_per_node,
 )
 from gridflow.schedulers.registry import load
 
@@ -44,9 +47,12 @@ __all__ = [
     "TooLarge",
     "Unanswered",
     "Usage",
+    "as_one_task",
     "flatten",
     "group_arguments",
     "has_option",
     "in_chunks",
     "load",
+    "on_one_node",
+    "tasks_per_node",
 ]

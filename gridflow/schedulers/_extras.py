@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from gridflow.errors import ConfigError
 from gridflow.model.resources import Resources
-from gridflow.schedulers.base import Option, flatten, group_arguments
+from gridflow.schedulers.base import Option, flatten, group_arguments, tasks_per_node
 
 
 def read_options(arguments: Sequence[str], joined: str) -> list[Option]:
@@ -34,6 +35,25 @@ def take_in_limits(resources: Resources, options: Sequence[Option], name: str) -
             kept.append(("-l", ",".join(others)) if times else option)
     queue = [resources.queue, *values(options, "-q")][-1]
     return replace(resources, walltime=walltime or None, queue=queue, extra=tuple(flatten(kept)))
+
+
+def refuse_rivals(options: Iterable[str], pattern: str, advice: str = "leave it out") -> None:
+    """For a job of several tasks, whose memory and launcher would no longer fit what the scheduler gives it."""
+    for option in options:
+        if re.match(pattern, option):
+            raise ConfigError(
+                f'the option "{option}" asks for processors or nodes, which the job\'s tasks and nodes do too: {advice}'
+            )
+
+
+def require_nodes_for_gpus(resources: Resources, title: str) -> None:
+    if resources.gpus and not resources.nodes:
+        raise ConfigError(f"GPUs count for each node, so on {title} a job of several tasks needs a number of nodes too")
+
+
+def padded_tasks(resources: Resources) -> int:
+    """The tasks to make room for, with a scheduler that gives every node of a job the same."""
+    return tasks_per_node(resources) * (resources.nodes or resources.tasks)
 
 
 def not_given(own: Iterable[Option], extra: Iterable[Option]) -> list[Option]:

@@ -16,7 +16,7 @@ from gridflow.schedulers.base import Inquiry, Queue, expand_indices
 # The reason comes last, since it is free text. Only --Format has the exit code.
 QUEUE_FORMAT = "JobArrayID:|,State:|,exit_code:|,Requeue:|,Partition:|,Reason:"
 ACCOUNT_FORMAT = "JobID,State,ExitCode,Submit,Start,End,ElapsedRaw,TotalCPU,MaxRSS,MaxVMSize,NodeList"
-NODE_FORMAT = "%P|%l|%m|%c|%G"
+NODE_FORMAT = "%P|%l|%m|%c|%G|%D"
 REVOKED = "REVOKED"
 """In a federation, the state of the copies of a job that another cluster has started."""
 
@@ -92,6 +92,9 @@ def read_accounting(text: str, inquiries: Mapping[str, Inquiry]) -> dict[str, St
                 peak = max(read_bytes(rss) or 0, status.usage.max_rss or 0) or None
                 space = max(read_bytes(vmem) or 0, status.usage.max_vmem or 0) or None
                 statuses[element] = replace(status, usage=replace(status.usage, max_rss=peak, max_vmem=space))
+                # A task on another node is killed in its step, and the job's shell only sees its launcher fail.
+                if state == "OUT_OF_MEMORY" and status.state is State.FAILED and inquiry.resources.tasks > 1:
+                    statuses[element] = replace(statuses[element], state=State.OUT_OF_MEMORY, detail=state)
             continue
         usage = Usage(end_time=_timestamp(end))
         if node and not node.startswith("None"):
@@ -107,9 +110,9 @@ def read_accounting(text: str, inquiries: Mapping[str, Inquiry]) -> dict[str, St
 def read_partitions(text: str) -> list[Queue]:
     queues = []
     for fields in (line.strip().split("|") for line in text.splitlines()):
-        if len(fields) != 5 or fields[0] == "PARTITION":
+        if len(fields) != 6 or fields[0] == "PARTITION":
             continue
-        name, limit, memory, cores, resources = fields
+        name, limit, memory, cores, resources, nodes = fields
         gpus = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(?:no_consume:)?(\d+)(?=[(,]|$)", resources)
         seconds = read_seconds(limit)
         queues.append(
@@ -122,6 +125,7 @@ def read_partitions(text: str) -> list[Queue]:
                 threads=int(cores) if cores.isdigit() and int(cores) else None,
                 gpus=sum(int(count) for _, count in gpus),
                 gpu_models=tuple(model for model, _ in gpus if model),
+                nodes=int(nodes) if nodes.isdigit() else None,
             )
         )
     return queues

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
-from gridflow.errors import BackendError, Busy, Garbled, Refused, TooLarge, Unanswered
+from gridflow.errors import BackendError, Busy, ConfigError, Garbled, Refused, TooLarge, Unanswered
 from gridflow.model import Status
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
@@ -103,6 +104,8 @@ class Queue:
     threads: int | None = None
     gpus: int | None = None
     gpu_models: tuple[str, ...] | None = None
+    nodes: int | None = None
+    """How many of this kind the queue has."""
 
 
 class Scheduler(ABC):
@@ -141,7 +144,11 @@ class Scheduler(ABC):
     job_id_pattern: ClassVar[re.Pattern[str]] = re.compile(r"[0-9][\w.;@\[\]-]*")
     """Matches the whole of an id that a user types. It must not match an option, or a word such as `all`."""
     uses_pe_queue: ClassVar[bool] = True
-    """Whether `cluster_pe_queue` is the queue of jobs with several threads."""
+    """Whether `cluster_pe_queue` is the queue of jobs with several threads or tasks."""
+    launchers: ClassVar[tuple[str, ...]] = ()
+    """The programs that start tasks only inside this scheduler's jobs. Elsewhere `cluster_launcher` gives way."""
+    spans_queues: ClassVar[bool] = False
+    """Whether the nodes of one job can be in different queues."""
 
     address_variables: ClassVar[re.Pattern[str] | None] = None
     """The names of the variables that decide which cluster is reached. Processes that agree in them share answers."""
@@ -238,6 +245,21 @@ class Scheduler(ABC):
     def account(self, ask: Ask, inquiries: Sequence[Inquiry]) -> dict[str, Status]:
         """How the elements of these jobs ended, for those that have a record."""
         return {}
+
+    def check_tasks(self, resources: Resources) -> None:
+        """Raise `ConfigError` unless `options` can ask for this job of several tasks. To override it turns those on."""
+        raise ConfigError(
+            f"{self.title} cannot be asked for {resources.tasks} tasks, since its plug-in has no check_tasks: "
+            "ask for one task with more threads"
+        )
+
+    def launch_command(self, resources: Resources) -> list[str]:
+        """The scheduler's own way to start one process for each task, if it fails when one of them does."""
+        return []
+
+    def hosts_command(self, resources: Resources) -> str:
+        """POSIX shell that prints, inside a job, lines of a host and the tasks that it has room for, to be added up."""
+        return ""
 
     def obstacles(self, ask: Ask, waiting: Mapping[str, str]) -> dict[str, str]:
         """Of these pending jobs, each with the reason that was listed for it, why some can never start.
@@ -380,6 +402,28 @@ class Scheduler(ABC):
         if any("\n" in line or "\r" in line for line in lines):
             raise Refused("a directive cannot hold a line break")
         return lines
+
+
+def tasks_per_node(resources: Resources) -> int:
+    """On the fullest node; 1 where the scheduler may choose the nodes."""
+    return math.ceil(resources.tasks / (resources.nodes or resources.tasks))
+
+
+def as_one_task(resources: Resources, tasks: int | None = None) -> Resources:
+    """The threads and memory of so many tasks together; by default, of all."""
+    count = tasks or resources.tasks
+    memory = resources.memory and resources.memory * count
+    return replace(resources, threads=resources.threads * count, memory=memory, tasks=1, nodes=None)
+
+
+def on_one_node(resources: Resources, place: str) -> Resources:
+    """For a place that cannot spread a job. Raises `ConfigError` if the request needs that."""
+    if (resources.nodes or 1) > 1:
+        raise ConfigError(
+            f"a job cannot have {resources.nodes} nodes {place}: ask for its {resources.tasks} tasks "
+            "without a number of nodes, and they share one"
+        )
+    return replace(resources, nodes=1) if resources.tasks > 1 else resources
 
 
 def flatten(options: Iterable[Option]) -> list[str]:

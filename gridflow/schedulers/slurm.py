@@ -22,6 +22,7 @@ from gridflow.model.settings import Settings
 from gridflow.schedulers import _slurm_limits as limits
 from gridflow.schedulers import _slurm_native as native
 from gridflow.schedulers import _slurm_replies as replies
+from gridflow.schedulers._extras import refuse_rivals
 from gridflow.schedulers.base import (
     Ask,
     Inquiry,
@@ -35,6 +36,7 @@ from gridflow.schedulers.base import (
     has_option,
     in_chunks,
     is_plain_path,
+    tasks_per_node,
 )
 
 logger = logging.getLogger(__name__)
@@ -63,6 +65,7 @@ class Slurm(Scheduler):
     directive = "#SBATCH"
     detection_rank = 0
     uses_pe_queue = False
+    launchers = ("srun",)
 
     index_variable = "SLURM_ARRAY_TASK_ID"
     first_index = 0
@@ -111,14 +114,20 @@ class Slurm(Scheduler):
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
         options: list[Option] = [(f"--job-name={self.job_name(name)}",)]
+        if resources.tasks > 1:
+            options.append((f"--ntasks={resources.tasks}",))
+        if resources.nodes:
+            # Beside --ntasks, the count for each node is the most that one may get.
+            options += [(f"--nodes={resources.nodes}",), (f"--ntasks-per-node={tasks_per_node(resources)}",)]
         # sbatch refuses two ways of asking for the same thing, rather than taking the later one.
         if not has_option(resources.extra, "--cpus-per-gpu"):
             options.append((f"--cpus-per-task={resources.threads}",))
         if resources.memory and not has_option(resources.extra, _MEMORY_OPTION):
-            if settings.memory_per_slot:
+            # --mem is for each node, so it needs the tasks that a node gets.
+            if settings.memory_per_slot or (resources.tasks > 1 and not resources.nodes):
                 options.append((f"--mem-per-cpu={format_memory(math.ceil(resources.memory / resources.threads))}",))
             else:
-                options.append((f"--mem={format_memory(resources.memory)}",))
+                options.append((f"--mem={format_memory(resources.memory * tasks_per_node(resources))}",))
         if resources.walltime:
             days, seconds = divmod(_whole_minutes(resources.walltime), 86400)
             options.append((f"--time={f'{days}-' if days else ''}{format_clock(seconds)}",))
@@ -137,6 +146,16 @@ class Slurm(Scheduler):
         if resources.account:
             options.append((f"--account={resources.account}",))
         return options + extra
+
+    def check_tasks(self, resources: Resources) -> None:
+        rivals = "ntasks|cpus-per-task|cpus-per-gpu" + "|nodes|ntasks-per-node" * bool(resources.nodes)
+        refuse_rivals(map(native.long_form, group_arguments(native.spell_out(resources.extra))), f"--({rivals})=")
+
+    def launch_command(self, resources: Resources) -> list[str]:
+        # From 22.05 to 23.02, srun does not take the CPUs of a task from the job.
+        counts = [f"--ntasks={resources.tasks}", f"--cpus-per-task={resources.threads}"]
+        # A job that was submitted with --export=NONE would keep its variables from its tasks too.
+        return ["srun", *counts, "--kill-on-bad-exit=1", "--export=ALL"]
 
     def complete_resources(self, resources: Resources, variables: Mapping[str, str]) -> Resources:
         resources = replace(resources, extra=tuple(native.spell_out(resources.extra)))

@@ -251,10 +251,10 @@ def test_the_log_explains(state, log, explained):
 
 
 def test_partitions():
-    ask = Script("cpu*|infinite|1|8|(null)\ngpu|2-12:00:00|512000|64|gpu:a100:4(S:0,1),gpu:2,shard:8\n")
+    ask = Script("cpu*|infinite|1|8|(null)|1\ngpu|2-12:00:00|512000|64|gpu:a100:4(S:0,1),gpu:2,shard:8|3\n")
     assert slurm.queues(ask) == [
-        Queue("cpu", True, None, None, 8, 0, ()),
-        Queue("gpu", False, 216000, 512000, 64, 6, ("a100",)),
+        Queue("cpu", True, None, None, 8, 0, (), 1),
+        Queue("gpu", False, 216000, 512000, 64, 6, ("a100",), 3),
     ]
 
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gridflow.config.notices import warn_once
 from gridflow.errors import ConfigError, ImpossibleRequest
 from gridflow.model.resources import Resources, format_memory, format_walltime
-from gridflow.schedulers.base import Queue, Scheduler, group_arguments, has_option
+from gridflow.schedulers.base import Queue, Scheduler, as_one_task, group_arguments, has_option, tasks_per_node
 
 _NAMES_SHOWN = 5
 
 
 def check_options(scheduler: Scheduler, resources: Resources) -> None:
     """Refuse an extra option that would leave the job unwatched, or run its statement twice or on no input."""
+    if resources.tasks > 1:
+        scheduler.check_tasks(resources)
     for option in map(" ".join, group_arguments(resources.extra)):
         if scheduler.reserved_options and scheduler.reserved_options.fullmatch(option):
             raise ConfigError(
@@ -41,10 +45,16 @@ def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue]) -
     else:
         # A site's filter may pick the queue by the request. If none does, the scheduler says so.
         candidates = list(queues)
-    if not candidates or any(not shortfalls(resources, queue) for queue in candidates):
+    if not candidates or (scheduler.spans_queues and not _lacks(resources, candidates)):
+        return
+    kinds: dict[str, list[Queue]] = {}
+    for queue in queues:
+        kinds.setdefault(queue.name, []).append(queue)
+    lacking = {name: _lacks(resources, its_kinds) for name, its_kinds in kinds.items()}
+    if not all(lacking[queue.name] for queue in candidates):
         return
     nearest = min(candidates, key=lambda queue: _distance(resources, queue))
-    fitting = list(dict.fromkeys(queue.name for queue in queues if not shortfalls(resources, queue)))
+    fitting = [name for name in kinds if not lacking[name]]
     if fitting:
         advice = (
             f"It would fit in {' or '.join(f'{name!r}' for name in fitting[:_NAMES_SHOWN])}: name that as its queue."
@@ -53,9 +63,33 @@ def check(scheduler: Scheduler, resources: Resources, queues: Sequence[Queue]) -
         advice = "No queue would fit it: ask for less."
     raise ImpossibleRequest(
         f"{scheduler.title} job submission failed: the job can never start in queue {nearest.name!r}: "
-        f"it asks for {', and for '.join(shortfalls(resources, nearest))}. {advice} "
+        f"it asks for {', and for '.join(lacking[nearest.name])}. {advice} "
         "(cluster_preflight: false turns this check off.)"
     )
+
+
+def _lacks(resources: Resources, kinds: Sequence[Queue]) -> list[str]:
+    """What the job asks for, and these kinds of node together do not have."""
+    nearest = min(kinds, key=lambda queue: _distance(resources, queue))
+    if (lacking := shortfalls(resources, nearest)) or resources.tasks == 1:
+        return lacking
+    # The nodes that are not the fullest may be smaller ones.
+    most = tasks_per_node(resources) if resources.nodes else math.inf
+    rooms = [(queue.nodes or math.inf, min(most, room)) for queue in kinds if (room := _room(resources, queue))]
+    if (nodes := sum(count for count, _ in rooms)) < (resources.nodes or 1):
+        which = "" if len(rooms) == len(kinds) else " with room for a task"
+        return [f"{resources.nodes} nodes where the queue has {nodes}{which}"]
+    if (tasks := sum(count * room for count, room in rooms)) < resources.tasks:
+        return [f"{resources.tasks} tasks where all its nodes together have room for {tasks}"]
+    return []
+
+
+def _room(resources: Resources, queue: Queue) -> float:
+    """The tasks that one node of this kind can hold."""
+    if shortfalls(replace(resources, tasks=1, nodes=None), queue):
+        return 0
+    amounts = ((queue.threads, resources.threads), (queue.memory, resources.memory))
+    return min((whole // each for whole, each in amounts if whole and each), default=math.inf)
 
 
 def _distance(resources: Resources, queue: Queue) -> tuple[int, ...]:
@@ -66,14 +100,16 @@ def _distance(resources: Resources, queue: Queue) -> tuple[int, ...]:
 
 def shortfalls(resources: Resources, queue: Queue) -> list[str]:
     """Each thing that the job asks for and that this kind of node lacks."""
-    lacking = []
+    lacking, tasks = [], tasks_per_node(resources)
+    resources, share = as_one_task(resources, tasks), f" for {tasks} tasks on one node," * (tasks > 1)
     model = resources.gpu_model if resources.gpus else None
     if resources.walltime and queue.walltime is not None and resources.walltime > queue.walltime:
         lacking.append(f"{format_walltime(resources.walltime)} where the limit is {format_walltime(queue.walltime)}")
     if resources.memory and queue.memory is not None and resources.memory > queue.memory:
-        lacking.append(f"{format_memory(resources.memory)} of memory where a node has {format_memory(queue.memory)}")
+        asked, there = format_memory(resources.memory), format_memory(queue.memory)
+        lacking.append(f"{asked} of memory{share} where a node has {there}")
     if queue.threads is not None and resources.threads > queue.threads:
-        lacking.append(f"{resources.threads} threads where a node has {queue.threads}")
+        lacking.append(f"{resources.threads} threads{share} where a node has {queue.threads}")
     if queue.gpus is not None and resources.gpus > queue.gpus:
         lacking.append(f"{resources.gpus} GPU{'s' * (resources.gpus > 1)} where a node has {queue.gpus or 'none'}")
     elif model and queue.gpu_models is not None and model.lower() not in map(str.lower, queue.gpu_models):

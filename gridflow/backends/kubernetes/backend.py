@@ -29,6 +29,7 @@ from gridflow.config.notices import warn_once
 from gridflow.errors import BackendError, Busy, ConfigError, Refused, TooLarge, Unanswered
 from gridflow.model import Request, Task
 from gridflow.model.settings import Settings
+from gridflow.schedulers.base import on_one_node
 from gridflow.store.cache import SharedAnswers
 from gridflow.store.files import replace_file
 from gridflow.store.folder import StateFolder
@@ -55,6 +56,7 @@ class KubernetesBackend(Backend):
     def prepare(self, request: Request) -> Request:
         current_location(request.settings)
         manifest.check(request)
+        request = replace(request, resources=on_one_node(request.resources, "on Kubernetes, where it is one pod"))
         if request.resources.extra:
             warn_once(
                 __name__, f"Kubernetes takes no scheduler options: {' '.join(request.resources.extra)} is ignored"

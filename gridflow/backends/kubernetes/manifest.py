@@ -18,6 +18,8 @@ from gridflow.errors import ConfigError, Refused, TooLarge
 from gridflow.model import SECRET_PREFIX, Request, Task
 from gridflow.model.resources import MIB, Resources
 from gridflow.node import thread_variables
+from gridflow.node.launch import launch_prelude, launch_variables
+from gridflow.schedulers.base import as_one_task
 from gridflow.store.submission import Submission
 
 SECRET_BYTES = MIB
@@ -103,9 +105,9 @@ def _variables(request: Request, resources: Resources) -> str:
     wanted = request.settings.kubernetes_variables
     listed = {name: value for name, value in request.variables if name in wanted or name.startswith(SECRET_PREFIX)}
     listed.pop("TMPDIR", None)
-    lines = [
-        f"export {name}={shlex.quote(value)}" for name, value in (listed | thread_variables(resources.threads)).items()
-    ]
+    own = thread_variables(resources.threads) | launch_variables(request, None)
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in (listed | own).items()]
+    lines += filter(None, [launch_prelude(request, None)])
     if request.settings.memory_ulimit and resources.memory:
         lines.append(f"ulimit -v {resources.memory * 1024}")
     return "\n".join(lines) + "\n"
@@ -143,7 +145,7 @@ def _pod(submission: Submission, request: Request) -> Json:
 
 
 def _container(submission: Submission, request: Request) -> Json:
-    resources = submission.resources
+    resources = as_one_task(submission.resources)
     amounts = {"cpu": str(resources.threads)}
     if resources.memory:
         amounts["memory"] = f"{resources.memory}Mi"

@@ -2,9 +2,10 @@
 #
 #   sh pod.sh SCRATCH REPORT TOKEN SECONDS PIPEFAIL
 #
-# Beside this file lie "variables", "descendants.sh" and one statement for each index. REPORT becomes the container's
-# termination message. This script exits 0 only if the statement did, and nothing told it to stop. Its variables have a
-# prefix, since the statement would see them in the place of the image's own.
+# Beside this file lie "variables", "descendants.sh", one statement for each index, and perhaps "warning.sh" with its
+# seconds in "warning". REPORT becomes the container's termination message. This script exits 0 only if the statement
+# did, and nothing warned it or told it to stop. Its variables have a prefix, since the statement would see them in the
+# place of the image's own.
 gridflow_files=${0%/*} gridflow_scratch=$1 gridflow_report=$2 gridflow_token=$3
 gridflow_limit=$4 gridflow_pipefail=$5
 . "$gridflow_files/descendants.sh"
@@ -48,6 +49,15 @@ stop() {
     finish 143
 }
 
+# The statement's shell may have gone while a program that was warned is still saving.
+await_warned() {
+    gridflow_pids=$(sed -n 's/^warned .*pids=//p' "$gridflow_report" | tr , ' ')
+    for gridflow_one in $gridflow_pids; do
+        while grep -qs '^State:.[^Z]' "/proc/$gridflow_one/status"; do sleep 1; done
+    done
+    [ "$gridflow_pids" ]
+}
+
 if [ ! -f "$gridflow_files/$JOB_COMPLETION_INDEX" ]; then
     note ending cancelled
     exit 1
@@ -76,9 +86,18 @@ trap 'stop timeout' ALRM
 if [ "$gridflow_limit" -gt 0 ]; then
     { sleep "$gridflow_limit" && kill -ALRM $$; } >/dev/null 2>&1 &
 fi
+if [ -f "$gridflow_files/warning" ]; then
+    /bin/sh "$gridflow_files/warning.sh" $$ '' "$(cat "$gridflow_files/warning")" "$gridflow_report" >/dev/null 2>&1 &
+fi
 
 wait "$gridflow_statement"
 gridflow_status=$?
+if [ -f "$gridflow_files/warning" ] && await_warned; then
+    note ending warned
+    note status "$gridflow_status"
+    # The Job counts a pod that exits 0 as complete, which is all that is known once the pod has been removed.
+    gridflow_status=143
+fi
 trap '' ALRM TERM
 times >"$gridflow_scratch/times"
 { read -r _; read -r gridflow_children; } <"$gridflow_scratch/times"

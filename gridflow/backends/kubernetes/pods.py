@@ -9,6 +9,7 @@ from datetime import datetime
 from gridflow.backends.kubernetes.cluster import Json, quantity
 from gridflow.backends.kubernetes.names import CONTAINER, INDEX_LABEL, JOB_LABEL
 from gridflow.model import State, Status, Usage
+from gridflow.model.verdict import WARNED
 
 _NEVER_STARTS = re.compile(
     r"InvalidImageName|ErrImageNeverPull|violates PodSecurity|must specify|usage per (Container|Pod) is"
@@ -108,6 +109,8 @@ def _cause(pod: Pod, ended: Json, noted: str | None) -> tuple[State, str]:
     # With cgroup v1 the kernel kills one process, and the statement may go on to exit 0 without it.
     if ended.get("reason") == "OOMKilled":
         return State.OUT_OF_MEMORY, "OOMKilled"
+    if noted == "warned":
+        return State.TIMEOUT, WARNED
     if ended.get("exitCode") == 0:
         return State.COMPLETED, ""
     if noted == "cancelled" or (pod.is_deleted and (noted == "signal" or not ended or ended["exitCode"] == 137)):
@@ -132,8 +135,9 @@ def _usage(pod: Pod, ended: Json, notes: dict[str, str]) -> Usage:
         for minutes, seconds in _CPU_TIME.findall(notes.get("cpu", ""))
     ]
     kib = _number(notes.get("rss"))
+    own = {"cancelled": None, "warned": int(_number(notes.get("status")) or 0) or None}
     return Usage(
-        exit_status=None if notes.get("ending") == "cancelled" else ended.get("exitCode"),
+        exit_status=own.get(notes.get("ending", ""), ended.get("exitCode")),
         hostname=pod.node,
         start_time=start,
         end_time=end,

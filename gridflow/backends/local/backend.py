@@ -20,6 +20,8 @@ from gridflow.errors import ImpossibleRequest, Unanswered
 from gridflow.model import Request, State, Status, Task
 from gridflow.model.resources import format_memory
 from gridflow.model.settings import Settings
+from gridflow.node.launch import LAUNCH_VARIABLE, RANK_VARIABLE, launch_prelude, launch_variables
+from gridflow.schedulers.base import on_one_node
 from gridflow.store.files import read_text, replace_file
 from gridflow.store.submission import Submission
 
@@ -48,6 +50,8 @@ class LocalBackend(Backend):
         self._pool = _pool()
 
     def prepare(self, request: Request) -> Request:
+        if request.resources.tasks > 1:
+            request = replace(request, resources=on_one_node(request.resources, "when it runs on this machine"))
         if (need := Need.of(request)).is_too_large:
             pool = f"{need.all_threads} threads and {format_memory(need.all_memory or machine_memory())}"
             if self._is_fallback:
@@ -65,7 +69,11 @@ class LocalBackend(Backend):
         return 0.05
 
     def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
-        launcher = Launcher.of(submission, request, report)
+        if prelude := launch_prelude(request, None):
+            tasks = [replace(task, command=prelude + task.command) for task in tasks]
+        inherited = (pair for pair in request.variables if pair[0] not in (LAUNCH_VARIABLE, RANK_VARIABLE))
+        variables = (*inherited, *launch_variables(request, None).items())
+        launcher = Launcher.of(submission, replace(request, variables=variables), report)
         # It only serves to tidy up after a driver that died.
         with contextlib.suppress(OSError):
             replace_file(f"{submission.work}/tmp-parent", launcher.scratch.parent)

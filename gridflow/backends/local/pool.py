@@ -18,6 +18,7 @@ from gridflow.backends.local import limits
 from gridflow.config.notices import warn_once
 from gridflow.model import Request
 from gridflow.model.resources import MIB, format_memory
+from gridflow.schedulers.base import as_one_task
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Need:
 
     @classmethod
     def of(cls, request: Request) -> Need:
-        resources, settings = request.resources, request.settings
+        resources, settings = as_one_task(request.resources), request.settings
         all_memory = settings.max_memory or (machine_memory() if resources.memory else 0)
         return cls(resources.threads, resources.memory or 0, settings.max_threads or machine_threads(), all_memory)
 
