@@ -9,7 +9,8 @@ A snapshot maps a kind of use to the stamps of its paths, which are relative whe
     globs      what each pattern matches, and whether it surely reads that
 
 `removed` lists what the statement removes, `own` what it writes inside a folder or glob that it reads, `state` is the
-state folder, and `doubt` says why the statement may name more. A key with nothing to say is left out.
+state folder, `doubt` says why the statement may name more, and `call` is a function's stored call. A key with nothing
+to say is left out.
 """
 
 from __future__ import annotations
@@ -47,6 +48,7 @@ Snapshot = dict[str, Any]
 _KINDS = ("read", "named", "rewritten", "output")
 _MISSING, _EMPTY = "", "empty"
 _NOTHING = Uses()
+_NO_FILES = ("/proc/", "/sys/", "/dev/null", "/dev/std", "/dev/fd/")
 _names_nothing = re.compile(r"(?:(?:echo|true|false|sleep|exit|:)(?: [\w .,:=+-]*+)?(?:; *|&& *|\Z))*+").fullmatch
 
 
@@ -112,9 +114,11 @@ class Files:
         self._glob_stamps: dict[tuple[object, ...], str] = {}
 
     def snapshot(self, task: Task) -> Snapshot:
+        snapshot: Snapshot = {"call": "/".join(task.call.split("/")[-2:])} if task.call else {}
         if (uses := uses_in(task, self.disk)) is _NOTHING:
-            return {}
-        snapshot: Snapshot = {"doubt": uses.doubt} if uses.doubt else {}
+            return snapshot
+        if uses.doubt:
+            snapshot["doubt"] = uses.doubt
         try:
             self._stamp_all(snapshot, uses, task)
         except CannotTell as error:
@@ -275,9 +279,20 @@ class Files:
 
 
 def uses_in(task: Task, disk: Disk | None = None) -> Uses:
+    if task.call:
+        return _uses_of_call(task, disk or Disk())
     if not (task.inputs or task.outputs) and _names_nothing(task.statement):
         return _NOTHING
     return _reader()(task, disk)
+
+
+def _uses_of_call(task: Task, disk: Disk) -> Uses:
+    """A function's statement is no bash. Its `inputs` are guesses, of which those count that are files."""
+    uses, directory = Uses(), absolute("/", task.request.directory)
+    for path in (absolute(directory, name) for name in task.inputs):
+        if not path.startswith(_NO_FILES) and (entry := disk.entry(path)) and not entry.is_folder:
+            uses.paths[path] = NAMES
+    return uses if uses.paths else _NOTHING
 
 
 @functools.cache

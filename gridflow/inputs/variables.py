@@ -69,7 +69,7 @@ def variables_digest(task: Task, ignored: tuple[str, ...] = ()) -> str:
     A login's variable counts if the statement names it.
     """
     given = _given(task.request.variables)
-    named = tuple(given.find_named(task.statement))
+    named = () if task.call else tuple(given.find_named(task.statement))
     if (digest := given.digests.get((named, ignored))) is None:
         lines = (
             f"{name}={_without_login_folders(value) if name in SEARCH_PATHS else value}"

@@ -1,0 +1,307 @@
+"""From calls of Python functions to tasks, and to their jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+from shlex import quote
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from gridflow import process
+from gridflow.call import launch, sources
+from gridflow.call.context import Context
+from gridflow.call.description import describe, name_of
+from gridflow.call.function_job import CannotPickle, FunctionJob, release
+from gridflow.call.pickling import CallPickler, Pickled
+from gridflow.call.request import is_on, make_request
+from gridflow.call.tasks import _directory, _environment
+from gridflow.config.params import Config, current_config
+from gridflow.config.variables import interned
+from gridflow.engine.service import Service
+from gridflow.errors import ConfigError
+from gridflow.job import Job
+from gridflow.model import Request, Result, State, Task
+from gridflow.node import call as runner
+from gridflow.node.shell import ATTEMPT_VARIABLE
+from gridflow.store import calls
+from gridflow.store.driver import Driver
+
+if TYPE_CHECKING:
+    from gridflow.environments import Environment
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_GATHERING = 1.0
+"""Seconds that calls wait for a slow iterable to give the rest."""
+_PYTHON_OF_ENVIRONMENT = '"$(command -v python || command -v python3 || echo python)"'
+# The verdict is the shell's, since a function can end its interpreter with any status. A pod may have only sh.
+_COMMAND = (
+    "gridflow_calls={calls}; gridflow_value=$gridflow_calls/values/${{{attempt}:?}}; gridflow_status=0; "
+    '{python} "$gridflow_calls"/{runner} "$gridflow_calls"/{call} "$gridflow_value" || gridflow_status=$?; '
+    'if [ $gridflow_status != 0 ] || [ ! -e "$gridflow_value" ]; then [ -e "$gridflow_value.error" ] || '
+    'echo "gridflow: Python exited with status $gridflow_status, and the function gave no value" >&2; '
+    "exit $((gridflow_status ? gridflow_status : 1)); fi"
+)
+
+_writers: WeakKeyDictionary[Driver, calls.CallWriter] = WeakKeyDictionary()
+_writers_lock = threading.Lock()
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+    batch: tuple[Call, ...] = ()
+    """For a call that only makes others, such as a chunk of a map."""
+
+
+@dataclass
+class _Setting:
+    """What the options come to in one directory, with one set of variables."""
+
+    config: Config
+    request: Request
+    environment: Environment | None
+    is_dry: bool
+    is_same_python: bool
+    requests: dict[str, Request] = field(default_factory=dict)
+
+    def request_for(self, kind: str) -> Request:
+        """History sizes each function for itself."""
+        if kind not in self.requests:
+            self.requests[kind] = interned(replace(self.request, kind=kind))
+        return self.requests[kind]
+
+
+class _Ready(NamedTuple):
+    task: Task
+    job: FunctionJob
+    after: tuple[Job, ...]
+
+
+class FunctionLauncher:
+    """Starts calls with one set of options."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        """Raises `ConfigError`."""
+        self._options = dict(options)
+        self._after = launch.jobs_in(options.get("job_after"))
+        self._pickler, self._lock = CallPickler(), threading.RLock()
+        self._setting = self._read_options(current_config())
+        self.settings = self._setting.request.settings
+        if not self._setting.is_dry:
+            launch.check(self._setting.request)
+
+    def start(
+        self, some: Iterable[Call], on_job: Callable[[FunctionJob], object], *, are_frozen: bool = False
+    ) -> list[FunctionJob]:
+        """Store the calls, then queue them together. `are_frozen` says that none of the caller's code runs between."""
+        jobs: list[FunctionJob] = []
+        ready: list[_Ready] = []
+        try:
+            with self._frozen() if are_frozen else contextlib.nullcontext():
+                place, idle, since = None, 0.0, time.monotonic()
+                for call in some:
+                    idle += time.monotonic() - since
+                    place = place if place and are_frozen else self._place()
+                    with self._lock:
+                        prepared = self._prepare(call, *place)
+                    jobs.append(prepared.job if isinstance(prepared, _Ready) else prepared)
+                    if isinstance(prepared, _Ready):
+                        ready.append(prepared)
+                        on_job(prepared.job)
+                    if idle > _LONGEST_GATHERING and not are_frozen:
+                        _launch(ready)
+                        ready, idle = [], 0.0
+                    since = time.monotonic()
+            _launch(ready)
+        except BaseException:
+            launch.cancel(jobs)
+            release(job for job in jobs if not job._watcher)
+            raise
+        return jobs
+
+    def forget(self) -> None:
+        """Let go of the last call's large arguments."""
+        with self._lock:
+            self._pickler.forget()
+
+    @contextlib.contextmanager
+    def _frozen(self) -> Iterator[None]:
+        with self._lock, self._pickler.frozen():
+            yield
+
+    def _place(self) -> tuple[_Setting, Service | None]:
+        """As with `run`, a call has the directory and the variables of the moment."""
+        setting = self._setting
+        if (config := current_config()) is not setting.config:
+            setting = self._setting = self._read_options(config)
+        return setting, None if setting.is_dry else launch.check(setting.request)
+
+    def _read_options(self, config: Config) -> _Setting:
+        context = Context(config, {}, self._options)
+        context.refuse_stray_keywords("JobPoolExecutor")
+        directory = _directory(context)
+        environment = _environment(context, directory)
+        request = make_request(context, directory, "function", environment.image if environment else None)
+        in_pods = request.settings.queue_manager == "kubernetes" and not request.local
+        if in_pods:
+            _check_pods(request)
+        if environment and not is_on(context, "dryrun"):
+            environment.build(request.settings, directory)
+        return _Setting(config, request, environment, is_on(context, "dryrun"), not (environment or in_pods))
+
+    def _prepare(self, call: Call, setting: _Setting, service: Service | None) -> _Ready | FunctionJob:
+        shown, more = call.batch[0] if call.batch else call, len(call.batch) - 1
+        module, name = name_of(shown.function)
+        statement = describe(name, shown.arguments, shown.keywords) + f" and {more} more" * (more > 0)
+        label = setting.request.name or name
+        if service is None:
+            logger.info("Dry run: %s", statement)
+            return _ended(label, Result(statement, None, "", State.CANCELLED, cause="dry run"), None)
+        folder, writer = service.driver.folder, _writer_for(service.driver)
+        try:
+            pickled = self._pickler.pickle(call.function, call.arguments, call.keywords, writer.known_digest)
+        except Exception as error:
+            failure = _cannot_pickle(call, error)
+            return _ended(label, Result(statement, None, "", State.FAILED, cause=str(failure)), failure)
+        kinds = (calls.OF_FUNCTION if isinstance(job, FunctionJob) else calls.OF_STATEMENT for job in pickled.jobs)
+        imports = (sources.import_folders(setting.is_same_python), setting.is_same_python, process.main_file)
+        job = FunctionJob(None, folder)
+        try:
+            path = writer.write(runner.PYTHON, "".join(kinds), pickle.dumps(imports), pickled.parts)
+        except OSError as error:
+            raise folder.unwritable(error) from None
+        job._own(path, pickled.classes)
+        try:
+            for index, earlier in enumerate(pickled.jobs):
+                if isinstance(earlier, FunctionJob):
+                    earlier._pass_value_to(calls.passed_path(path, index))
+            request = setting.request_for(setting.request.name or f"{module}.{name}")
+            task = _completed(Task(statement, "", request, label, call=path), setting, pickled, writer.runner)
+        except BaseException:
+            release([job])
+            raise
+        return _Ready(task, job, (*pickled.jobs, *self._after) if pickled.jobs else self._after)
+
+
+def _completed(task: Task, setting: _Setting, pickled: Pickled, runner_path: str) -> Task:
+    root, _, runner_name = runner_path.rpartition("/")
+    python = quote(sys.executable) if setting.is_same_python else _PYTHON_OF_ENVIRONMENT
+    call = str(task.call).removeprefix(f"{root}/")
+    command = _COMMAND.format(calls=quote(root), attempt=ATTEMPT_VARIABLE, python=python, runner=runner_name, call=call)
+    of_modules, module_files = sources.digest_of_modules(pickled.modules)
+    of_jobs = repr([job._identity for job in pickled.jobs]).encode(errors="backslashreplace")
+    digest = hashlib.sha256(b"\0".join([pickled.digest, of_modules, of_jobs, os.fsencode(python)]))
+    identity = f"{runner.PYTHON} {digest.hexdigest()}"
+    # A function of the main program carries that program's path, whose source is in the digest.
+    program = getattr(sys.modules.get("__main__"), "__file__", None)
+    inputs = tuple(dict.fromkeys([*module_files, *(path for path in pickled.paths if path != program)]))
+    if setting.environment:
+        from gridflow.environments import Files
+
+        present = [path for path in inputs if os.path.isfile(os.path.join(task.request.directory, path))]
+        command = setting.environment.wrap(command, task.request, Files(present, [runner_path]))
+        identity = setting.environment.identity(identity, task.request, Files())
+    return replace(task, command=command, inputs=inputs, identity=identity)
+
+
+def batch_of(some: Sequence[Call]) -> Call:
+    """One call that makes several, and returns the list of their values."""
+    shapes = [(len(call.arguments), tuple(call.keywords)) for call in some]
+    # Each stays an argument by itself, so that a large one is shared with other batches.
+    things = (thing for call in some for thing in (call.function, *call.arguments, *call.keywords.values()))
+    return Call(runner.call_each, (shapes, *things), {}, tuple(some))
+
+
+def _launch(ready: list[_Ready]) -> None:
+    for after, group in groupby(ready, key=lambda one: one.after):
+        tasks, jobs, _ = zip(*group, strict=True)
+        try:
+            launch.launch(tasks, after, partial(_next_job, iter(jobs)))
+        except BaseException:
+            # They may never have reached the engine, and then nothing must wait for it to end them.
+            launch.cancel(jobs)
+            for job in jobs:
+                job._watcher = None
+            raise
+        # Another thread may have shut the pool down meanwhile.
+        launch.cancel([job for job in jobs if job.cancelled()])
+
+
+def _next_job(jobs: Iterator[FunctionJob], service: Service) -> Job:
+    job = next(jobs)
+    job._watcher = service
+    return job
+
+
+def _ended(label: str, result: Result, error: BaseException | None) -> FunctionJob:
+    job = FunctionJob()
+    job._label, job._job_state, job._outcome = label, result.state, result
+    job.set_result(None) if error is None else job.set_exception(error)  # type: ignore[arg-type]
+    return job
+
+
+def _cannot_pickle(call: Call, error: Exception) -> CannotPickle:
+    culprits = (words for one in call.batch or [call] for words, thing in _named_parts(one) if not _pickles(thing))
+    advice = "pass plain data, and make such objects inside the function"
+    failure = CannotPickle(
+        f"{next(culprits, 'the call')} cannot be pickled ({type(error).__name__}: {error}): {advice}"
+    )
+    failure.__cause__ = error
+    return failure
+
+
+def _named_parts(call: Call) -> Iterator[tuple[str, object]]:
+    name = name_of(call.function)[1]
+    yield f"the function {name}, or a variable that it uses,", call.function
+    yield from ((f"argument {number} of {name}", one) for number, one in enumerate(call.arguments, 1))
+    yield from ((f"the argument {key!r} of {name}", one) for key, one in call.keywords.items())
+
+
+def _pickles(thing: object) -> bool:
+    try:
+        CallPickler().pickle(thing, (), {}, lambda *_: None)
+    except Exception:
+        return False
+    return True
+
+
+def _check_pods(request: Request) -> None:
+    from gridflow.backends.kubernetes.volumes import volumes_of
+    from gridflow.store.folder import StateFolder
+
+    path = StateFolder(request.directory, request.settings).calls
+    holders = [volume for volume in volumes_of(request.settings) if volume.holds(path)]
+    if not holders or max(holders, key=lambda volume: len(volume.mount)).read_only:
+        raise ConfigError(
+            f"a function's call and value pass through {os.path.dirname(path)}, which no pod can write to: "
+            "mount that folder at the same path, with cluster_kubernetes_volumes"
+        )
+
+
+def _writer_for(driver: Driver) -> calls.CallWriter:
+    with _writers_lock:
+        if driver not in _writers:
+            with open(runner.__file__, "rb") as file:
+                _writers[driver] = calls.CallWriter(driver.folder, driver.name, file.read())
+        return _writers[driver]
+
+
+def _forget_after_fork() -> None:
+    global _writers_lock
+    _writers_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,0 +1,176 @@
+"""`JobPoolExecutor`: Python functions as jobs, behind the standard library's interface."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from types import TracebackType
+from typing import Any, NoReturn, TypeVar
+
+from gridflow.call import launch
+from gridflow.call.function_job import FunctionJob, release
+from gridflow.call.functions import Call, FunctionLauncher, batch_of
+from gridflow.engine import interrupts
+from gridflow.errors import ConfigError
+from gridflow.node.call import LOADING_VARIABLE
+
+T = TypeVar("T")
+
+# To go through these runs none of the caller's code.
+_INERT = (list, tuple, range, set, frozenset, dict, str, bytes, itertools.repeat)
+_LOOK_FOR_DETACHED = 0.2
+
+
+class JobPoolExecutor(Executor):
+    """Runs each call as a job. It takes the options of `run`, and raises `ConfigError` for a bad one."""
+
+    def __init__(self, **options: Any) -> None:
+        if LOADING_VARIABLE in os.environ:
+            raise ConfigError(
+                "a module makes a JobPoolExecutor while it is imported, so each job that imports it would submit more: "
+                'move that code into a function, or under `if __name__ == "__main__":`'
+            )
+        self._launcher = FunctionLauncher(options)
+        # dask keeps this many calls in flight.
+        self._max_workers = self._launcher.settings.max_submitted
+        self._lock = threading.Lock()
+        self._is_shut_down = False
+        self._jobs: dict[FunctionJob, None] = {}
+        """Those that have not been collected."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> FunctionJob:  # type: ignore[override]
+        """Start `fn(*args, **kwargs)`. A `Job` among the arguments is waited for, and replaced by its value."""
+        return self._start([Call(fn, args, kwargs)])[0]
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Like the built-in `map`, as one array job. Each job makes `chunksize` calls.
+
+        With `buffersize`, only that many jobs are submitted ahead of the values that have been taken.
+        """
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        if buffersize is not None and not isinstance(buffersize, int):
+            raise TypeError("buffersize must be an integer or None")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        rows = zip(*iterables, strict=False)
+        sizes: deque[int] = deque()
+        calls = (Call(fn, row, {}) for row in rows) if chunksize == 1 else _chunks(fn, rows, chunksize, sizes)
+        are_frozen = all(type(one) in _INERT for one in iterables)
+        jobs = deque(self._start(itertools.islice(calls, buffersize), are_frozen))
+        return self._values(jobs, calls if buffersize else None, deadline, sizes)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls. `cancel_futures` cancels those that have not started. Detached jobs are left alone."""
+        self._shut_down(wait, cancel_futures, collects=True)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._shut_down(False, False, collects=False)
+            self._stop()
+        else:
+            # If the program is about to crash, its next run adopts what has not been collected.
+            self._shut_down(True, False, collects=error is None)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a JobPoolExecutor stays in its process: a function that needs one makes its own")
+
+    def _start(self, calls: Iterable[Call], are_frozen: bool = False) -> list[FunctionJob]:
+        self._check_open()
+        return self._launcher.start(calls, self._add, are_frozen=are_frozen)
+
+    def _check_open(self) -> None:
+        if self._is_shut_down:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def _add(self, job: FunctionJob) -> None:
+        with self._lock:
+            self._check_open()
+            self._jobs[job], job._on_release = None, self._jobs.pop
+
+    def _values(
+        self, jobs: deque[FunctionJob], rest: Iterator[Call] | None, deadline: float | None, sizes: deque[int]
+    ) -> Iterator[Any]:
+        """`sizes` are those of the chunks, if there are any."""
+        try:
+            while jobs:
+                if rest and not self._is_shut_down:
+                    jobs += self._start(itertools.islice(rest, 1))
+                value = jobs[0].result(None if deadline is None else max(0.0, deadline - time.monotonic()))
+                jobs.popleft()
+                size = sizes.popleft() if sizes else 0
+                # A chunk gives no list in a dry run, or if it failed under ignore_errors.
+                yield from value if size and isinstance(value, list) else [value] * (size or 1)
+        except KeyboardInterrupt:
+            _stop(list(jobs))
+            raise
+        finally:
+            _cancel_pending(jobs)
+
+    def _shut_down(self, wait: bool, cancels: bool, *, collects: bool) -> None:
+        with self._lock:
+            self._is_shut_down = True
+        self._launcher.forget()
+        jobs = list(self._jobs)
+        if cancels:
+            _cancel_pending(jobs)
+        if not wait:
+            return
+        with self._ending_jobs_if_interrupted(jobs):
+            # From the back: the last job tends to end last, so this thread is seldom woken.
+            for job in reversed(jobs):
+                while not (job.done() or job._key):
+                    job._wait(_LOOK_FOR_DETACHED)
+                if not job._key:
+                    job._wait_until_stopped()
+        if collects:
+            launch.collect(ended := [job for job in jobs if job._outcome])
+            release(ended)
+
+    @contextlib.contextmanager
+    def _ending_jobs_if_interrupted(self, jobs: Sequence[FunctionJob]) -> Iterator[None]:
+        interrupted = interrupts.count
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, SystemExit) and interrupts.count == interrupted:
+                launch.leave_running(jobs)
+            else:
+                self._stop()
+            raise
+
+    def _stop(self) -> None:
+        _stop(list(self._jobs))
+
+
+def _stop(jobs: Sequence[FunctionJob]) -> None:
+    launch.stop(own := [job for job in jobs if not (job._key or job.done()) or job.cancelled()], hurried=True)
+    release(own)
+
+
+def _cancel_pending(jobs: Iterable[FunctionJob]) -> None:
+    launch.cancel([job for job in jobs if not (job._key or job.done() or job.running())])
+
+
+def _chunks(
+    function: Callable[..., Any], rows: Iterator[tuple[Any, ...]], size: int, sizes: deque[int]
+) -> Iterator[Call]:
+    while chunk := list(itertools.islice(rows, size)):
+        sizes.append(len(chunk))
+        yield batch_of([Call(function, row, {}) for row in chunk])
