@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral
 from types import ModuleType
 from typing import Any, TypeVar
 
-from gridflow.config.layers import PREFIX, UNUSED_KEYS, nearest_setting
+from gridflow.call.cgat_options import ADVICE, warn_of_idle_options
+from gridflow.config.layers import PREFIX, nearest_setting
 from gridflow.config.notices import warn_once
 from gridflow.config.params import Config
 from gridflow.errors import ConfigError, did_you_mean
@@ -29,7 +30,7 @@ KEYWORD_OPTIONS = frozenset(("job_after", "job_tasks", "job_nodes", "job_warn_be
 _PLACING = frozenset(("to_cluster", "without_cluster", "testing"))
 SWITCHES = _PLACING | {"ignore_errors", "ignore_pipe_errors", "dryrun", "verbatim"}
 OPTIONS = JOB_OPTIONS | SWITCHES
-_ACCEPTED = OPTIONS | KEYWORD_OPTIONS | PARSERS.keys() | UNUSED_KEYS | {"job_array", "job_script_dir"}
+_ACCEPTED = OPTIONS | KEYWORD_OPTIONS | PARSERS.keys() | ADVICE.keys()
 # What other tools call each option.
 _OTHER_NAMES = {
     name: option
@@ -118,8 +119,9 @@ class Context(Mapping[str, Any]):
     def call_settings(self) -> dict[str, Any]:
         return {key: self.own[key] for key in self.own.keys() & PARSERS.keys()}
 
-    def warn_of_stray_names(self, caller: str) -> None:
+    def warn_of_stray_names(self, caller: str, texts: Sequence[str]) -> None:
         """Of those that look like options, have no effect, and are no statement's placeholders."""
+        warn_of_idle_options(caller, texts, self.config.params, self.own, self.keywords, self._used)
         for key in self._data.keys() - self._used:
             kind = type(self._data[key]).__name__
             warn_once(__name__, f"{caller}: {key} is not read as an option, since this {kind} is not True or False")
@@ -134,6 +136,13 @@ class Context(Mapping[str, Any]):
                 if not advice or meant in self.own:
                     continue
             warn_once(__name__, f"{caller}: {key} is not an option and no statement uses it{advice}")
+
+    def refuse_stray_keywords(self, caller: str) -> None:
+        """Where there is no statement, a keyword can be no placeholder."""
+        for key in sorted(self.keywords.keys() - _ACCEPTED):
+            meant = "cluster_max_submitted" if key == "max_workers" else _meant(key)
+            advice = _nearest(key) if key.startswith(("job_", PREFIX)) else meant and f"; did you mean {meant!r}?"
+            raise ConfigError(f"{key} is not an option of {caller}{_ADVICE.get(key, advice or '')}")
 
 
 def _is_flag(key: str, value: Any, is_local: bool) -> bool:

@@ -15,6 +15,7 @@ from gridflow.config.params import current_config
 from gridflow.errors import ConfigError
 from gridflow.model import Task
 from gridflow.model.settings import is_unset
+from gridflow.store.folder import StateFolder
 
 if TYPE_CHECKING:
     from gridflow.environments import Environment
@@ -33,7 +34,7 @@ def make_tasks(
     context.supply("task_name", caller)
     texts = _texts(statements, context, caller)
     if texts:
-        context.warn_of_stray_names(caller)
+        context.warn_of_stray_names(caller, texts)
     directory = _directory(context)
     environment = _environment(context, directory)
     request = make_request(context, directory, caller, environment.image if environment else None)
@@ -53,6 +54,12 @@ def make_tasks(
         Task(text, command, request, label, inputs, outputs, environment.identity(text, request, files))
         for text, command in zip(texts, commands, strict=True)
     ]
+
+
+def working_folder() -> StateFolder:
+    """That of a call without keywords."""
+    config = current_config()
+    return StateFolder(_directory(Context(config, {}, {})), config.settings)
 
 
 def _texts(statements: Sequence[str], context: Context, caller: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The parameters of a cgat-core that the pipeline has imported. gridflow never imports it."""
+"""The parameters of a cgat-core that the pipeline has imported. Only `patch_cgatcore` imports it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gridflow.config.layers import PREFIX, Layer, file_layer, make_layer, stamp_files
+from gridflow.errors import ConfigError
 from gridflow.model.settings import PARSERS, is_unset
 
 SOURCE = "cgat-core's parameters"
@@ -27,6 +28,16 @@ _BUILT_IN = {
 _KEPT_DEFAULTS = ("cluster_memory_resource", "cluster_memory_default")
 # Its command line writes these over the files' values even when the flag is absent.
 _FLAG_DEFAULTS = {"cluster_queue_manager": "sge", "cluster_memory_default": "unlimited"}
+
+is_patched = False
+"""Whether `patch_cgatcore` has replaced cgat-core's own `run`."""
+
+
+def not_installed() -> ConfigError:
+    return ConfigError(
+        f"cgat-core is not installed for {sys.executable}: "
+        "install gridflow in the pipeline's environment, or run `pip install cgatcore` in this one"
+    )
 
 
 def loaded_params() -> Mapping[Any, Any]:
@@ -84,8 +95,8 @@ def _settings_in_files(params: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _counts(key: str, value: Any) -> bool:
     """Whether a change to the `cluster` section is the user's doing."""
-    # cgat-core's own run, which P.load and P.submit still call, leaves each job's options there.
-    is_doubtful = key == "cluster_options" or value == _FLAG_DEFAULTS.get(key)
+    # cgat-core's own run leaves each job's options there.
+    is_doubtful = (key == "cluster_options" and not is_patched) or value == _FLAG_DEFAULTS.get(key)
     return not is_doubtful or _was_set_by_flag(key, value)
 
 
