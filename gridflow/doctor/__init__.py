@@ -157,6 +157,7 @@ def _controller(scheduler: Scheduler, ask: Ask) -> Iterator[Finding]:
 def _describe_queue(queue: Queue) -> str:
     limits = [
         queue.is_default and "the default",
+        (queue.nodes or 0) > 1 and f"{queue.nodes} nodes",
         queue.threads and f"{queue.threads} threads",
         queue.memory and format_memory(queue.memory),
         queue.gpus and f"{queue.gpus} GPUs",

@@ -127,13 +127,18 @@ def asked_time(record: AttemptSummary) -> int | None:
 
 def used_threads(record: AttemptSummary) -> float | None:
     """The average number of busy cores."""
-    cpu, wall = record.usage.cpu_t, record.usage.wall_t
+    cpu, wall = _cpu_time(record), record.usage.wall_t
     # The clocks tick too coarsely to divide by a fraction of a second.
     return None if cpu is None or wall is None else cpu / max(wall, 1.0)
 
 
 def used_memory(record: AttemptSummary) -> int | None:
-    return record.peak_memory
+    return record.peak_memory if record.resources.tasks == 1 else None
+
+
+def _cpu_time(record: AttemptSummary) -> float | None:
+    """Only what runs below the job's shell is measured, which of several tasks may be all, some or none."""
+    return record.usage.cpu_t if record.resources.tasks == 1 else None
 
 
 def used_time(record: AttemptSummary) -> float | None:
@@ -150,9 +155,14 @@ def _queue_wait(record: AttemptSummary) -> float | None:
 def _group(name: str, records: Sequence[AttemptSummary]) -> Group:
     completed = _ended(records, State.COMPLETED)
     cores, peak, wall = (_spread(completed, figure) for figure in (used_threads, used_memory, used_time))
-    threads = _suggested_threads(completed, cores)
-    for_peak = suggest_memory(int(peak.max)) if peak else None
-    mib = _above_limits(for_peak, _limits(records, State.OUT_OF_MEMORY, "memory"))
+    # What a job of one task used says nothing of the same kind's jobs of several.
+    is_measured = all(record.resources.tasks == 1 for record in records)
+    threads = _suggested_threads(completed, cores) if is_measured else None
+    if is_measured:
+        enough = suggest_memory(int(peak.max)) if peak else None
+    else:
+        enough = max(_limits(records, State.COMPLETED, "memory"), default=None)
+    mib = _above_limits(enough, _limits(records, State.OUT_OF_MEMORY, "memory"))
     seconds = _above_limits(_suggested_time(completed, threads), _limits(records, State.TIMEOUT, "walltime"))
     return Group(
         name,
@@ -174,7 +184,7 @@ def _suggested_threads(completed: Sequence[AttemptSummary], cores: Spread | None
 
 def _suggested_time(completed: Sequence[AttemptSummary], threads: int | None) -> int | None:
     def with_those_threads(record: AttemptSummary) -> float | None:
-        wall, cpu = record.usage.wall_t, record.usage.cpu_t
+        wall, cpu = record.usage.wall_t, _cpu_time(record)
         # Work that ran side by side may now have to take turns.
         is_narrower = threads is not None and threads < record.resources.threads
         return wall + cpu / threads if wall is not None and cpu and threads and is_narrower else wall
@@ -212,7 +222,7 @@ def _tally(records: Sequence[AttemptSummary]) -> Tally:
 
 
 def _busy_cores(record: AttemptSummary) -> float | None:
-    cpu, wall = record.usage.cpu_t, record.usage.wall_t
+    cpu, wall = _cpu_time(record), record.usage.wall_t
     return cpu / wall if cpu is not None and wall else None
 
 
@@ -223,8 +233,8 @@ def _hours(records: Sequence[AttemptSummary], asked: Figure, used: Figure, unit:
         held, wall = asked(record), record.usage.wall_t
         needed = used(record) if record.state is State.COMPLETED else 0
         if record.state.is_final and held and wall is not None and needed is not None:
-            reserved.append(held * wall)
-            wasted.append(max(0, held - needed) * wall)
+            reserved.append(held * record.resources.tasks * wall)
+            wasted.append(max(0, held - needed) * record.resources.tasks * wall)
     return Hours(sum(reserved) / unit / _HOUR, sum(wasted) / unit / _HOUR) if reserved else None
 
 

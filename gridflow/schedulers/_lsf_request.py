@@ -8,8 +8,8 @@ import re
 from gridflow.errors import ConfigError
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
-from gridflow.schedulers._extras import not_given, read_options, values
-from gridflow.schedulers.base import Option
+from gridflow.schedulers._extras import not_given, padded_tasks, read_options, values
+from gridflow.schedulers.base import Option, tasks_per_node
 
 _KIB_PER_UNIT = {"kb": 1, "mb": 1024, "gb": 1024**2, "tb": 1024**3}
 
@@ -23,7 +23,9 @@ def options(resources: Resources, settings: Settings) -> list[Option]:
     extra = extra_options(resources)
     given = " ".join(values(extra, "-R"))
     # A compound requirement, such as 1*{...} + 4*{...}, counts its own slots.
-    own: list[Option] = [] if re.search(r"\*\s*\{", given) else [("-n", str(resources.threads))]
+    own: list[Option] = (
+        [] if re.search(r"\*\s*\{", given) else [("-n", str(resources.threads * padded_tasks(resources)))]
+    )
     if resources.memory:
         own.append(("-M", amount(memory_limit(resources.memory, resources, settings), settings.lsf_unit)))
     if resources.walltime:
@@ -48,10 +50,12 @@ def options(resources: Resources, settings: Settings) -> list[Option]:
 def slots(resources: Resources) -> int:
     """The fewest slots that the job can get."""
     given = re.match(r"[1-9]\d*", ["", *values(extra_options(resources), "-n")][-1])
-    return int(given[0]) if given else resources.threads
+    return int(given[0]) if given else resources.threads * padded_tasks(resources)
 
 
 def memory_limit(memory: int, resources: Resources, settings: Settings) -> int:
+    # Sites count the limit for a process, a host or the whole job, and only the last is enough for each.
+    memory *= padded_tasks(resources)
     return math.ceil(memory / slots(resources)) if settings.lsf_limit_per_slot else memory
 
 
@@ -66,12 +70,19 @@ def _requirement(resources: Resources, settings: Settings, given: str) -> str:
     if resources.memory:
         # Where limits count KB, which is LSF's default, reservations count MB.
         unit = "mb" if settings.lsf_unit == "kb" else settings.lsf_unit
-        usage["mem"] = amount(math.ceil(resources.memory / (slots(resources) if settings.memory_per_slot else 1)), unit)
+        per_slot = amount(math.ceil(resources.memory * padded_tasks(resources) / slots(resources)), unit)
+        if settings.memory_per_slot:
+            usage["mem"] = per_slot
+        elif resources.tasks > 1 and not resources.nodes:
+            # Otherwise it counts for each host, whatever the tasks that the host gets. LSF's tasks are slots.
+            usage["mem"] = f"{per_slot}/task"
+        else:
+            usage["mem"] = amount(resources.memory * tasks_per_node(resources), unit)
     if resources.gpus and settings.gpu_resource:
         usage[settings.gpu_resource] = str(resources.gpus)
     reserved = ":".join(f"{name}={value}" for name, value in usage.items() if not _reserves(given, name))
     if "{" not in given:
-        span = "" if re.search(r"\bspan\s*\[", given) else "span[hosts=1]"
+        span = "" if re.search(r"\bspan\s*\[", given) else _span(resources)
         return f"rusage[{reserved}] {span}".strip() if reserved else span
     if reserved:
         raise ConfigError(
@@ -79,6 +90,14 @@ def _requirement(resources: Resources, settings: Settings, given: str) -> str:
             "put that inside the braces"
         )
     return ""
+
+
+def _span(resources: Resources) -> str:
+    if resources.tasks == 1 or resources.nodes == 1:
+        return "span[hosts=1]"
+    if resources.nodes:
+        return f"span[ptile={resources.threads * tasks_per_node(resources)}]"
+    return f"span[block={resources.threads}]" if resources.threads > 1 else ""
 
 
 def _reserves(requirement: str, resource: str) -> bool:

@@ -19,8 +19,15 @@ from gridflow.model import State, Status
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers import _pbs_text as text
-from gridflow.schedulers._extras import not_given, read_options, take_in_limits
-from gridflow.schedulers._pbs_request import MEMORY_RESOURCES, memory_resources
+from gridflow.schedulers._extras import (
+    not_given,
+    read_options,
+    refuse_rivals,
+    require_nodes_for_gpus,
+    take_in_limits,
+    values,
+)
+from gridflow.schedulers._pbs_request import MEMORY_RESOURCES, extra_options, memory_resources, pairs, requested
 from gridflow.schedulers._pbs_text import Attributes
 from gridflow.schedulers.base import (
     Ask,
@@ -30,6 +37,7 @@ from gridflow.schedulers.base import (
     Queue,
     Reply,
     Scheduler,
+    as_one_task,
     flatten,
     in_chunks,
     is_plain_path,
@@ -59,6 +67,7 @@ class PBS(Scheduler):
     accounting_command = "qstat"
     version_command = ("qstat", "--version")
     directive = "#PBS"
+    launchers = ("pbsdsh", "aprun")
 
     first_index = 0
     job_id_expression = r"${PBS_JOBID/\[*\]/[]}"
@@ -117,6 +126,12 @@ class PBS(Scheduler):
         if settings.priority:
             own.append(("-p", str(settings.priority)))
         return [*not_given([("-N", self.job_name(name))], extra), *requests, *not_given(own, extra), *extra]
+
+    def check_tasks(self, resources: Resources) -> None:
+        extra = extra_options(resources)
+        given = [*(f"-l {pair}" for pair in pairs(requested(extra))), *(f"-L {one}" for one in values(extra, "-L"))]
+        refuse_rivals(given, r"-L|-l (select|nodes|ncpus|procs|size|mppwidth|mpiprocs)=")
+        require_nodes_for_gpus(resources, self.title)
 
     def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
         # Options that cannot be joined are refused now, before anything is submitted.
@@ -225,7 +240,8 @@ class PBS(Scheduler):
         return text.read_queues(queues, next(iter(servers.values()), {}))
 
     def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
-        # The limits that are read are those on mem and ngpus.
+        # The limits that are read are those on the mem, ncpus and ngpus of the whole job.
+        resources = replace(as_one_task(resources), gpus=resources.gpus * (resources.nodes or 1))
         is_in_mem = "mem" in memory_resources(settings) and not settings.memory_per_slot
         gpus = resources.gpus if settings.gpu_resource in (None, "ngpus") else 0
         return replace(resources, memory=resources.memory if is_in_mem else None, gpus=gpus)

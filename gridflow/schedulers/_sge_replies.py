@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -70,7 +71,8 @@ def read_queues(text: str) -> list[Queue]:
     """From `qstat -f -F -xml`."""
     entries = [(*entry.findtext("name", "").partition("@"), entry) for entry in _document(text).iter("Queue-List")]
     busy_hosts = {host for _, _, host, entry in entries if entry.findtext("slots_used") != "0"}
-    return list(dict.fromkeys(_queue(name, entry, host in busy_hosts) for name, _, host, entry in entries))
+    kinds = Counter(_queue(name, entry, host in busy_hosts) for name, _, host, entry in entries)
+    return [replace(kind, nodes=count) for kind, count in kinds.items()]
 
 
 def _queue(name: str, entry: ElementTree.Element, is_busy: bool) -> Queue:
@@ -165,7 +167,7 @@ def _limits(record: Mapping[str, str], resources: Resources) -> dict[str, float]
     # The category has the whole request, with what the site's defaults added.
     asked = request.requested(group_arguments((*resources.extra, "-hard", *record.get("category", "").split())))
     slots = _number(record.get("slots", "")) or request.slots(resources)
-    limits = {"h_rt": float(resources.walltime or 0), "memory": float((resources.memory or 0) * MIB)}
+    limits = {"h_rt": float(resources.walltime or 0), "memory": float((resources.memory or 0) * resources.tasks * MIB)}
     limits |= {name: _seconds(asked[name]) for name in ("h_rt", "s_rt") if name in asked}
     limits |= {name: _size(asked[name].upper()) * slots for name in ("h_vmem", "s_vmem") if name in asked}
     limits["memory"] = limits.pop("h_vmem", limits["memory"])

@@ -28,7 +28,9 @@ from gridflow.schedulers import (
     Status,
     Unanswered,
     Usage,
+    as_one_task,
     in_chunks,
+    on_one_node,
 )
 
 logger = logging.getLogger(__name__)
@@ -138,6 +140,7 @@ class HTCondor(Scheduler):
     too_large = re.compile(r"MAX_JOBS_PER_SUBMISSION")
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
+        resources = as_one_task(resources)
         commands = [("batch_name", self.job_name(name)), ("request_cpus", str(resources.threads))]
         if resources.memory:
             commands.append(("request_memory", f"{resources.memory}M"))
@@ -156,6 +159,14 @@ class HTCondor(Scheduler):
         if settings.priority is not None:
             commands.append(("priority", str(settings.priority)))
         return [(f"{key} = {_as_text(value)}",) for key, value in _merged([*commands, *_extra_commands(resources)])]
+
+    def complete_resources(self, resources: Resources, variables: Mapping[str, str]) -> Resources:
+        return on_one_node(resources, "on HTCondor, where it is one slot")
+
+    def check_tasks(self, resources: Resources) -> None:
+        for key, value in _extra_commands(resources):
+            if _bare(key) == "requestcpus":
+                raise ConfigError(f"{key}={value} asks for processors, which the job's tasks do too: leave it out")
 
     def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
         self.options("check", resources, settings)

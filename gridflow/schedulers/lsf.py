@@ -17,7 +17,7 @@ from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers import _lsf_request as request
 from gridflow.schedulers import _lsf_text as text
-from gridflow.schedulers._extras import not_given, values
+from gridflow.schedulers._extras import not_given, refuse_rivals, values
 from gridflow.schedulers.base import (
     Ask,
     Inquiry,
@@ -25,6 +25,7 @@ from gridflow.schedulers.base import (
     Option,
     Queue,
     Scheduler,
+    as_one_task,
     flatten,
     in_chunks,
     is_plain_path,
@@ -48,6 +49,7 @@ class LSF(Scheduler):
     accounting_command = "bhist"
     version_command = ("bsub", "-V")
     directive = "#BSUB"
+    launchers = ("blaunch", "jsrun")
     job_id_filter = r"sed -nE 's/^(Job <)?([0-9]+)(>.*)?$/\2/p'"
 
     index_variable = "LSB_JOBINDEX"
@@ -92,6 +94,16 @@ class LSF(Scheduler):
         options = request.options(resources, settings)
         name = [self.job_name(name), *values(options, "-J")][-1]
         return [("-J", name), *(option for option in options if option[0] != "-J")]
+
+    def check_tasks(self, resources: Resources) -> None:
+        # Where the job leaves its nodes open, a span of the user's may settle them.
+        spans = r"|-R .*\bspan\s*\[" if resources.nodes else ""
+        refuse_rivals(map(" ".join, request.extra_options(resources)), rf"-(n|nnodes) |-R .*\{{{spans}")
+
+    def hosts_command(self, resources: Resources) -> str:
+        # The variable has each host, followed by its slots.
+        each = f"for (i = 1; i < NF; i += 2) print $i, $(i + 1) / {resources.threads}"
+        return f"""echo "$LSB_MCPU_HOSTS" | awk '{{ {each} }}'"""
 
     def take_in_limits(self, resources: Resources) -> Resources:
         options = request.extra_options(resources)
@@ -196,7 +208,8 @@ class LSF(Scheduler):
     def as_queues_see(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Resources:
         # The user's default queues, which blanks separate, take the place of the site's.
         defaults = ",".join(variables.get("LSB_DEFAULTQUEUE", "").split())
-        return replace(resources, queue=resources.queue or defaults or None)
+        # A queue's limit is on the slots of the whole job.
+        return replace(as_one_task(resources), queue=resources.queue or defaults or None)
 
     def explain(self, status: Status, scheduler_log: str) -> Status:
         reasons = re.findall(r"^TERM_.*", scheduler_log, re.MULTILINE)

@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
-from gridflow.errors import Unanswered
+from gridflow.errors import ConfigError, Unanswered
 from gridflow.model import State, Status
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers import _pbs_request as request
+from gridflow.schedulers._extras import refuse_rivals
 from gridflow.schedulers._pbs import PBS
 from gridflow.schedulers._pbs_text import Attributes, parent, read_usage
-from gridflow.schedulers.base import Ask, Option, in_chunks
+from gridflow.schedulers.base import Ask, Option, as_one_task, in_chunks
 
 _NO_HISTORY = "not configured to maintain job history"
 
@@ -46,6 +47,8 @@ class PBSPro(PBS):
     }
 
     def resource_options(self, resources: Resources, settings: Settings) -> tuple[list[Option], list[Option]]:
+        if resources.tasks > 1:
+            return _for_tasks(resources, settings)
         extra, gpu = request.extra_options(resources), settings.gpu_resource or "ngpus"
         given = request.requested(extra)
         limits = request.limits(resources, settings, given)
@@ -66,6 +69,10 @@ class PBSPro(PBS):
             chunk = {"select": request.with_parts("1", chunk)}
         own = {name: amount for name, amount in (chunk | limits).items() if name not in given}
         return [("-l", pair) for pair in request.pairs(own)], extra
+
+    def hosts_command(self, resources: Resources) -> str:
+        # The file has a line for each of the job's mpiprocs.
+        return """awk '{ print $1, 1 }' "$PBS_NODEFILE\""""
 
     def array_log(self, prefix: str) -> str:
         return f"{prefix}^array_index^"
@@ -106,6 +113,39 @@ class PBSPro(PBS):
             if _NO_HISTORY not in str(error):
                 raise
         return super().look_up(ask, ids, *flags)
+
+
+def _for_tasks(resources: Resources, settings: Settings) -> tuple[list[Option], list[Option]]:
+    """A chunk for each node, or else for each task."""
+    extra, gpu = request.extra_options(resources), settings.gpu_resource or "ngpus"
+    given = request.requested(extra)
+    # PBS Pro refuses these beside select.
+    in_chunk = rf"-l (mem|vmem|host|vnode|arch|ngpus|{re.escape(gpu)})="
+    refuse_rivals((f"-l {pair}" for pair in request.pairs(given)), in_chunk)
+    count = resources.nodes or resources.tasks
+    each, fuller = divmod(resources.tasks, count)
+    chunks = []
+    for number, tasks in ((fuller, each + 1), (count - fuller, each)):
+        own = request.limits(as_one_task(resources, tasks), settings, given)
+        parts: dict[str, int | str] = {
+            "ncpus": tasks * resources.threads,
+            "mpiprocs": tasks,
+            "ompthreads": resources.threads,
+        }
+        parts |= {name: own.pop(name) for name in ("mem", "vmem") if name in own}
+        parts[gpu] = resources.gpus
+        if number:
+            chunks.append(":".join([str(number), *(f"{name}={value}" for name, value in parts.items() if value)]))
+    own = {"select": "+".join(chunks)} | own
+    if (resources.nodes or 1) > 1:
+        place = given.get("place", "").split(":")
+        if {"free", "pack", "vscatter"}.intersection(place):
+            raise ConfigError(f'the option "-l place={given["place"]}" may put two nodes\' tasks on one: use scatter')
+        if "place" not in given:
+            own["place"] = "scatter"
+        elif "scatter" not in place:
+            extra = [tuple(re.sub(r"(^|,)place=", r"\1place=scatter:", word) for word in option) for option in extra]
+    return [("-l", pair) for pair in request.pairs(own)], extra
 
 
 SCHEDULER = PBSPro

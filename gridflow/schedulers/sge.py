@@ -18,9 +18,10 @@ from gridflow.model import State, Status
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers import _sge_defaults as defaults
+from gridflow.schedulers import _sge_environments as environments
 from gridflow.schedulers import _sge_replies as replies
 from gridflow.schedulers import _sge_request as request
-from gridflow.schedulers._extras import take_in_limits
+from gridflow.schedulers._extras import refuse_rivals, require_nodes_for_gpus, take_in_limits
 from gridflow.schedulers._sge_verification import EXEMPT, never_starting
 from gridflow.schedulers.base import (
     DRMAA_INDEX,
@@ -47,7 +48,6 @@ _ALREADY_ENDED = re.compile(r"does not exist|do not exist|already in deletion|ha
 _SPECIAL_IN_PATH = re.compile(r"""[,:$#'"\\\n\r\t]""")
 # The library cannot take these, or would take them from its own process instead of the caller's.
 _NOT_NATIVE = r"-(cwd|V|v|@|w|terse|clear)( |$)"
-_USUAL_ENVIRONMENTS = ("smp", "threaded", "threads", "openmp", "omp", "shared", "sharedmem", "shm", "dedicated")
 # qacct reads the whole accounting file each time, whether it is asked for one job or for all of the user's.
 _JOBS_ASKED_SINGLY = 3
 _DAY = 86400
@@ -65,6 +65,7 @@ class GridEngine(Scheduler):
     accounting_command = "qacct"
     version_command = ("qstat", "-help")
     directive = "#$"
+    spans_queues = True
 
     index_variable = "SGE_TASK_ID"
     first_index = 1
@@ -103,6 +104,14 @@ class GridEngine(Scheduler):
 
     def options(self, name: str, resources: Resources, settings: Settings) -> list[Option]:
         return [("-N", self.job_name(name)), *request.options(resources, settings)]
+
+    def check_tasks(self, resources: Resources) -> None:
+        advice = "leave it out, and name the environment in cluster_parallel_environment"
+        refuse_rivals(map(" ".join, group_arguments(resources.extra)), "-pe ", advice)
+        require_nodes_for_gpus(resources, self.title)
+
+    def hosts_command(self, resources: Resources) -> str:
+        return f"""awk '{{ print $1, $2 / {resources.threads} }}' "$PE_HOSTFILE\""""
 
     def placement(self, directory: str, stdout: str, stderr: str) -> list[Option]:
         return [*_shell_and_directory(directory), ("-o", _log_path(stdout)), ("-e", _log_path(stderr))]
@@ -221,6 +230,8 @@ class GridEngine(Scheduler):
 
     def complete_settings(self, ask: Ask, resources: Resources, settings: Settings) -> Settings:
         settings = _with_gpus_per_slot(ask, resources, settings)
+        if resources.tasks > 1:
+            return replace(settings, parallel_environment=_environment_for_tasks(ask, resources, settings))
         if resources.threads == 1 or settings.parallel_environment or has_option(resources.extra, "-pe "):
             return settings
         advice = f"{resources.threads} threads need a parallel environment on Grid Engine: set "
@@ -230,8 +241,7 @@ class GridEngine(Scheduler):
             single_host = [name for name in names if "$pe_slots" in _answer(ask, ["qconf", "-sp", name])]
         except Unanswered as error:
             raise ConfigError(f"{advice}, since the site's could not be listed ({error})") from None
-        usual = [name for name in single_host if name.lower() in _USUAL_ENVIRONMENTS]
-        if len(chosen := usual or single_host) == 1:
+        if len(chosen := environments.usual(single_host)) == 1:
             return replace(settings, parallel_environment=chosen[0])
         if single_host:
             raise ConfigError(f"{advice} to one of those that keep a job on one host: {', '.join(single_host)}")
@@ -266,15 +276,39 @@ class GridEngine(Scheduler):
         return not {"h_vmem", "s_vmem", "h_data"}.isdisjoint(settings.memory_resource or ("h_vmem",))
 
 
+def _environment_for_tasks(ask: Ask, resources: Resources, settings: Settings) -> str:
+    try:
+        texts = {name: _answer(ask, ["qconf", "-sp", name]) for name in _environments(ask)}
+    except Unanswered as error:
+        if not settings.parallel_environment:
+            raise ConfigError(
+                f"{resources.tasks} tasks need a parallel environment on Grid Engine: "
+                f"set cluster_parallel_environment, since the site's could not be listed ({error})"
+            ) from None
+        logger.warning("cannot tell whether %s places the tasks as asked (%s)", settings.parallel_environment, error)
+        return settings.parallel_environment
+    known = {name: next(replies.read_records(text), {}) for name, text in texts.items()}
+    return environments.for_tasks(known, resources, settings.parallel_environment)
+
+
 def _with_gpus_per_slot(ask: Ask, resources: Resources, settings: Settings) -> Settings:
-    name, slots = request.gpu_resource(settings), request.slots(resources)
-    if not resources.gpus or slots == 1 or name in request.requested(group_arguments(resources.extra)):
+    name, slots = request.gpu_resource(settings), request.slots_per_host(resources)
+    if (
+        not resources.gpus
+        or request.slots(resources) == 1
+        or name in request.requested(group_arguments(resources.extra))
+    ):
         return settings
     try:
         kind, consumable = replies.read_complex(_answer(ask, ["qconf", "-sc"]), name)
     except Unanswered as error:
         logger.warning("asking for the GPUs of the whole job, though the site may count them for each slot (%s)", error)
         return settings
+    if consumable == "JOB" and (resources.nodes or 1) > 1:
+        raise ConfigError(
+            f'this site counts "{name}" once for a job, on its first node, so the other nodes would get no GPUs: '
+            "ask for one node"
+        )
     if consumable != "YES":
         return settings
     if resources.gpus % slots and kind != "DOUBLE":

@@ -117,14 +117,17 @@ class Slurm(Scheduler):
         if resources.tasks > 1:
             options.append((f"--ntasks={resources.tasks}",))
         if resources.nodes:
-            # Beside --ntasks, the count for each node is the most that one may get.
-            options += [(f"--nodes={resources.nodes}",), (f"--ntasks-per-node={tasks_per_node(resources)}",)]
+            options.append((f"--nodes={resources.nodes}",))
+        # If the tasks do not divide evenly, Slurm 22.05 would give every node the larger share, and leave some idle.
+        is_even = resources.tasks == (resources.nodes or 1) * tasks_per_node(resources)
+        if resources.nodes and is_even:
+            options.append((f"--ntasks-per-node={tasks_per_node(resources)}",))
         # sbatch refuses two ways of asking for the same thing, rather than taking the later one.
         if not has_option(resources.extra, "--cpus-per-gpu"):
             options.append((f"--cpus-per-task={resources.threads}",))
         if resources.memory and not has_option(resources.extra, _MEMORY_OPTION):
             # --mem is for each node, so it needs the tasks that a node gets.
-            if settings.memory_per_slot or (resources.tasks > 1 and not resources.nodes):
+            if settings.memory_per_slot or not is_even:
                 options.append((f"--mem-per-cpu={format_memory(math.ceil(resources.memory / resources.threads))}",))
             else:
                 options.append((f"--mem={format_memory(resources.memory * tasks_per_node(resources))}",))

@@ -11,9 +11,9 @@ from gridflow.model import State
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers import _pbs_request as request
-from gridflow.schedulers._extras import values
+from gridflow.schedulers._extras import padded_tasks, values
 from gridflow.schedulers._pbs import PBS
-from gridflow.schedulers.base import Option, is_plain_path
+from gridflow.schedulers.base import Option, as_one_task, is_plain_path, tasks_per_node
 
 
 class Torque(PBS):
@@ -39,9 +39,10 @@ class Torque(PBS):
     def resource_options(self, resources: Resources, settings: Settings) -> tuple[list[Option], list[Option]]:
         extra, gpu = request.extra_options(resources), settings.gpu_resource or "gpus"
         given = request.requested(extra)
-        own = request.limits(resources, settings, given)
+        # mem is for the whole job, and is shared out evenly between its nodes.
+        own = request.limits(as_one_task(resources, padded_tasks(resources)), settings, given)
         gpus = {gpu: str(resources.gpus)} if resources.gpus and gpu not in given else {}
-        node = {"ppn": str(resources.threads)} | gpus
+        node = {"ppn": str(resources.threads * tasks_per_node(resources))} | gpus
         # Torque refuses nodes beside the other ways of asking for CPUs, or adds them up.
         if tasks := values(extra, "-L"):
             # It refuses memory in -l beside -L, too.
@@ -59,9 +60,15 @@ class Torque(PBS):
                     f'Torque cannot give GPUs to a job with "-l {other[0]}={given[other[0]]}": '
                     'ask for its CPUs with "-l nodes=N:ppn=N" instead'
                 )
+        elif resources.tasks > 1 and resources.threads == 1 and not resources.nodes:
+            own = {"procs": str(resources.tasks)} | own
         else:
-            own = {"nodes": request.with_parts("1", node)} | own
+            own = {"nodes": request.with_parts(str(resources.nodes or resources.tasks), node)} | own
         return [("-l", ",".join(request.pairs(own)))] if own else [], extra
+
+    def hosts_command(self, resources: Resources) -> str:
+        # The file has a line for each processor.
+        return f"""awk '{{ print $1, 1 / {resources.threads} }}' "$PBS_NODEFILE\""""
 
     def limits_address_space(self, settings: Settings) -> bool:
         # Without cgroups, the node turns mem and pmem into `ulimit -d`.

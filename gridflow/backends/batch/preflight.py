@@ -73,11 +73,11 @@ def _lacks(resources: Resources, kinds: Sequence[Queue]) -> list[str]:
     nearest = min(kinds, key=lambda queue: _distance(resources, queue))
     if (lacking := shortfalls(resources, nearest)) or resources.tasks == 1:
         return lacking
-    # The nodes that are not the fullest may be smaller ones.
-    most = tasks_per_node(resources) if resources.nodes else math.inf
-    rooms = [(queue.nodes or math.inf, min(most, room)) for queue in kinds if (room := _room(resources, queue))]
+    # Unless the tasks divide evenly, some nodes may be smaller than the fullest.
+    least = tasks_per_node(resources) if resources.tasks % (resources.nodes or 1) == 0 else 1
+    rooms = [(queue.nodes or math.inf, room) for queue in kinds if (room := _room(resources, queue)) >= least]
     if (nodes := sum(count for count, _ in rooms)) < (resources.nodes or 1):
-        which = "" if len(rooms) == len(kinds) else " with room for a task"
+        which = "" if len(rooms) == len(kinds) else " with room for their share"
         return [f"{resources.nodes} nodes where the queue has {nodes}{which}"]
     if (tasks := sum(count * room for count, room in rooms)) < resources.tasks:
         return [f"{resources.tasks} tasks where all its nodes together have room for {tasks}"]

@@ -47,6 +47,10 @@ class Site:
         time_limit = asked.time_limit or defaults.time_limit or self.options.timeout
         gpu = asked.gpu_spec or _NO_GPU
         gpus = gpu.count if gpu.count is not None else asked.gpu if asked.gpu is not None else int(gpu is not _NO_GPU)
+        nodes = asked.nodes
+        if asked.tasks and nodes and nodes > asked.tasks:
+            source.location.error("resources.nodes", f"is more than tasks = {asked.tasks}: ask for fewer nodes")
+            nodes = None
         resources = resources_for(
             self.settings,
             threads=rule.threads or asked.threads or defaults.threads or 1,
@@ -58,7 +62,7 @@ class Site:
             queue=asked.partition,
             extra=(*self.settings.options, *self.options.extra_args),
             tasks=asked.tasks,
-            nodes=asked.nodes,
+            nodes=nodes,
         )
         return Request(
             directory=self.options.directory,

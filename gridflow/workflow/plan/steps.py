@@ -12,6 +12,7 @@ from gridflow.environments import Environment, parse_environment
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.model import Request
 from gridflow.model.resources import format_memory
+from gridflow.node.launch import LAUNCH_VARIABLE
 from gridflow.workflow.plan.hiding import marked, would_be_syntax
 from gridflow.workflow.plan.model import Step, digest
 from gridflow.workflow.plan.site import Site, declared_memory
@@ -98,6 +99,9 @@ class StepBuilder:
         if any(one.name.startswith("effective_") for one in placeholders(self.pieces)):
             # What the rule asks for counts, and not what this machine has, or no result could move to another.
             text += f"{request.resources.threads} {declared_memory(source)}"
+        if request.resources.tasks > 1 and LAUNCH_VARIABLE in text:
+            # Like {threads}, the count is a part of the command. Which launcher a site has is not.
+            text += f" in {request.resources.tasks} tasks"
         if writes_log := any(placeholder.name == "log" for placeholder in placeholders(command)):
             text += rule.log or ""
         texts = {
@@ -264,19 +268,25 @@ class StepBuilder:
             return _Capped(amount) if placeholder.name.startswith("effective_") else amount
         if placeholder.name in wildcards and placeholder.position is None:
             return placeholder
+        if placeholder.spelling == "{launch}" and not (placeholder.follows_dollar or self._has_own_launch()):
+            return f"${LAUNCH_VARIABLE}"
         self.unfilled.add(placeholder)
         return placeholder.spelling
 
+    def _has_own_launch(self) -> bool:
+        """A rule file can be older than the placeholder."""
+        return "launch" in self._rule.params or "launch" in self._workflow.config.values
+
     def _resource(self, name: str, request: Request) -> str:
-        threads, memory = request.resources.threads, request.resources.memory
+        threads, memory, tasks = request.resources.threads, request.resources.memory, request.resources.tasks
         if name == "threads":
             return str(threads)
         if name == "effective_threads":
-            return str(min(threads, self._site.capacity()[0]) if request.local else threads)
+            return str(min(threads, self._site.capacity()[0] // tasks or 1) if request.local else threads)
         if (declared := declared_memory(self._source)) == AUTO:
             raise ConfigError('"auto" memory is chosen only at submission: give the rule an amount')
         if name == "effective_memory_mb" and request.local:
-            most = self._site.capacity()[1]
+            most = self._site.capacity()[1] // tasks or 1
             return str(min(memory or most, most))
         if memory is None:
             raise ConfigError('give the rule an amount, such as memory = "4G"')

@@ -99,12 +99,16 @@ class DryRun:
 def _resources(step: Step) -> dict[str, Any]:
     request, asked = step.request, step.request.resources
     found = {
+        "tasks": asked.tasks if asked.tasks > 1 else None,
+        "nodes": asked.nodes,
         "threads": asked.threads,
         "memory": "auto" if request.auto_memory else asked.memory and format_memory(asked.memory),
         "time_limit": "auto" if request.auto_time else asked.walltime and format_walltime(asked.walltime),
         "gpu": asked.gpus,
         "gpu_model": asked.gpu_model,
         "disk": step.rule.resources.disk,
+        "warn_before": request.warn_before and format_walltime(request.warn_before),
+        "continuations": request.continuations,
     }
     if not request.local:
         found |= {"partition": asked.queue, "account": asked.account, "pack": request.pack}

@@ -13,6 +13,7 @@ from gridflow.errors import ConfigError
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.node import standalone
+from gridflow.node.launch import check_launcher, launch_prelude, launch_variables
 from gridflow.schedulers.base import Option, Scheduler
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step
 from gridflow.workflow.read.text import file_name
@@ -62,10 +63,21 @@ class Scripts:
         scheduler, directory = self._scheduler, self._plan.directory
         logs = os.path.join(directory, LOGS, stem)
         options: list[Option] = scheduler.placement(directory, f"{logs}.out", f"{logs}.err")
-        resources = instance.step.request.resources
-        options += scheduler.options(scheduler.job_name(instance.name), resources, self._complete(instance.step))
+        request = instance.step.request
+        try:
+            if request.resources.tasks > 1:
+                scheduler.check_tasks(request.resources)
+            check_launcher(request, scheduler.name)
+            settings = self._complete(instance.step)
+        except ConfigError as error:
+            raise ConfigError(f'{instance.step.location.file}: rule "{instance.step.rule.name}": {error}') from None
+        options += scheduler.options(scheduler.job_name(instance.name), request.resources, settings)
         folder = os.path.dirname(instance.log or "")
-        body = standalone(instance.task(f"mkdir -p -- {shlex.quote(folder)}; " if folder else ""))
+        preamble = launch_prelude(request, scheduler) + (f"mkdir -p -- {shlex.quote(folder)}; " if folder else "")
+        body = "".join(
+            f"export {name}={shlex.quote(text)}\n" for name, text in launch_variables(request, scheduler).items()
+        )
+        body += standalone(instance.task(preamble))
         if self._chained:
             body = scheduler.chained_body(body)
         return "\n".join(["#!/bin/bash", *scheduler.directives(options), "", body])
@@ -78,8 +90,9 @@ class Scripts:
                     asker(self._scheduler, settings), resources, settings
                 )
             except ConfigError as error:
-                if (guess := self._scheduler.guess_settings(settings)) is None:
-                    raise ConfigError(f'{step.location.file}: rule "{step.rule.name}": {error}') from None
+                # No guess can tell how a site spreads a job.
+                if (resources.nodes or 1) > 1 or (guess := self._scheduler.guess_settings(settings)) is None:
+                    raise
                 # Scripts are often written away from the cluster, and can be corrected before they are submitted.
                 self._settings[resources], guessed = guess
                 logger.warning('the scripts of rule "%s" name %s. %s', step.rule.name, guessed, error)
