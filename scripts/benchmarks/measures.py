@@ -1,4 +1,4 @@
-"""Every measure, with its contenders and targets. The repeats and limits keep a whole run near 40 minutes."""
+"""Every measure, with its contenders and targets. The repeats and limits keep a whole run near 55 minutes."""
 
 from __future__ import annotations
 
@@ -43,6 +43,10 @@ def make_measures(is_quick: bool, slots: int) -> dict[str, Measure]:
         _packed("pack-drmaa", "sge-drmaa", scale(1000), times=25),
         _packed_many(scale(10_000)),
         _packed_long(2 * slots, slots, seconds=scale(10)),
+        _functions("function", "One Python function on Slurm", 1, repeats=15),
+        _functions("functions", f"{scale(200)} Python functions on Slurm, not packed", scale(200), repeats=3),
+        _shared_argument(scale(1000), megabytes=scale(100)),
+        _chain(scale(20)),
         _sizing(max(3, scale(15))),
         _queued(scale(10_000), scale(100_000)),
         _planning(scale(10_000), scale(100_000)),
@@ -141,6 +145,44 @@ def _packed_long(size: int, slots: int, seconds: int) -> Measure:
     target = Target("packed within 1.2 times unpacked", "seconds", _PACKED, "<=", 1.2, over=plain.name)
     title = f"{size} statements of sleep {seconds} on {slots} Slurm slots"
     return Measure("pack-long", title, ("seconds",), (plain, packed), (target,))
+
+
+def _functions(name: str, title: str, size: int, repeats: int) -> Measure:
+    ours = Contender("gridflow", "gridflow", "slurm", worker("gridflow_functions"), size, repeats)
+    usual, tuned = peers.submitit_functions(size, 200, 1), peers.submitit_functions(size, 200, repeats, fastest=True)
+    targets = (
+        *[Target("one sbatch call", "sbatch", ours.name, "==", 1)] * (size > 1),
+        Target("no slower than submitit, tuned", "trip", ours.name, "<=", 1, over=tuned.name),
+    )
+    return Measure(name, title, ("trip", "seconds"), (ours, usual, tuned), targets)
+
+
+def _shared_argument(size: int, megabytes: int) -> Measure:
+    contenders = tuple(
+        Contender(
+            name, "gridflow", "slurm", worker("gridflow_functions", megabytes=megabytes, kind=kind), size, 1, 1200
+        )
+        for name, kind in (("bytes, by map", "bytes"), ("numpy array, by submit", "array"))
+    )
+    targets = tuple(
+        target
+        for each in contenders
+        for target in (
+            Target(
+                f"{each.name}: stored once (under {1.5 * megabytes:g} MB)", "written", each.name, "<", 1.5 * megabytes
+            ),
+            Target(f"{each.name}: the driver under 400 MB", "memory", each.name, "<", 400),
+        )
+    )
+    title = f"An argument of {megabytes} MB shared by {size:,} calls"
+    return Measure("argument", title, ("written", "memory", "submitting"), contenders, targets)
+
+
+def _chain(size: int) -> Measure:
+    floor = Contender("hand-written afterok chain", "floor", "slurm", worker("chain", by_hand=True), size)
+    ours = Contender("gridflow", "gridflow", "slurm", worker("chain", by_hand=False), size)
+    target = Target("within 1.2 times the hand-written chain", "trip", ours.name, "<=", 1.2, over=floor.name)
+    return Measure("chain", f"A chain of {size} steps on Slurm", ("trip",), (floor, ours), (target,))
 
 
 def _sizing(size: int) -> Measure:

@@ -60,6 +60,11 @@ def submitit(name: str, size: int, limit: float, *, fastest: bool = False) -> Co
     return Contender(_named(name, fastest), "peer", "slurm", _worker("submitit", **options), size, 1, limit)
 
 
+def submitit_functions(size: int, limit: float, repeats: int, *, fastest: bool = False) -> Contender:
+    command = _worker("submitit_functions", is_tuned=fastest)
+    return Contender(_named("submitit", fastest), "peer", "slurm", command, size, repeats, limit)
+
+
 def psij(name: str, site: str, size: int, limit: float, *, fastest: bool = False) -> Contender:
     options = {"queue_polling_interval": 1, "initial_queue_polling_delay": 0} if fastest else {}
     return Contender(_named(name, fastest), "peer", site, _worker("psij", site=site, **options), size, 1, limit)

@@ -16,6 +16,7 @@ _FIGURES = {
     "loading": ("Time", "s"),
     "delay": ("From its end to the return", "s"),
     "trip": ("Whole call", "s"),
+    "submitting": ("Submitting", "s"),
     "cpu": ("CPU time", "s"),
     "memory": ("Peak memory", "MB"),
     "written": ("Written", "MB"),
