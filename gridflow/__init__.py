@@ -11,7 +11,9 @@ __version__ = "0.1.0"
 _MODULES = {
     "run": "api",
     "submit": "api",
+    "attach": "api",
     "Job": "job",
+    "JobPoolExecutor": "pool",
     "Attempt": "model",
     "Result": "model",
     "State": "model",
@@ -22,6 +24,7 @@ _MODULES = {
     "start_session": "backends.selection",
     "close_session": "backends.selection",
     "get_executor": "executors",
+    "patch_cgatcore": "cgat.patch",
     "parse_memory": "model.resources",
     "parse_walltime": "model.resources",
 }
@@ -31,8 +34,10 @@ __all__ = [
     "ConfigError",
     "Job",
     "JobError",
+    "JobPoolExecutor",
     "Result",
     "State",
+    "attach",
     "close_session",
     "executors",
     "get_executor",
@@ -40,6 +45,7 @@ __all__ = [
     "get_params",
     "parse_memory",
     "parse_walltime",
+    "patch_cgatcore",
     "run",
     "start_session",
     "submit",
@@ -48,14 +54,16 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridflow import executors
-    from gridflow.api import run, submit
+    from gridflow.api import attach, run, submit
     from gridflow.backends.selection import close_session, start_session
+    from gridflow.cgat.patch import patch_cgatcore
     from gridflow.config import get_parameters, get_params
     from gridflow.errors import ConfigError, JobError
     from gridflow.executors import get_executor
     from gridflow.job import Job
     from gridflow.model import Attempt, Result, State
     from gridflow.model.resources import parse_memory, parse_walltime
+    from gridflow.pool import JobPoolExecutor
 else:
 
     def __getattr__(name: str) -> object:
@@ -64,6 +72,8 @@ else:
 
         if "ruffus.task" in sys.modules and name in __all__:
             importlib.import_module("gridflow.call.ruffus").distrust_unfinished_outputs()
+        if "cgatcore.pipeline" in sys.modules and name == "run":
+            importlib.import_module("gridflow.cgat.patch").follow_swap()
         if name == "executors":
             return importlib.import_module("gridflow.executors")
         if name not in _MODULES:

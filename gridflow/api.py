@@ -1,4 +1,4 @@
-"""`run` and `submit`."""
+"""`run`, `submit` and `attach`."""
 
 from __future__ import annotations
 
@@ -36,6 +36,18 @@ def submit(statement: str, **options: Any) -> Job:
     job = Job()
     job._end(Result(statement, None, "", State.CANCELLED, cause="dry run"), None)
     return job
+
+
+def attach(key: str | int) -> Job:
+    """A detached job of this folder, before or after its end: by its key, its id at the scheduler, or its name."""
+    from gridflow.call.attach import jobs_named
+    from gridflow.call.tasks import working_folder
+
+    jobs = jobs_named(working_folder(), str(key).strip(), with_values=True)
+    if len(jobs) > 1:
+        examples = " or ".join(repr(job._key or job.id) for job in jobs[:2])
+        raise ConfigError(f"{key!r} stands for {len(jobs)} jobs: attach each by its own key or id, such as {examples}")
+    return jobs[0]
 
 
 def _tasks(statements: list[str], frame: FrameType | None, options: Mapping[str, Any]) -> list[Task]:

@@ -21,7 +21,12 @@ _LOOK_FOR_SIGNALS = 0.2
 
 
 class Watcher(Protocol):
-    """The engine, as a job sees it. Any thread may call these."""
+    """The engine, or the follower of attached jobs, as a job sees it. Any thread may call these."""
+
+    place: tuple[str, str]
+    """The state folder and the working directory."""
+
+    def look(self, job: Job) -> None: ...
 
     def cancel(self, jobs: Sequence[Job]) -> None: ...
 
@@ -50,6 +55,11 @@ class Job(Future[Result]):
     _label = "gridflow"
     _key: str | None = None
     """Set once it is detached."""
+    _after: Sequence[Job] = ()
+    _call: str | None = None
+    _identity = ""
+    """That of its task. A call that has the job among its arguments is known by this too."""
+    _is_error = False
 
     def __init__(self, watcher: Watcher | None = None) -> None:
         super().__init__()
@@ -65,10 +75,12 @@ class Job(Future[Result]):
     @property
     def id(self) -> str | None:
         """The scheduler's id; `None` until the scheduler has accepted the job."""
+        self._look()
         return self._id
 
     @property
     def state(self) -> State:
+        self._look()
         return State.CANCELLED if self.cancelled() else self._job_state
 
     @property
@@ -87,10 +99,12 @@ class Job(Future[Result]):
     @property
     def stdout_path(self) -> str | None:
         """Of the current attempt; `None` until the scheduler has accepted it. The file appears when it starts."""
+        self._look()
         return self._log and f"{self._log}.out"
 
     @property
     def stderr_path(self) -> str | None:
+        self._look()
         return self._log and f"{self._log}.err"
 
     def detach(self) -> str:
@@ -124,7 +138,7 @@ class Job(Future[Result]):
         return super().exception(0)
 
     def __repr__(self) -> str:
-        return f"<Job {self._id or 'not yet submitted'}: {self.state}>"
+        return f"<Job {self.id or self._key or 'not yet submitted'}: {self.state}>"
 
     def _fetch(self, result: Result) -> None:
         """For a function's job, to read its value. It may block, comes before `_settle`, and raises nothing."""
@@ -137,7 +151,15 @@ class Job(Future[Result]):
 
     def _end(self, result: Result, error: JobError | None) -> None:
         self._id, self._job_state, self._log, self._outcome = result.job_id, result.state, result._log, result
+        if self._after:
+            self._after = ()
+        if error:
+            self._is_error = True
         self._settle(result, error)
+
+    def _look(self) -> None:
+        if self._key and self._watcher and self._outcome is None:
+            self._watcher.look(self)
 
     def _wait_until_stopped(self) -> None:
         while self._outcome is None and self._watcher and self.cancelled():

@@ -25,11 +25,17 @@ def test_links(page):
 
 
 @pytest.mark.parametrize("site", ["local", "slurm"], indirect=True)
-@pytest.mark.parametrize("page", ["python", "packing"])
+@pytest.mark.parametrize("page", ["python", "packing", "detached"])
 def test_python_examples(site, page):
     code = "\n".join(examples(f"docs/{page}.md", "python"))
 
     assert "assert" in code and subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_commands_on_detached_jobs():
+    done = subprocess.run(["bash", "-e", "-c", *examples("docs/detached.md", "sh")], capture_output=True, text=True)
+
+    assert done.returncode == 0 and done.stdout.endswith("\n1000\n")
 
 
 def test_the_commands_on_jobs():

@@ -13,6 +13,7 @@ SLOW = [
     "cgat/test_interrupted.py*",
     "engine/adopt/test_half_written.py*",
     "engine/adopt/test_what_was_made.py*",
+    "detached/test_commands.py*",
     "store/test_folder.py*",
     "workflow/test_freshness.py*",
     "workflow/test_leftovers.py*",
@@ -34,7 +35,7 @@ _PROMISES = ["test_contract.py*", "sites/*"]
 _OWN_CODE = [*_PROMISES, "backends/*", "doctor/*", "node/*", "faults/test_kills.py*"]
 BESIDE_SLURM = {
     "slurm24": _PROMISES,
-    "sge-drmaa": _OWN_CODE,
+    "sge-drmaa": [*_OWN_CODE, "detached/test_python.py::test_a_chain_goes*"],
     "sge": [*_OWN_CODE, "schedulers/*", "faults/test_submission.py*", "workflow/test_clusters.py*", "engine/*"],
 }
 # In CI, a test that runs locally runs on Slurm too, except in these places.

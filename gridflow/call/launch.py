@@ -21,6 +21,7 @@ from gridflow.job import Job, job_error
 from gridflow.model import Request, Result, Task
 from gridflow.model.resources import format_walltime
 from gridflow.model.settings import Settings
+from gridflow.node.launch import check_launcher
 from gridflow.store.driver import Driver
 from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
@@ -46,12 +47,18 @@ def launch(tasks: Sequence[Task], after: Sequence[Job] = (), make_job: Callable[
             routes[id(task.request)] = service, backend, _sized(request, backend, service)
         service, backend, request = routes[id(task.request)]
         jobs.append(job := make_job(service))
-        job._label = task.label
+        job._label, job._after, job._call = task.label, after, task.call
+        job._identity = task.identity or task.command
         routed = task if request is task.request else replace(task, request=request)
         attempts.setdefault(service, []).append(LiveAttempt(routed, job, backend, now, request.resources, after=after))
     for service, its_attempts in attempts.items():
         service.add(its_attempts)
     return jobs
+
+
+def check(request: Request) -> Service:
+    """For work that must be stored before it is launched: the service that will take it. Raises `ConfigError`."""
+    return _route(request)[0]
 
 
 def jobs_in(value: object) -> tuple[Job, ...]:
@@ -73,6 +80,7 @@ def jobs_in(value: object) -> tuple[Job, ...]:
 def prepare(backend: Backend, request: Request) -> Request:
     """Check and complete a request. Raises `ConfigError`."""
     request = backend.prepare(request)
+    check_launcher(request, backend.name)
     if request.warn_before:
         warning, limit = format_walltime(request.warn_before), request.resources.walltime
         if request.auto_time or not limit:
@@ -96,8 +104,7 @@ def run_tasks(tasks: Sequence[Task], after: Sequence[Job] = ()) -> list[Result]:
             interrupts.raise_in_thread()
     except BaseException as error:
         if isinstance(error, SystemExit) and interrupts.count == interrupted:
-            for service in _by_service(jobs):
-                service.leave_jobs_running()
+            leave_running(jobs)
         else:
             stop(jobs, hurried=True)
         raise
@@ -110,12 +117,23 @@ def run_tasks(tasks: Sequence[Task], after: Sequence[Job] = ()) -> list[Result]:
     return results
 
 
+def detach_tasks(tasks: Sequence[Task], after: Sequence[Job], **facts: object) -> str:
+    """One key for all the tasks of a call. `facts` are kept for whoever waits for them."""
+    jobs = launch(tasks, after)
+    try:
+        (service,) = _by_service(jobs)
+        return service.detach(jobs, **facts)
+    except BaseException:
+        stop(jobs, hurried=True)
+        raise
+
+
 def supervise(folder: StateFolder, on_cancel: Callable[[], object]) -> AbstractContextManager[Driver]:
     """Keep this process's driver alive to others, and listening, while no job is in flight too.
 
     The engine's thread calls `on_cancel`, which must not block, when `gridflow cancel` asks it to cancel everything.
     """
-    return _service(folder).supervise(on_cancel)
+    return service_of(folder).supervise(on_cancel)
 
 
 def outcome(job: Job, *, collect: bool = True) -> Result:
@@ -131,6 +149,18 @@ def outcome(job: Job, *, collect: bool = True) -> Result:
 def collect(jobs: Sequence[Job]) -> None:
     for service, its_jobs in _by_service(jobs).items():
         service.collect(its_jobs)
+
+
+def cancel(jobs: Sequence[Job]) -> None:
+    """As `Job.cancel` for each, with one word to the scheduler."""
+    for service, its_jobs in _by_service([job for job in jobs if job._mark_cancelled() or job.cancelled()]).items():
+        service.cancel(its_jobs)
+
+
+def leave_running(jobs: Sequence[Job]) -> None:
+    """If the program goes on to exit, it does not wait for them: a later run adopts them."""
+    for service in _by_service(jobs):
+        service.leave_jobs_running()
 
 
 def stop(jobs: Sequence[Job], *, hurried: bool = False) -> None:
@@ -157,7 +187,7 @@ def cancel_orphans(
 
 
 def cancel_chosen_orphans(folder: StateFolder, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
-    return _service(folder).cancel_orphans(is_chosen) if fresh_listing(folder.open) else []
+    return service_of(folder).cancel_orphans(is_chosen) if fresh_listing(folder.open) else []
 
 
 def _by_service(jobs: Sequence[Job]) -> dict[Service, list[Job]]:
@@ -168,7 +198,7 @@ def _by_service(jobs: Sequence[Job]) -> dict[Service, list[Job]]:
     return groups
 
 
-def _service(folder: StateFolder) -> Service:
+def service_of(folder: StateFolder) -> Service:
     return service_for(folder, partial(_backend_for, folder))
 
 
@@ -182,7 +212,7 @@ def _route(request: Request) -> tuple[Service, Backend, Request]:
     if last and last[0] is request and now - last[1] < _ROUTE_KEPT_SECONDS and last[2][0].is_busy:
         return last[2]
     backend = selection.choose(request)
-    service = _service(StateFolder(request.directory, request.settings))
+    service = service_of(StateFolder(request.directory, request.settings))
     route = service, backend, prepare(backend, request)
     _last_route = request, now, route
     return route
@@ -195,7 +225,8 @@ def _sized(request: Request, backend: Backend, service: Service) -> Request:
     seen, resources = service.history.summary(request.kind), request.resources
     limits = queue_ceilings(backend.queues(), resources)
     peak = enforced_memory(seen.max_rss, seen.max_vmem, backend.limits_address_space(request))
-    if request.auto_memory and peak:
+    # The peak of a job of several tasks is not that of its largest task, which may be on another node.
+    if request.auto_memory and peak and resources.tasks == 1:
         memory = suggest_memory(peak)
         resources = replace(resources, memory=min(memory, limits.memory or memory))
     if request.auto_time and seen.count:

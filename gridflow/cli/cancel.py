@@ -5,17 +5,21 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Collection
+from concurrent.futures import wait
 
 import click
 
 from gridflow.backends import selection
-from gridflow.call import launch
-from gridflow.cli.jobs import folder_option, matching
+from gridflow.call import attach, launch
+from gridflow.cli.jobs import all_records, folder_option, matching
 from gridflow.errors import ConfigError
+from gridflow.job import Job
+from gridflow.model import State
+from gridflow.store.detached import Detached, split_key
 from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.liveness import is_alive
-from gridflow.store.records import AttemptSummary, progress, read_owned, read_records
+from gridflow.store.records import AttemptSummary, progress, read_owned, read_records, with_detached
 from gridflow.store.requests import send_cancel_request
 from gridflow.workflow.run.lock import request_cancel
 
@@ -26,17 +30,19 @@ _DRIVER_PATIENCE = 3.0
 @click.command()
 @click.argument("wanted", metavar="[JOB]...", nargs=-1)
 @folder_option
-@click.option("-a", "--all", "everything", is_flag=True, help="Also stop the jobs of Python pipelines that are alive.")
+@click.option("-a", "--all", "everything", is_flag=True, help="Also stop detached jobs, and those of live pipelines.")
 @click.option("--json", "as_json", is_flag=True, help="Print the ids of the cancelled jobs as JSON.")
 def cancel(wanted: tuple[str, ...], folder: StateFolder, everything: bool, as_json: bool) -> None:
-    """Stop jobs by id or name; without any, this folder's rule-file run and the jobs of dead drivers.
+    """Stop jobs by id, key or name; without any, this folder's rule-file run and the jobs of dead drivers.
 
     \b
     Example:
       gridflow cancel --all
     """
-    before = _unended(folder)
-    chosen = _chosen(folder, wanted) if wanted else before
+    chosen = _chosen(folder, wanted) if wanted else with_detached(folder, _unended(folder))
+    keys = list(dict.fromkeys(record.key for record in chosen if record.key and not record.state.is_final))
+    chosen = [record for record in chosen if not record.key]
+    stopping, kept = _ask_detached(folder, keys, only_runs=not (wanted or everything))
     had_run = not wanted and request_cancel(folder, _RUN_PATIENCE)
     refs = {record.ref for record in chosen} if wanted else None
     if wanted or everything:
@@ -46,29 +52,54 @@ def cancel(wanted: tuple[str, ...], folder: StateFolder, everything: bool, as_js
         _stop_directly(folder, {record.ref for record in chosen})
     left = set() if wanted or everything else {record.ref for record in _unended(folder)}
     ids = [record.job_id or record.array_id or record.label for record in chosen if record.ref not in left]
+    ids += [str(job._key) for job in stopping if launch.outcome(job, collect=False).state is State.CANCELLED]
     if as_json:
-        click.echo(json.dumps({"cancelled": ids, "run_cancelled": had_run, "left": len(left)}))
+        click.echo(json.dumps({"cancelled": ids, "run_cancelled": had_run, "left": len(left) + kept}))
         return
     if had_run:
         click.echo("Cancelled the run.")
     if ids:
         click.echo(f"Cancelled {len(ids)} job{'s' * (len(ids) > 1)}: {' '.join(ids[:20])}{' ...' * (len(ids) > 20)}")
+    if kept:
+        click.echo(f"Left {kept} detached job{'s' * (kept > 1)}: name them, or use --all.")
     if left:
         click.echo(f"Left {len(left)} of a pipeline that is still running: name them, or use --all.")
-    elif not ids and not had_run:
+    elif not (ids or had_run or kept):
         click.echo("Nothing to cancel.")
 
 
 def _unended(folder: StateFolder) -> list[AttemptSummary]:
-    return [record for record in read_records(folder, only_open=True) if not record.state.is_final]
+    """Without the attempts of detached jobs, which are stopped by their key."""
+    records = read_records(folder, only_open=True)
+    return [record for record in records if not record.state.is_final and not record.key]
+
+
+def _ask_detached(folder: StateFolder, keys: list[str], only_runs: bool) -> tuple[list[Job], int]:
+    """Returns the jobs that are being cancelled, and how many are left alone."""
+    chosen: dict[Detached, list[int]] = {}
+    for detached, index in filter(None, (split_key(folder, key) for key in keys)):
+        if detached.is_run or not only_runs:
+            chosen.setdefault(detached, []).append(index or 0)
+    # The last first, so that each gives this request as its cause.
+    for detached, indices in reversed(chosen.items()):
+        detached.ask_to_cancel(indices)
+    jobs = [job for detached, indices in chosen.items() for job in attach.follow(detached, indices)]
+    wait(jobs)
+    return jobs, len(keys) - len(jobs)
 
 
 def _chosen(folder: StateFolder, wanted: tuple[str, ...]) -> list[AttemptSummary]:
-    records = list(read_records(folder))
+    records = all_records(folder)
     found = {one: matching(records, one) for one in wanted}
     if unknown := [one for one, its_records in found.items() if not its_records]:
         raise ConfigError(f"no job of this folder has the id or name {unknown[0]!r}: `gridflow jobs` lists them")
-    return list({r.ref: r for its_records in found.values() for r in its_records if not r.state.is_final}.values())
+    # An id of a detached job's earlier attempt stands for the job.
+    keys = {record.key for its_records in found.values() for record in its_records} - {""}
+    chosen = [
+        *(record for its_records in found.values() for record in its_records),
+        *(r for r in records if r.key in keys),
+    ]
+    return list({record.ref or record.key: record for record in chosen if not record.state.is_final}.values())
 
 
 def _tell_live_drivers(folder: StateFolder, chosen: list[AttemptSummary], refs: Collection[str] | None) -> None:

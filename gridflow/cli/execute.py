@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import json
 import os
 import re
 import shlex
 import shutil
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import click
 
+from gridflow.cli.results import print_key, print_results
 from gridflow.errors import ConfigError, JobError
-from gridflow.model import Result, State, Task, read_log
+from gridflow.job import Job
+from gridflow.model import Task
 from gridflow.model.resources import parse_memory, parse_walltime
 from gridflow.model.settings import OTHER_BACKENDS, arguments, positive, text, word
 from gridflow.schedulers import registry
@@ -74,6 +73,8 @@ def _environment(ctx: click.Context, param: click.Parameter, values: Sequence[st
     metavar="TIME",
     help='Time limit, such as 1h30m, or "auto".',
 )
+@click.option("--tasks", "job_tasks", type=click.IntRange(1), metavar="N", help="Processes for $GRIDFLOW_LAUNCH.")
+@click.option("--nodes", "job_nodes", type=click.IntRange(1), metavar="N", help="The nodes that they spread over.")
 @click.option("--gpus", "job_gpus", type=click.IntRange(0), metavar="N", help="GPUs for each job.")
 @click.option("--gpu-model", "job_gpu_model", type=_checked(word), metavar="NAME", help="The kind of GPU.")
 @click.option("-q", "--queue", "job_queue", type=_checked(text), metavar="NAME", help="The queue or partition.")
@@ -124,12 +125,30 @@ def _environment(ctx: click.Context, param: click.Parameter, values: Sequence[st
 @click.option(
     "--ignore-pipe-errors", is_flag=True, default=None, help="Let only the last command of a pipe fail the job."
 )
+@click.option(
+    "--warn-before",
+    "job_warn_before",
+    type=_checked(parse_walltime),
+    metavar="TIME",
+    help="Send SIGUSR1 this long before the time limit, to the processes that handle it.",
+)
+@click.option(
+    "--continuations",
+    "job_continuations",
+    type=click.IntRange(0),
+    metavar="N",
+    help="How often a job goes on after a warning, its time limit or pre-emption.",
+)
+@click.option("--after", multiple=True, metavar="KEY", help="Start once this detached job has completed. Repeatable.")
+@click.option("--detach", is_flag=True, help="Print a key for `gridflow wait`, and return at once.")
 @click.option("--dry-run", is_flag=True, help="Check everything and list the statements, but run nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print each job's result in place of its output.")
 def execute(
     statement: Sequence[str],
     file: BinaryIO | None,
     extra_arg: Sequence[str],
+    after: Sequence[str],
+    detach: bool,
     dry_run: bool,
     as_json: bool,
     **flags: Any,
@@ -142,6 +161,7 @@ def execute(
     Examples:
       gridflow exec --threads 8 --memory 16G --time 2h 'bwa mem -t 8 ref.fa a.fq > a.sam'
       gridflow exec --file statements.txt --pack auto --memory auto --retries 2
+      gridflow exec --detach --after "$(gridflow exec --detach ./align.sh)" ./count.sh
     """
     from gridflow.call import make_tasks
     from gridflow.config import load_settings
@@ -152,35 +172,45 @@ def execute(
     if extra_arg:
         keywords["job_options"] = [shlex.join(load_settings().options), *extra_arg]
     statements = list(lines.values())
+    earlier = _jobs_of(after) if after else []
     tasks = make_tasks(statements, {}, keywords, _default_name(file, statements[0]))
     if tasks:
-        _run(tasks, list(lines), as_json)
+        (_detach if detach else _run)(tasks, earlier, list(lines), as_json)
     elif as_json:
         click.echo(json.dumps({"results": [{"line": line, "statement": lines[line]} for line in lines]}, indent=2))
     else:
         click.echo("\n".join(statements))
 
 
-def _run(tasks: Sequence[Task], lines: Sequence[int], as_json: bool) -> None:
+def _run(tasks: Sequence[Task], after: Sequence[Job], lines: Sequence[int], as_json: bool) -> None:
     from gridflow.call.launch import run_tasks
 
     failure = None
     try:
-        results = run_tasks(tasks)
+        results = run_tasks(tasks, after)
     except JobError as error:
         if not error.results:
             raise
         results, failure = error.results, error
-    if as_json:
-        click.echo(json.dumps({"results": [_as_json(*pair) for pair in zip(lines, results, strict=True)]}, indent=2))
-    else:
-        for result in results:
-            _replay(result.stdout_path, sys.stdout.buffer)
-            # The error shows the end of a failed job's stderr.
-            if result.state is State.COMPLETED:
-                _replay(result.stderr_path, sys.stderr.buffer)
+    print_results(results, lines, as_json)
     if failure:
         raise failure
+
+
+def _detach(tasks: Sequence[Task], after: Sequence[Job], lines: Sequence[int], as_json: bool) -> None:
+    from gridflow.call.launch import detach_tasks
+
+    print_key(detach_tasks(tasks, after, lines=lines), as_json)
+
+
+def _jobs_of(keys: Sequence[str]) -> list[Job]:
+    from gridflow.call.attach import jobs_named
+    from gridflow.call.tasks import working_folder
+
+    # An unset variable must not make a step start at once.
+    if not all(map(str.strip, keys)):
+        raise click.BadParameter("it is empty: give the key that --detach printed", param_hint="'--after'")
+    return [job for key in keys for job in jobs_named(working_folder(), key.strip())]
 
 
 def _one_statement(words: Sequence[str], file: BinaryIO | None) -> str:
@@ -233,18 +263,3 @@ def _default_name(file: BinaryIO | None, statement: str) -> str:
         return os.path.basename(file.name)
     program = re.match(r"\s*(?:\w+=\S*\s+)*([\w./+-]*)", statement)
     return os.path.basename(program[1] if program else "") or "exec"
-
-
-def _as_json(line: int, result: Result) -> dict[str, Any]:
-    fields = {name: value for name, value in dataclasses.asdict(result).items() if not name.startswith("_")}
-    logs = {"stdout_path": result.stdout_path, "stderr_path": result.stderr_path}
-    # An empty log is removed in the background, so its file may be there now and gone in a moment.
-    written = {key: path if read_log(path, last_bytes=1) else None for key, path in logs.items()}
-    return {"line": line, **fields, **written}
-
-
-def _replay(path: str | None, stream: BinaryIO) -> None:
-    if path:
-        with contextlib.suppress(FileNotFoundError), open(path, "rb") as log:
-            shutil.copyfileobj(log, stream)
-        stream.flush()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -14,8 +15,8 @@ import click
 from gridflow.config import load_settings
 from gridflow.model.resources import format_walltime
 from gridflow.store.folder import StateFolder
-from gridflow.store.liveness import is_alive
-from gridflow.store.records import AttemptSummary, read_records
+from gridflow.store.liveness import identity_of, is_alive
+from gridflow.store.records import AttemptSummary, read_records, with_detached
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -37,12 +38,16 @@ def folder_option(command: Command) -> Command:
 
 
 def in_order(records: Iterable[AttemptSummary]) -> list[AttemptSummary]:
-    return sorted(records, key=lambda record: record.submitted or 0)
+    return sorted(records, key=lambda record: record.submitted or math.inf)
+
+
+def all_records(folder: StateFolder) -> list[AttemptSummary]:
+    return in_order(with_detached(folder, list(read_records(folder))))
 
 
 def matching(records: list[AttemptSummary], wanted: str) -> list[AttemptSummary]:
-    """By a job's id, by the id of its array, or by name."""
-    by_id = [record for record in records if wanted in (record.job_id, record.array_id, record.ref)]
+    """By a job's id, by the id of its array, by its key, or by name."""
+    by_id = [r for r in records if wanted and wanted in (r.job_id, r.array_id, r.ref, r.key, r.key.partition(".")[0])]
     return by_id or [record for record in records if record.label == wanted]
 
 
@@ -64,10 +69,12 @@ def jobs(folder: StateFolder, show_all: bool, as_json: bool) -> None:
     Example:
       gridflow jobs --all
     """
-    records = in_order(read_records(folder))
-    drivers = {name: _DRIVER_WORDS[is_alive(folder, name)] for name in {record.driver for record in records}}
+    records = all_records(folder)
+    drivers = {name: _DRIVER_WORDS[bool(name) and is_alive(folder, name)] for name in {r.driver for r in records}}
     if as_json:
-        click.echo(json.dumps({"jobs": [_as_json(record, drivers[record.driver]) for record in records]}, indent=2))
+        pids = {name: identity_of(folder, name).get("pid") for name in drivers}
+        described = [_as_json(record, drivers[record.driver], pids[record.driver]) for record in records]
+        click.echo(json.dumps({"jobs": described}, indent=2))
         return
     if not records:
         click.echo("No jobs have been submitted from this folder.")
@@ -75,10 +82,14 @@ def jobs(folder: StateFolder, show_all: bool, as_json: bool) -> None:
     ended = [record for record in records if record.state.is_final]
     shown = (ended if show_all else ended[-_ENDED_SHOWN:]) + [r for r in records if not r.state.is_final]
     rows = [("JOB", "NAME", "STATE", "TIME", "DRIVER", "STATEMENT"), *(_row(r, drivers[r.driver]) for r in shown)]
+    if any(record.key for record in shown):
+        rows = [(key, *row) for key, row in zip(["KEY", *(record.key or "-" for record in shown)], rows, strict=True)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
     counts = ", ".join(f"{count} {state}" for state, count in Counter(record.state for record in records).items())
     click.echo(f"\n{counts}{' (--all lists every one)' if len(shown) < len(records) else ''}")
+    if stalled := sum(bool(r.key) and not r.state.is_final and drivers[r.driver] == "dead" for r in records):
+        click.echo(f"The driver of {stalled} detached job{'s' * (stalled > 1)} has died: `gridflow wait` takes over.")
 
 
 def _row(record: AttemptSummary, driver: str) -> tuple[str, ...]:
@@ -97,7 +108,7 @@ def _row(record: AttemptSummary, driver: str) -> tuple[str, ...]:
     return tuple(map(printable, cells))
 
 
-def _as_json(record: AttemptSummary, driver: str) -> dict[str, Any]:
+def _as_json(record: AttemptSummary, driver: str, pid: int | None) -> dict[str, Any]:
     return {
         "job_id": record.job_id or record.array_id,
         "name": record.label,
@@ -107,6 +118,8 @@ def _as_json(record: AttemptSummary, driver: str) -> dict[str, Any]:
         "executor": record.executor or None,
         "attempt": record.attempt,
         "driver": driver,
+        "driver_pid": pid,
+        "key": record.key or None,
         "resources": asdict(record.resources),
         "submission_time": record.submitted,
         **asdict(record.usage),

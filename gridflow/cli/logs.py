@@ -11,8 +11,10 @@ from typing import BinaryIO
 
 import click
 
-from gridflow.cli.jobs import folder_option, in_order, matching, printable
+from gridflow.cli.jobs import all_records, folder_option, matching, printable
 from gridflow.errors import ConfigError, did_you_mean
+from gridflow.model import State
+from gridflow.store.detached import unended_keys
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import AttemptSummary, read_records
 from gridflow.workflow.run.rule_logs import RuleLog, find_rule_logs
@@ -34,13 +36,20 @@ def logs(job: str | None, folder: StateFolder, follow: bool) -> None:
     Example:
       gridflow logs -f align_batch_S1
     """
-    records = in_order(read_records(folder))
+    records = all_records(folder)
     if not records:
         raise ConfigError(f"no jobs have been submitted from {os.path.dirname(folder.path)}")
-    if not (chosen := matching(records, job) if job else records[-1:]):
+    submitted = [record for record in records if record.submitted] or records
+    if not (chosen := matching(records, job) if job else submitted[-1:]):
         nearest = did_you_mean(job or "", {record.label for record in records})
         raise ConfigError(f"no job of this folder has the id or name {job!r} (`gridflow jobs` lists them){nearest}")
-    if chosen[-1].label == job:
+    if follow and (unsubmitted := [record for record in chosen if not record.ref and not record.state.is_final]):
+        _await_submission(folder, unsubmitted)
+        records = all_records(folder)
+        chosen = matching(records, job or chosen[0].key)
+    if chosen[-1].key == job:
+        chosen = [record for record in chosen if record.ref or not record.cause or len(chosen) == 1][-1:]
+    elif chosen[-1].label == job:
         chosen = [record for record in chosen if record.submitted == chosen[-1].submitted]
     latest = {record.label: record for record in records}
     rule_logs = find_rule_logs(folder, [record for record in chosen if latest[record.label] is record])
@@ -48,6 +57,14 @@ def logs(job: str | None, folder: StateFolder, follow: bool) -> None:
         if len(chosen) > 1:
             click.echo(printable(f"==> {record.job_id or record.array_id} {record.label} <=="))
         _print(folder, record, rule_logs.get(record.label) if latest[record.label] is record else None, follow)
+
+
+def _await_submission(folder: StateFolder, jobs: list[AttemptSummary]) -> None:
+    """Of detached jobs that wait for others. A detached run has its own log from the start."""
+    keys = {job.key for job in jobs if job.state is State.PENDING}
+    while keys:
+        time.sleep(_FOLLOW_EVERY * 3)
+        keys = {one.key for one in all_records(folder) if one.key in keys and not one.ref and not one.state.is_final}
 
 
 def _print(folder: StateFolder, record: AttemptSummary, rule_log: RuleLog | None, follow: bool) -> None:
@@ -77,6 +94,7 @@ def _has_ended(folder: StateFolder, followed: AttemptSummary) -> bool:
     began = time.monotonic()
     records = read_records(folder, only_open=True)
     is_live = any(record.ref == followed.ref and not record.state.is_final for record in records)
+    is_live |= not followed.ref and followed.key in unended_keys(folder)
     # Journals can be long, so they are given no more than a tenth of the time.
     time.sleep(9 * (time.monotonic() - began) * is_live)
     return not is_live

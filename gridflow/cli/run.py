@@ -83,8 +83,9 @@ _running_options = combined(
 @click.option("--rerun", is_flag=True, help="Run even what is up to date.")
 @click.option("--resume-failed", is_flag=True, expose_value=False, help="Accepted for oxo-flow: every run does this.")
 @click.option("--remote", metavar="NAME", help="Run on this registered cluster, over SSH.")
+@click.option("--detach", is_flag=True, help="Go on in the background, and print a key for `gridflow wait`.")
 @click.pass_context
-def run(ctx: click.Context, /, as_json: bool, remote: str | None, **flags: Any) -> None:
+def run(ctx: click.Context, /, as_json: bool, remote: str | None, detach: bool, **flags: Any) -> None:
     """Run what a rule file lacks: on this machine, or on the cluster of a profile.
 
     Ctrl-C cancels the jobs. If the command is killed instead, they run on, and the next run adopts them.
@@ -96,6 +97,13 @@ def run(ctx: click.Context, /, as_json: bool, remote: str | None, **flags: Any) 
     """
     settings = _take_settings(flags)
     options = read_options(settings=settings, **flags)
+    if detach and remote:
+        raise click.UsageError("a remote run goes on without this command anyway: leave out --detach")
+    if detach:
+        from gridflow.cli.detached_run import start
+
+        words = [os.path.abspath(options.file), *_as_arguments(ctx, options, ctx.params, "detach")]
+        ctx.exit(start(checked_plan(options, missing="error")[0], words, as_json))
     if remote:
         from gridflow.remote import run_remote
 
@@ -143,7 +151,8 @@ def _run(ctx: click.Context, options: Options, as_json: bool) -> None:
 
     try:
         plan, _ = checked_plan(options, missing="error")
-        status = run_plan(plan, open_view(ctx.meta["verbose"]), with_instances=as_json)
+        # The carrier of a detached run brings its own view.
+        status = run_plan(plan, ctx.obj or open_view(ctx.meta["verbose"]), with_instances=as_json)
     except (ConfigError, BackendError, OSError, KeyboardInterrupt) as error:
         if as_json:
             state = "cancelled" if isinstance(error, KeyboardInterrupt) else "failed"
@@ -167,10 +176,14 @@ def forwarded(ctx: click.Context, options: Options, *left_out: str) -> list[str]
     if options.workdir:
         raise click.UsageError("--remote works in a copy of the rule file's folder: leave out --workdir")
     values = {**ctx.params, "samples": [choice.replace(f"@{options.home}/", "@") for choice in options.samples]}
+    return _as_arguments(ctx, options, values, "remote", *left_out)
+
+
+def _as_arguments(ctx: click.Context, options: Options, values: Mapping[str, Any], *left_out: str) -> list[str]:
     arguments = ["--verbose"] * ctx.meta["verbose"]
     for param in ctx.command.params:
         value = values.get(param.name or "")
-        if isinstance(param, click.Option) and param.name not in ("remote", *left_out) and value:
+        if isinstance(param, click.Option) and param.name not in left_out and value:
             flag = next(option for option in param.opts if option.startswith("--"))
             arguments += (
                 [flag] if param.is_flag else [f"{flag}={item}" for item in (value if param.multiple else [value])]

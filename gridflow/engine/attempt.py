@@ -50,6 +50,11 @@ class LiveAttempt:
         return self.state.cancel is None and not self.job.done()
 
     @property
+    def open_refs(self) -> list[str]:
+        """The records by which another driver could go on with the task."""
+        return list(filter(None, (self.record.ref if hasattr(self, "record") else None, self.supersedes)))
+
+    @property
     def results_before(self) -> list[Result]:
         """Those of the jobs `after`, once they have all completed."""
         return [job._outcome for job in self.after if job._outcome]

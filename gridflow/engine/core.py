@@ -14,6 +14,7 @@ from gridflow.engine.adopt.adopter import Adopter
 from gridflow.engine.adopt.identity import must_be_left
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.dependencies import Dependencies
+from gridflow.engine.detaching import DetachedJobs
 from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
 from gridflow.engine.submit.submitter import Submitter
 from gridflow.engine.watch.accountant import Accountant
@@ -68,13 +69,26 @@ class Engine:
             cache(partial(Poller, self)),
             cache(partial(Accountant, self)),
         )
-        self.dependencies = Dependencies(self)
+        self.dependencies, self.detached = Dependencies(self), DetachedJobs(self)
+        self.is_handing_over = False
+        """The program has ended, and only detached jobs are left."""
         self._is_worker = is_worker
         self._adopted_and_done: list[LiveSubmission] = []
 
     @property
+    def has_work(self) -> bool:
+        return bool(self.supervisors or (self.attempts and not self.is_handing_over))
+
+    @property
+    def has_only_detached(self) -> bool:
+        """Apart from those that are being cancelled, which a program's exit waits for."""
+        return len(self.attempts) == len(self.detached.by_key) and all(
+            a.is_wanted for a in list(self.attempts.values())
+        )
+
+    @property
     def is_idle(self) -> bool:
-        is_busy = self.attempts or self.supervisors or self.loop.slow_calls or self.loop.has_messages
+        is_busy = self.has_work or self.loop.slow_calls or self.loop.has_messages
         return not is_busy and not self.canceller.has_unsent
 
     def add(self, attempts: list[LiveAttempt]) -> None:
@@ -90,6 +104,9 @@ class Engine:
         """Give a waiting attempt its place in a submission, new or adopted."""
         request = attempt.task.request
         attempt.submission, attempt.record, submission.attempts[record.position] = submission, record, attempt
+        if (key := attempt.job._key) and not record.detached:
+            record.detached = key
+            self.driver.detach({record.ref: key})
         may_retry = attempt.retries_used < request.retries or request.auto_memory
         attempt.terms = terms_of(submission.stored)._replace(
             requires_outputs=submission.stored.requires_outputs or _is_checked(attempt),
@@ -174,10 +191,10 @@ class Engine:
         elif state.phase is Phase.ABANDONED and state.ending:
             # Its record stays open, for `gridflow cancel` or a later run.
             self.has_abandoned = attempt.submission.is_adopted = True
-            self._detach(attempt)
+            self._leave_submission(attempt)
             self._resolve(attempt, _result(attempt, state.ending, attempt.record), None)
         elif state.phase is Phase.ENDED and state.ending and not hasattr(attempt, "record"):
-            self.driver.close([attempt.supersedes] if attempt.supersedes else [])
+            self.driver.close([] if attempt.job._key else attempt.open_refs)
             self._resolve(attempt, _result(attempt, state.ending, None), None)
         elif state.phase is Phase.ENDED and state.ending:
             self._end(attempt, state.ending)
@@ -190,6 +207,10 @@ class Engine:
         logger.info("job %s ended as %s", record.job_id, ending.state)
         attempt.earlier += (Attempt(record.job_id, had, ending.state, ending.usage.exit_status, ending.cause),)
         result = _result(attempt, ending, record)
+        if ending.state is State.COMPLETED and attempt.task.request.continuations and record.writes:
+            unseal = partial(cleanup.after_continuations, self.driver.folder, attempt)
+            self.loop.in_background(unseal, partial(self._close, attempt, ending, result, None))
+            return
         if ending.state is State.COMPLETED:
             self._close(attempt, ending, result, None, None)
             return
@@ -210,7 +231,7 @@ class Engine:
             record.state, record.cause, record.usage = ending.state, ending.cause, ending.usage
             self.driver.journal.update(record)
             if ending.state is State.COMPLETED:
-                self.history.add(record.submission.kind, ending.usage)
+                self.history.add(record.submission.kind, retry.whole_usage(attempt, ending.usage))
             # A job that is given up on without proof could yet be requeued, or be alive and unlisted.
             could_be_queued = not ending.may_retry or ending.state in (State.LOST, State.NODE_FAILURE)
             if could_be_queued and not state.has_proof and record.submission.job and attempt.element is not None:
@@ -221,31 +242,32 @@ class Engine:
             successor.retries_used += not again.is_free
             self._follow(attempt, successor, state.since + again.delay - self.loop.now())
             return
-        self._detach(attempt)
+        self._leave_submission(attempt)
         if record.writes and ending.state not in (State.COMPLETED, State.CANCELLED):
             self.seals[record.ref] = seal_path(self.driver.folder, record)
         attempt.job._uncollected = record.ref
         resolve = partial(self._resolve, attempt, result, error if isinstance(error, JobError) else None)
-        if attempt.job.cancelled():
+        is_last = len(self.attempts) - len(self.detached.by_key) == 1
+        if attempt.job.cancelled() and not attempt.job._key:
             self.driver.close([record.ref])
-        elif self._is_worker and len(self.attempts) == 1 and not self.has_abandoned:
+        elif self._is_worker and is_last and not (self.has_abandoned or attempt.job._key):
             # A pool ends its workers without a word, so this is the last chance to leave nothing to adopt.
-            self.driver.close(list(self.driver.open_refs))
+            self.driver.close_all()
             self.loop.in_background(self.driver.flush, lambda _: resolve())
             return
         resolve()
 
     def _follow(self, attempt: LiveAttempt, successor: LiveAttempt, delay: float) -> None:
-        self._detach(attempt)
+        self._leave_submission(attempt)
         self.attempts[attempt.job], attempt.job._job_state = successor, State.PENDING
         if attempt.state.cancel:
             self.tell(successor, attempt.state.cancel)
-        elif attempt.record.taken_from:
+        elif attempt.record.taken_from and not attempt.record.detached:
             self.loop.later(delay, partial(self.adopter.admit, [successor]))
         else:
             self.loop.later(delay, partial(self.submitter(attempt.backend).add, successor))
 
-    def _detach(self, attempt: LiveAttempt) -> None:
+    def _leave_submission(self, attempt: LiveAttempt) -> None:
         submission = attempt.submission
         del submission.attempts[attempt.record.position]
         self.submitter(attempt.backend).wake()
@@ -255,18 +277,24 @@ class Engine:
             self.loop.in_background(partial(cleanup.after_last_statement, self.driver, submission))
 
     def _resolve(self, attempt: LiveAttempt, result: Result, error: JobError | None) -> None:
-        job = attempt.job
+        job, is_error = attempt.job, not (result.state is State.COMPLETED or _is_ignored(attempt, result))
 
-        def end(_: object = None) -> None:
+        def store(_: object = None) -> None:
+            if job._key and attempt.state.phase is Phase.ENDED:
+                self.detached.end(attempt, result, is_error, end)
+            else:
+                end()
+
+        def end() -> None:
             del self.attempts[job]
             self.adopter.note_ended(job)
-            is_raised = not (result.state is State.COMPLETED or _is_ignored(attempt, result) or job.done())
-            job._end(result, (error or job_error([result], with_logs=False)) if is_raised else None)
+            self.detached.forget(job)
+            job._end(result, (error or job_error([result], with_logs=False)) if is_error and not job.done() else None)
 
         if attempt.task.call:
-            self.loop.in_background(partial(job._fetch, result), end)
+            self.loop.in_background(partial(job._fetch, result), store)
         else:
-            end()
+            store()
 
 
 def _read(attempt: LiveAttempt) -> Reading:
@@ -294,7 +322,7 @@ def _refresh_files(attempt: LiveAttempt) -> None:
 
 
 def _is_checked(attempt: LiveAttempt) -> bool:
-    return attempt.record.taken_from is not None and attempt.backend.shares_disk
+    return attempt.record.taken_from is not None and not attempt.record.detached and attempt.backend.shares_disk
 
 
 def _ending_in(record: AttemptRecord) -> Ending | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from gridflow.engine.attempt import LiveAttempt
 from gridflow.job import Job
 from gridflow.model import State
 from gridflow.model.lifecycle import Cancel, Phase
+from gridflow.store.records import waiting_for
 
 if TYPE_CHECKING:
     from gridflow.engine.core import Engine
@@ -37,9 +37,10 @@ class Dependencies:
         if job not in awaited:
             return
         awaited.remove(job)
-        if job.state is not State.COMPLETED:
+        state = State.CANCELLED if job.cancelled() else job._outcome and job._outcome.state
+        if state is not State.COMPLETED:
             awaited.clear()
-            ending = f"ended as {job.state}" if job.state.is_final else "can no longer be watched"
+            ending = f"ended as {state}" if state else "can no longer be watched"
             cancel = Cancel(f"it was to come after {_named(job)}, which {ending}")
             self._engine.cancel([attempt.job for attempt in group], cancel)
         elif not awaited:
@@ -51,13 +52,9 @@ def why_pending(attempt: LiveAttempt) -> str:
     if attempt.state.phase is not Phase.WAITING:
         return attempt.submission.stored.waiting_for if hasattr(attempt, "submission") else ""
     if awaited := [job for job in attempt.after if not job.done()]:
-        return waiting_for([_named(job) for job in awaited[:1]], len(awaited))
+        return waiting_for(_named(awaited[0]), len(awaited))
     return "waiting to be tried again" if attempt.earlier else "not yet submitted"
 
 
-def waiting_for(names: Sequence[str], count: int) -> str:
-    return f"waiting for {names[0]}{f' and {count - 1} more' * (count > 1)}"
-
-
 def _named(job: Job) -> str:
-    return f"job {job.id} ({job._label})" if job.id else f"the job {job._label}"
+    return f"job {name} ({job._label})" if (name := job._id or job._key) else f"the job {job._label}"

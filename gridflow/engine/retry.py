@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gridflow.engine.attempt import LiveAttempt
-from gridflow.model import Request, State, Usage
+from gridflow.model import Attempt, Request, State, Usage
 from gridflow.model.resources import MIB, Resources
-from gridflow.model.verdict import Ending
+from gridflow.model.verdict import Ending, is_cut_short
 from gridflow.schedulers.base import Queue
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Retry:
     resources: Resources
     delay: float = 0.0
     is_free: bool = False
-    """Whether the failure was gridflow's own low guess, which does not count against `job_retries`."""
+    """Whether the failure was gridflow's own low guess, or is continued. Neither counts against `job_retries`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +48,25 @@ def next_attempt(attempt: LiveAttempt, ending: Ending) -> Retry | None:
     request, had, job_id = attempt.task.request, attempt.submission.stored.task_resources, attempt.record.job_id
     if not attempt.is_wanted:
         return None
-    if attempt.record.taken_from and (reason := _why_not_the_answer(attempt, ending)):
+    is_unfinished = bool(request.continuations) and is_cut_short(ending.state, ending.cause)
+    is_same_request = attempt.earlier[0].resources == request.resources
+    if is_unfinished and (count := _times_cut_short(attempt.earlier)) <= request.continuations:
+        logger.warning(
+            "job %s ended as %s; continuation %d of %d follows", job_id, ending.state, count, request.continuations
+        )
+        return Retry(had if is_same_request or not attempt.record.taken_from else request.resources, is_free=True)
+    # An orphan that has used up its continuations has had all that an undisturbed run would give it.
+    if (
+        attempt.record.taken_from
+        and not (is_unfinished and is_same_request)
+        and (reason := _why_not_the_answer(attempt, ending))
+    ):
         logger.warning("running the statement of job %s again: %s", job_id or "(never submitted)", reason)
         return Retry(request.resources, is_free=True)
     tries, limits = len(attempt.earlier), queue_ceilings(attempt.backend.queues(), had)
+    uncontinued = tries - min(request.continuations, _times_cut_short(attempt.earlier))
     again = next_try(
-        request, had, ending.state, ending.usage, tries=tries, retries_used=attempt.retries_used, limits=limits
+        request, had, ending.state, ending.usage, tries=uncontinued, retries_used=attempt.retries_used, limits=limits
     )
     if again and ending.may_retry:
         logger.warning("job %s ended as %s; attempt %d follows", job_id, ending.state, tries + 1)
@@ -61,8 +74,28 @@ def next_attempt(attempt: LiveAttempt, ending: Ending) -> Retry | None:
     return None
 
 
+def _times_cut_short(attempts: Sequence[Attempt]) -> int:
+    return sum(is_cut_short(one.state, one.cause) for one in attempts)
+
+
+def whole_usage(attempt: LiveAttempt, usage: Usage) -> Usage:
+    """For the history of a task that has completed: each attempt that was continued counts with its time limit."""
+    if not attempt.task.request.continuations or not usage.wall_t:
+        return usage
+    limits = [one.resources.walltime for one in attempt.earlier if is_cut_short(one.state, one.cause)]
+    if not all(limits):
+        return replace(usage, wall_t=None)
+    wall = usage.wall_t + sum(filter(None, limits))
+    return replace(usage, wall_t=wall, cpu_t=usage.cpu_t and usage.cpu_t * wall / usage.wall_t)
+
+
 def _why_not_the_answer(attempt: LiveAttempt, ending: Ending) -> str | None:
     """Of an orphan's failure, for the call that adopted it."""
+    if attempt.record.detached:
+        # Its driver changes as a matter of course. But what kills a carrier kills the statements beside it too.
+        was_killed = ending.state in (State.LOST, State.FAILED) and not 0 < (ending.usage.exit_status or 0) <= 128
+        is_beside = attempt.state.is_unwatched and not attempt.backend.outlives_host
+        return "it was killed while no driver was watching" if was_killed and is_beside else None
     if ending.state is not State.CANCELLED and attempt.earlier[0].resources != attempt.task.request.resources:
         return f"it ended as {ending.state}, and the request has changed since"
     if ending.state is State.FAILED and ending.usage.exit_status == 0:

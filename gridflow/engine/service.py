@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -11,8 +12,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from gridflow import process
 from gridflow.backends.base import Backend
@@ -23,15 +25,18 @@ from gridflow.engine.dependencies import why_pending
 from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
 from gridflow.errors import JobError
 from gridflow.job import Job
-from gridflow.model.lifecycle import Cancel
+from gridflow.model.lifecycle import CANCELLED_FROM_OUTSIDE, Cancel, Phase
+from gridflow.store.detached import Detached
 from gridflow.store.driver import Driver
 from gridflow.store.files import remove_file
 from gridflow.store.folder import StateFolder
-from gridflow.store.journal import AttemptRecord
+from gridflow.store.journal import AttemptRecord, Journals
 from gridflow.store.prune import prune
 from gridflow.store.submission import Submission
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _SAVE_HISTORY_EVERY = 60.0
 # With many statements outstanding, waking for each piece of news would cost more than running them.
@@ -39,6 +44,7 @@ _MANY_ATTEMPTS, _GATHER_NEWS = 32, 0.03
 
 _services: dict[str, Service] = {}
 _services_lock = threading.Lock()
+_is_exiting = False
 
 
 def service_for(folder: StateFolder, backend_for: Callable[[Submission], Backend]) -> Service:
@@ -60,13 +66,16 @@ class Service:
         self._loop = Loop(self.driver.confirm)
         self._engine = Engine(self._loop, self.driver, backend_for, is_worker=process.is_worker())
         self.history = self._engine.history
+        self.place = folder.path, folder.directory
+        self._thread: int | None = None
+        self._journals = Journals(folder)
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._is_running = self._is_leaving = self._is_flushing = self._has_warned = False
         self._has_worked = True
         self._fault: BaseException | None = None
         self._arriving: set[int] = set()
-        self._requests: list[Future[list[str]]] = []
+        self._requests: list[Future[Any]] = []
         self._saver = Alarm(self._loop, lambda: self._loop.in_background(self.history.save))
         self._loop.post(lambda: self._loop.in_background(partial(prune, folder)))
         interrupts.listeners.append(self)
@@ -90,6 +99,7 @@ class Service:
         self._post(partial(self._admit, attempts))
 
     def cancel(self, jobs: Sequence[Job], *, hurried: bool = False) -> None:
+        self._engine.detached.note_cancelled(job for job in jobs if job._key)
         self._post(partial(self._engine.cancel, jobs, Cancel("it was cancelled by the caller", hurried)))
 
     def collect(self, jobs: Sequence[Job]) -> None:
@@ -110,8 +120,43 @@ class Service:
     def reason(self, job: Job) -> str:
         return why_pending(attempt) if (attempt := self._engine.attempts.get(job)) else ""
 
-    def detach(self, jobs: Sequence[Job]) -> str:
-        raise NotImplementedError
+    def detach(self, jobs: Sequence[Job], **facts: object) -> str:
+        _watch_for_exit()
+        return self._engine.detached.detach(jobs, self._ask, facts)
+
+    def look(self, job: Job) -> None:
+        """The engine keeps its jobs up to date."""
+
+    def take_over(self, detached: Detached, attempts: dict[int, LiveAttempt], former: Sequence[str]) -> None:
+        """Go on with the jobs of a dead driver, by index. Blocks."""
+        engine, adopted = self._engine, []
+        groups: dict[tuple[str, str], dict[str, tuple[LiveAttempt, AttemptRecord]]] = {}
+        for index, (owner, record) in detached.records(former, self._journals).items():
+            if index in attempts:
+                groups.setdefault((owner, record.submission.token), {})[record.ref] = attempts[index], record
+        for (owner, _), pairs in groups.items():
+            stored = replace(next(iter(pairs.values()))[1].submission)
+            for record in self.driver.adopt(owner, [replace(one, submission=stored) for _, one in pairs.values()]):
+                attempt = pairs[record.ref][0]
+                attempt.key = record.key
+                adopted.append((attempt, record))
+
+        def resume() -> None:
+            engine.attempts.update((attempt.job, attempt) for attempt in attempts.values())
+            engine.detached.add(detached, {index: attempt.job for index, attempt in attempts.items()}, size)
+            engine.adopter.resume(adopted)
+            cancel(unwanted)
+            engine.add([attempt for attempt in attempts.values() if attempt.state.phase is Phase.WAITING])
+
+        def cancel(indices: set[int]) -> None:
+            engine.cancel([attempts[i].job for i in indices if i in attempts], Cancel(CANCELLED_FROM_OUTSIDE))
+
+        size, unwanted = detached.size, detached.to_cancel()
+        _watch_for_exit()
+        self.driver.hold(len(attempts))
+        self._ask(resume)
+        # A request that came in between has found a driver that did not know the jobs yet.
+        self._post(partial(cancel, detached.to_cancel() - unwanted))
 
     def cancel_orphans(self, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
         def answer(ids: list[str] | Trouble) -> None:
@@ -147,8 +192,24 @@ class Service:
             self._loop.post(self._cancel_everything)
 
     def retire(self) -> None:
-        if self._fault is None and not (self._is_leaving or self._engine.attempts or self._engine.has_abandoned):
+        if (
+            self._fault is None
+            and self._engine.has_only_detached
+            and not (self._is_leaving or self._engine.has_abandoned)
+        ):
             self.driver.retire()
+
+    def _ask(self, question: Callable[[], T]) -> T:
+        """What the engine's thread answers."""
+        if self._thread == threading.get_ident():
+            return question()
+        reply: Future[T] = Future()
+        self._requests.append(reply)
+        self._post(lambda: reply.set_result(question()))
+        try:
+            return reply.result()
+        finally:
+            self._requests.remove(reply)
 
     def _post(self, callback: Callback) -> None:
         with self._lock:
@@ -163,12 +224,14 @@ class Service:
         self._arriving.discard(id(attempts))
 
     def _cancel_everything(self) -> None:
-        jobs = [job for job, attempt in self._engine.attempts.items() if attempt.state.cancel != interrupts.CANCEL]
+        attempts = self._engine.attempts
+        jobs = [job for job in attempts if not job._key and attempts[job].state.cancel != interrupts.CANCEL]
         for job in jobs:
             job._mark_cancelled()
         self._engine.cancel(jobs, interrupts.CANCEL)
 
     def _run(self) -> None:
+        self._thread = threading.get_ident()
         try:
             if self._fault is None:
                 self._serve()
@@ -189,11 +252,12 @@ class Service:
             self._saver.set(_SAVE_HISTORY_EVERY)
             if attempts_before != len(engine.attempts) > _MANY_ATTEMPTS:
                 time.sleep(_GATHER_NEWS)
+            engine.is_handing_over = _is_exiting and _are_only_detached_jobs_left()
             if engine.is_idle:
                 with self._lock:
                     if not self._has_worked and engine.is_idle:
                         loop.end_threads()
-                        self._is_running = False
+                        self._is_running, self._thread = False, None
                         return
                     self._has_worked = False
                 engine.rest()
@@ -228,6 +292,7 @@ class Service:
     def _fail(self) -> None:
         """Nobody may be left waiting. The jobs run on, and the journal lets a later run adopt them."""
         assert self._fault
+        self._thread = None
         self._loop.end_threads()
         while True:
             futures: list[Future[Any]] = [*self._engine.attempts, *self._requests]
@@ -246,9 +311,34 @@ class Service:
                     self._engine.attempts.update((attempt.job, attempt) for attempt in callback.args[0])
 
 
+@functools.cache
+def _watch_for_exit() -> None:
+    """Unlike `atexit`, this hook comes before the interpreter waits for its threads."""
+    try:
+        threading._register_atexit(_begin_exit)  # type: ignore[attr-defined]
+    except RuntimeError:
+        _begin_exit()
+
+
+def _begin_exit() -> None:
+    global _is_exiting
+    _is_exiting = True
+    for service in list(_services.values()):
+        if service.is_busy:
+            service._loop.post(tuple)
+
+
+def _are_only_detached_jobs_left() -> bool:
+    """A thread of the program's, or a job of another folder, may yet be waiting for one of them."""
+    others = (one for one in threading.enumerate() if one is not threading.main_thread() and one.name != "gridflow")
+    services = (one for one in list(_services.values()) if one.is_busy)
+    return all(one.daemon for one in others) and all(s._engine.has_only_detached and not s._arriving for s in services)
+
+
 def _forget_after_fork() -> None:
-    global _services_lock
-    _services_lock = threading.Lock()
+    global _services_lock, _is_exiting
+    _services_lock, _is_exiting = threading.Lock(), False
+    _watch_for_exit.cache_clear()
     _services.clear()
 
 

@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from gridflow import process
 from gridflow.errors import Replaced
@@ -41,6 +41,7 @@ class Driver:
         self.home = folder.home(self.name)
         self.journal = Journal(f"{self.home}/journal.jsonl")
         self.open_refs: set[str] = set()
+        self._detached_refs: set[str] = set()
         self.is_replaced = False
         self._marker = f"{folder.open}/{self.name}"
         self._holds = 0
@@ -93,11 +94,21 @@ class Driver:
             self.journal.close(closing)
             self.open_refs.difference_update(closing)
 
-    def hold(self) -> None:
-        """Stay open until `let_go`, though no job is in flight."""
+    def detach(self, keys: Mapping[str, str]) -> None:
+        """Mark attempts, by ref, as those of detached jobs; an empty key takes that back. Does not block."""
+        self.journal.detach(keys)
+        self._detached_refs.difference_update(keys)
+        self._detached_refs.update(filter(keys.get, keys))
+
+    def close_all(self) -> None:
+        """A detached job's attempt is left for its next driver."""
+        self.close(list(self.open_refs - self._detached_refs))
+
+    def hold(self, times: int = 1) -> None:
+        """Stay open, though no job is in flight, until `let_go` has been called as often."""
         with self._lock:
             self._show_life()
-            self._holds += 1
+            self._holds += times
 
     def let_go(self) -> None:
         with self._lock:
@@ -114,10 +125,10 @@ class Driver:
 
     def retire(self) -> None:
         """Leave nothing to be adopted."""
-        self.close(list(self.open_refs))
+        self.close_all()
         with contextlib.suppress(OSError):
             self.flush()
-        if not self.is_replaced:
+        if not (self.is_replaced or self._holds):
             remove_file(self._marker)
 
     def adopt(self, owner: str, records: Sequence[AttemptRecord]) -> list[AttemptRecord]:
@@ -128,6 +139,7 @@ class Driver:
         for record in records:
             record.taken_from = owner
         won: list[AttemptRecord] = []
+        self._detached_refs.update(record.ref for record in records if record.detached)
         self.open(records)
         self.journal.submitted(records[0].submission, records)
         for record in records:

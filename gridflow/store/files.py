@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import stat
 from collections.abc import Callable
@@ -13,12 +14,16 @@ from gridflow.model.rereading import reread
 T = TypeVar("T")
 
 
-def replace_file(path: str | os.PathLike[str], text: str) -> None:
-    """Readers see the old content or the new, and a full disk leaves the old."""
+def replace_file(path: str | os.PathLike[str], text: str, *, is_precious: bool = False) -> None:
+    """Readers see the old content or the new, and a full disk leaves the old. A precious file is private and synced."""
     draft = f"{os.fspath(path)}.{os.urandom(6).hex()}.draft"
+    opener = functools.partial(os.open, mode=0o600 if is_precious else 0o666)
     try:
-        with open(draft, "x", encoding="utf-8", errors="surrogateescape") as file:
+        with open(draft, "x", encoding="utf-8", errors="surrogateescape", opener=opener) as file:
             file.write(text)
+            if is_precious:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, path)
     except OSError:
         remove_file(draft)

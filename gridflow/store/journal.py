@@ -6,7 +6,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -47,10 +47,15 @@ class AttemptRecord:
     usage: Usage = NO_USAGE
     closed: float | None = None
     """When the result was handed to a caller, or a later attempt took its place."""
+    detached: str = ""
+    """The key of the detached job that this is an attempt at."""
 
     @property
     def ref(self) -> str:
         return self.submission.ref(self.position)
+
+    def as_attempt(self) -> Attempt:
+        return Attempt(self.job_id, self.submission.task_resources, self.state, self.usage.exit_status, self.cause)
 
     def real_outputs(self) -> Iterator[str]:
         """The declared outputs by real path. This reads the disk."""
@@ -92,6 +97,7 @@ class Journal:
 
     def intend(self, records: Sequence[AttemptRecord]) -> None:
         submission = records[0].submission
+        self.detach({record.ref: record.detached for record in records if record.taken_from and record.detached})
         shape = {name: getattr(submission, name) for name in _SHAPE}
         self.add(
             "intent",
@@ -123,6 +129,11 @@ class Journal:
     def update(self, record: AttemptRecord) -> None:
         usage = {name: value for name in Usage.__slots__ if (value := getattr(record.usage, name)) is not None}
         self.add("status", ref=record.ref, job_id=record.job_id, state=record.state, cause=record.cause, usage=usage)
+
+    def detach(self, keys: Mapping[str, str]) -> None:
+        """By ref. This may come before the intent."""
+        if keys:
+            self.add("detached", keys=keys)
 
     def close(self, refs: Sequence[str]) -> None:
         self.add("closed", refs=refs, time=time.time())
@@ -160,6 +171,7 @@ def read_journal(home: str) -> dict[str, AttemptRecord]:
 def _replay(home: str) -> dict[str, AttemptRecord]:
     submissions: dict[str, Submission] = {}
     records: dict[str, AttemptRecord] = {}
+    detached: dict[str, str] = {}
     for event in _events(f"{home}/journal.jsonl"):
         match event.get("event"):
             case "intent":
@@ -182,6 +194,10 @@ def _replay(home: str) -> dict[str, AttemptRecord]:
             case "closed":
                 for ref in records.keys() & event["refs"]:
                     records[ref].closed = event["time"]
+            case "detached":
+                detached.update(event["keys"])
+    for ref in records.keys() & detached.keys():
+        records[ref].detached = detached[ref]
     return records
 
 

@@ -8,6 +8,8 @@ import shutil
 import time
 
 from gridflow.model import State
+from gridflow.store import calls
+from gridflow.store.detached import Detached, all_detached, unended_keys
 from gridflow.store.driver import owned
 from gridflow.store.files import file_status, fresh_listing, remove_file
 from gridflow.store.folder import StateFolder
@@ -33,6 +35,8 @@ def prune(folder: StateFolder) -> None:
         if _is_spent(folder, driver):
             close_dead(folder, driver)
     _seal_what_is_left(folder)
+    _remove_old_detached(folder)
+    calls.prune(folder, lambda: _calls_in_use(folder))
     _remove_old_drivers(folder)
     for kind in fresh_listing(folder.history):
         if _age(f"{folder.history}/{kind}") > _HISTORY_KEPT:
@@ -46,12 +50,19 @@ def tokens_in_use(folder: StateFolder) -> set[str]:
     return {record.submission.token for record in readings if not record.state.is_final}
 
 
+def _calls_in_use(folder: StateFolder) -> set[str]:
+    readings = (record for _ in range(2) for _, record in read_owned(folder, only_open=True))
+    return {str(record.inputs.get("call")) for record in readings if record.closed is None}
+
+
 def _is_spent(folder: StateFolder, driver: str) -> bool:
     """Whether a driver is gone and has left nothing that could still be adopted."""
     silence = _age(f"{folder.open}/{driver}")
     if silence < folder.settings.reattach_expiry or is_alive(folder, driver):
         return False
     left = [e for e in owned(folder, driver, read_journal(folder.home(driver)).values()) if e.closed is None]
+    if any(record.detached.partition(".")[0] in unended_keys(folder) for record in left if record.detached):
+        return False
     oldest_usable = time.time() - folder.settings.reattach_expiry
     endings = map(progress, left)
     has_expired = all(state.is_final and (usage.end_time or 0) < oldest_usable for state, _, usage in endings)
@@ -77,6 +88,21 @@ def _seal_what_is_left(folder: StateFolder) -> None:
                 seal(folder, record)
     for path in set(spent.values()):
         remove_file(path)
+
+
+def _remove_old_detached(folder: StateFolder) -> None:
+    everything, unended = all_detached(folder), unended_keys(folder)
+    needed = {earlier for one in everything if one.key in unended for earlier, _ in one.those_before()}
+    for one in everything:
+        if one.key not in unended and one not in needed and _age(f"{one.home}/ended") > folder.settings.keep_finished:
+            for index in one.ended():
+                if one.about["jobs"][index].get("is_function"):
+                    calls.remove_value(folder, one.result(index)[0])
+            one.remove()
+    # A program may have died while it was detaching.
+    for key in {name.partition(".")[0] for name in fresh_listing(folder.detached) if name.startswith("gf-")}:
+        if not (one := Detached(folder, key)).is_published and _age(one.home) > _DAY:
+            one.remove()
 
 
 def _remove_old_drivers(folder: StateFolder) -> None:

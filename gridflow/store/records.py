@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gridflow.model import State, Usage, shown
+from gridflow.model import NO_USAGE, State, Usage, shown
 from gridflow.model.resources import Resources
+from gridflow.store.detached import Detached, all_detached
 from gridflow.store.driver import owned
 from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
@@ -38,6 +40,8 @@ class AttemptSummary:
     ref: str = ""
     array_id: str | None = None
     """The id of the whole submission."""
+    key: str = ""
+    """Of a detached job."""
 
     @property
     def peak_memory(self) -> int | None:
@@ -45,6 +49,7 @@ class AttemptSummary:
 
 
 def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[AttemptSummary]:
+    is_published = functools.cache(lambda key: bool(key) and Detached(folder, key).is_published)
     for driver, record in read_owned(folder, only_open=only_open):
         submission = record.submission
         state, cause, usage = progress(record)
@@ -68,7 +73,52 @@ def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[At
             driver=driver,
             ref=record.ref,
             array_id=submission.job and shown(submission.job),
+            key=record.detached if is_published(record.detached.partition(".")[0]) else "",
         )
+
+
+def with_detached(folder: StateFolder, records: Sequence[AttemptSummary]) -> list[AttemptSummary]:
+    """These, and one more for each detached job whose present state no attempt shows."""
+    found = list(records)
+    latest = {record.key: record for record in sorted(records, key=lambda record: record.attempt)}
+    for detached in all_detached(folder):
+        ended, owners, waiting = detached.ended(), detached.owners(), None
+        for index, job in enumerate(detached.about["jobs"]):
+            last = latest.get(key := detached.job_key(index))
+            if last and (index in ended or not last.state.is_final):
+                continue
+            if index in ended:
+                result = detached.result(index)[0]
+                state, cause, usage = result.state, result.cause, Usage(result.exit_status, wall_t=result.wall_t)
+            elif last:
+                state, cause, usage = State.PENDING, "its driver has yet to see the attempt end", NO_USAGE
+            elif detached.is_run:
+                state, cause, usage = State.RUNNING, "", Usage(start_time=detached.about["time"])
+            else:
+                state, cause, usage = State.PENDING, (waiting := waiting or why_unsubmitted(detached)), NO_USAGE
+            time = None if state is State.PENDING else detached.about["time"]
+            found.append(
+                AttemptSummary(
+                    *(job["label"], job["label"], job["statement"], folder.directory, "", "", None),
+                    *(last.attempt + 1 if last else 1, Resources(), state, cause, time, usage),
+                    log=f"{detached.home}/{index}",
+                    packed=False,
+                    virtual_memory=False,
+                    driver=owners[-1] if owners else "",
+                    key=key,
+                )
+            )
+    return found
+
+
+def why_unsubmitted(detached: Detached) -> str:
+    ended = functools.cache(Detached.ended)
+    awaited = [one.job_key(index) for one, index in detached.those_before() if index not in ended(one)]
+    return waiting_for(awaited[0], len(awaited)) if awaited else "not yet submitted"
+
+
+def waiting_for(first: str, count: int) -> str:
+    return f"waiting for {first}{f' and {count - 1} more' * (count > 1)}"
 
 
 def read_owned(folder: StateFolder, *, only_open: bool = False) -> Iterator[tuple[str, AttemptRecord]]:

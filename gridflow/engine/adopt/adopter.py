@@ -92,6 +92,10 @@ class Adopter:
         self._chores.append((find, stop))
         self._go_on()
 
+    def resume(self, adopted: list[tuple[LiveAttempt, AttemptRecord]]) -> None:
+        """For records that the driver has taken over already."""
+        self._inherit(Findings(adopted))
+
     def rest(self) -> None:
         self._looked = float("-inf")
         self._report()

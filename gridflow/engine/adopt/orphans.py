@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gridflow import inputs
+from gridflow.engine.adopt.checkpoints import Checkpoints
 from gridflow.engine.adopt.identity import command_in, script_of
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.model import State
 from gridflow.store import unfinished
+from gridflow.store.detached import is_detached
 from gridflow.store.driver import Driver, owned
 from gridflow.store.files import file_status, fresh_listing
 from gridflow.store.journal import AttemptRecord, Journals
@@ -33,7 +35,7 @@ class Orphans:
 
     def __init__(self, driver: Driver, others: OtherDrivers) -> None:
         self._folder, self._others, self._journals = driver.folder, others, Journals(driver.folder)
-        self._program_start = driver.program_start
+        self._program_start, self._checkpoints = driver.program_start, Checkpoints(driver.folder)
         self._loaded: dict[str, int | None] = {}
         self._measured = others.checked
         self.records: dict[str, AttemptRecord] = {}
@@ -61,7 +63,8 @@ class Orphans:
             if driver in self._others.dead and self._loaded.get(driver, 0) is not None:
                 self._bury(driver, records)
             for record in records:
-                self._add(driver, record)
+                if not is_detached(self._folder, record):
+                    self._add(driver, record)
         self._handed_over = {record.family: {} for record in self.records.values()}
         made: dict[str, set[str]] = {family: set() for family in self._handed_over}
         for driver in fresh_listing(self._folder.drivers) if self.records else ():
@@ -83,6 +86,8 @@ class Orphans:
             by_key, script = self._by_command.get(command_in(attempt.key), {}), script_of(attempt.task.request)
             refs = (*by_key.get(attempt.key, ()), *by_key.get(first_release_keys.get(attempt.key, ""), ()))
             ref = next((ref for ref in refs if self._is_free(ref, plan) and self.is_of(ref, script)), None)
+            if ref and attempt.task.request.continuations:
+                self.records[ref].inputs = self._checkpoints.inputs_of(self.records[ref])
             reason = ref and (
                 self._spoiled.get(ref) or _why_not(self.records[ref], attempt, files, self._program_start)
             )

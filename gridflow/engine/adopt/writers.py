@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gridflow import inputs, process
 from gridflow.backends.base import Backend, Listing
+from gridflow.engine.adopt.checkpoints import Checkpoints
 from gridflow.errors import BackendError
 from gridflow.model import State, Task
 from gridflow.store.driver import Driver
@@ -30,6 +31,7 @@ class Writers:
         self._folder, self._others, self._backend_for = driver.folder, others, backend_for
         self.marks = Marks(driver.folder, driver.family)
         self._program_start, self._name, self._family = driver.program_start, driver.name, driver.family
+        self._checkpoints = Checkpoints(driver.folder)
         self._prepared_sizes: dict[str, int] = {}
         self._first_seen: dict[str, float] = {}
         self._listings: dict[str, tuple[float, Listing]] = {}
@@ -75,9 +77,20 @@ class Writers:
         for (task, reads, _), marks in zip(uses, touched, strict=True):
             read = list(self.marks.by_path.find(reads, task.request.directory))
             waits = [one for mark in marks if (one := states.get(mark)) and (one.will_pass or mark in read)]
-            broken = (Obstacle(_half_written(mark), False) for mark in read if mark.is_half_written)
+            unfit = (mark for mark in read if mark.is_half_written and not self._is_own_checkpoint(mark, task))
+            broken = (Obstacle(_half_written(mark), False) for mark in unfit)
             found.append(max(waits, key=lambda one: one.will_pass, default=None) or next(broken, None))
         return found
+
+    def _is_own_checkpoint(self, mark: Mark, task: Task) -> bool:
+        """Whether an earlier attempt at this very statement left the file, and did so from today's inputs."""
+        record = self.marks.writer(mark)[1] if task.request.continuations else None
+        if not record or (record.statement, record.submission.directory) != (task.statement, task.request.directory):
+            return False
+        snapshot = self._checkpoints.inputs_of(record, record.writes)
+        # A doubt is no change, and the statement would read the file all the same if it had no seal.
+        snapshot.pop("doubt", None)
+        return inputs.Files().why_changed(task.request.directory, snapshot, None) is None
 
     def _writing(self, mark: Mark) -> Obstacle | None:
         """`None` once the writer is over. If it did not complete, its files are sealed by then."""

@@ -50,7 +50,7 @@ class Inbox:
         return max(self._shortest, min(quiet / 10, _PROMPT))
 
     def _look(self) -> None:
-        if not self._is_looking and (self._engine.attempts or self._engine.supervisors):
+        if not self._is_looking and self._engine.has_work:
             self._is_looking = True
             folders = {self._own, *(submission.stored.inbox for submission in self._engine.submissions.values())}
             self._loop.keep_looking(partial(self._empty, folders), self._pause, self._deliver)
@@ -84,5 +84,6 @@ class Inbox:
             for supervisor in engine.supervisors if refs is None else ():
                 supervisor()
             named = [attempt.job for attempt in map(engine.attempt_named, refs or ()) if attempt]
+            named += filter(None, map(engine.detached.by_key.get, refs or ()))
             engine.cancel(engine.attempts if refs is None else named, Cancel(CANCELLED_FROM_OUTSIDE))
         self._set_alarm()
