@@ -20,7 +20,7 @@ from gridflow.errors import ConfigError, JobError, did_you_mean
 from gridflow.job import Job, job_error
 from gridflow.model import Result, State, Task, read_log
 from gridflow.store.detached import Detached, all_detached, split_key
-from gridflow.store.disks import has_network_disks, is_on_network, refresh_paths
+from gridflow.store.disks import is_on_network, refresh_paths
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journals
 from gridflow.store.liveness import dead_among
@@ -190,9 +190,8 @@ class Follower:
         ended = detached.ended()
         for job, index in jobs.items():
             if index in ended:
-                result, is_error = detached.result(index)
-                if has_network_disks():
-                    refresh_paths([self._folder.directory], self._folder.directory)
+                result, is_error, changed = detached.result(index)
+                refresh_paths(changed, self._folder.directory)
                 job._fetch(result)
                 error = job_error([result]) if is_error else None
                 with self._lock:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
-from gridflow import inputs
 from gridflow.backends.base import Backend
 from gridflow.engine import cleanup, retry
 from gridflow.engine.adopt.adopter import Adopter
-from gridflow.engine.adopt.identity import must_be_left
+from gridflow.engine.adopt.identity import changed_paths, must_be_left
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.dependencies import Dependencies
 from gridflow.engine.detaching import DetachedJobs
@@ -316,9 +314,7 @@ def _read(attempt: LiveAttempt) -> Reading:
 
 def _refresh_files(attempt: LiveAttempt) -> None:
     """So that the caller, and gridflow's own checks, see the files as the job left them."""
-    directory = attempt.task.request.directory
-    outputs = (os.path.normpath(os.path.join(directory, path)) for path in attempt.task.outputs)
-    refresh_paths([directory, *outputs, *inputs.touched(attempt.task)], directory)
+    refresh_paths(changed_paths(attempt.task), attempt.task.request.directory)
 
 
 def _is_checked(attempt: LiveAttempt) -> bool:

@@ -11,13 +11,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gridflow.engine import carriers
-from gridflow.engine.adopt.identity import script_of
+from gridflow.engine.adopt.identity import changed_paths, script_of
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.loop import Callback, Trouble
 from gridflow.job import Job
 from gridflow.model import Request, Result
 from gridflow.store import calls
 from gridflow.store.detached import Detached
+from gridflow.store.disks import has_network_disks
 from gridflow.store.tasks import tasks_as_json
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class DetachedJobs:
         deadline = loop.now() + attempt.task.request.settings.outage_wait
 
         def save() -> None:
-            self._save(job, result, is_error)
+            self._save(job, result, is_error, changed_paths(attempt.task) if has_network_disks() else [])
             if attempt.task.call:
                 calls.remove_call(self._driver.folder, attempt.task.call)
 
@@ -148,10 +149,10 @@ class DetachedJobs:
         if not self._unended.get(detached):
             detached.finish()
 
-    def _save(self, job: Job, result: Result, is_error: bool) -> None:
+    def _save(self, job: Job, result: Result, is_error: bool, changed: Sequence[str] = ()) -> None:
         if place := self._places.get(job):
             detached, index = place
-            detached.save_result(index, result, is_error)
+            detached.save_result(index, result, is_error, changed)
             self._driver.let_go()
             (unended := self._unended.get(detached, set())).discard(index)
             if not unended:

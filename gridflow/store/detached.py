@@ -14,7 +14,7 @@ import shutil
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from gridflow.errors import ConfigError
 from gridflow.model import Result
@@ -39,6 +39,13 @@ FORMAT = 1
 
 _KEY = re.compile(r"(gf-[0-9a-f]{10})(?:\.([0-9]{1,9}))?")
 _WORK = ".work"
+
+
+class StoredResult(NamedTuple):
+    result: Result
+    is_error: bool
+    changed: Sequence[str]
+    """The paths that a host which has them in its cache must ask the disk's server about."""
 
 
 class Detached:
@@ -136,14 +143,14 @@ class Detached:
     def ended(self) -> set[int]:
         return {int(name) for name in fresh_listing(f"{self.home}/ended") if name.isdigit()}
 
-    def save_result(self, index: int, result: Result, is_error: bool) -> None:
-        _write(f"{self.home}/ended/{index}", {"result": result_as_json(result), "is_error": is_error})
+    def save_result(self, index: int, result: Result, is_error: bool, changed: Sequence[str] = ()) -> None:
+        content = {"result": result_as_json(result), "is_error": is_error, "changed": changed}
+        _write(f"{self.home}/ended/{index}", content)
 
-    def result(self, index: int) -> tuple[Result, bool]:
-        """With whether it is an error to the caller."""
+    def result(self, index: int) -> StoredResult:
         if (content := _read(f"{self.home}/ended/{index}")) is None:
             raise FileNotFoundError(f"the result of {self.job_key(index)} is missing from {self.home}")
-        return result_from_json(content["result"]), content["is_error"]
+        return StoredResult(result_from_json(content["result"]), content["is_error"], content["changed"])
 
     def ask_to_cancel(self, indices: Sequence[int]) -> None:
         """The request is stored before the owner is told, and a new owner reads those after it has taken over."""

@@ -97,7 +97,7 @@ def _remove_old_detached(folder: StateFolder) -> None:
         if one.key not in unended and one not in needed and _age(f"{one.home}/ended") > folder.settings.keep_finished:
             for index in one.ended():
                 if one.about["jobs"][index].get("is_function"):
-                    calls.remove_value(folder, one.result(index)[0])
+                    calls.remove_value(folder, one.result(index).result)
             one.remove()
     # A program may have died while it was detaching.
     for key in {name.partition(".")[0] for name in fresh_listing(folder.detached) if name.startswith("gf-")}:

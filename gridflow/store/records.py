@@ -88,7 +88,7 @@ def with_detached(folder: StateFolder, records: Sequence[AttemptSummary]) -> lis
             if last and (index in ended or not last.state.is_final):
                 continue
             if index in ended:
-                result = detached.result(index)[0]
+                result = detached.result(index).result
                 state, cause, usage = result.state, result.cause, Usage(result.exit_status, wall_t=result.wall_t)
             elif last:
                 state, cause, usage = State.PENDING, "its driver has yet to see the attempt end", NO_USAGE

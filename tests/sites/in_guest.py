@@ -10,6 +10,7 @@ import pytest
 
 import gridflow
 from gridflow.doctor import examine
+from tests.detached.helpers import keys_of
 from tests.engine.adopt.helpers import orphan
 from tests.programs import PATIENCE, command, gated, on, started
 from tests.testbed import until
@@ -121,3 +122,15 @@ def test_a_child_that_the_cgroup_kills_is_noticed(memory_limit):
         results += [gridflow.run(statement, ignore_errors=True, **where)[0] for statement in (hog, "true")]
 
     assert [result.state for result in results] == ["out_of_memory", "completed"] * 3
+
+
+def test_a_detached_chain_of_functions_is_collected_by_another_process(program):
+    code = """
+        def double(n):
+            return 2 * n
+        pool = gridflow.JobPoolExecutor()
+        print(pool.submit(double, pool.submit(double, 21)).detach())
+    """
+    (key,) = keys_of(program(code))
+
+    assert gridflow.attach(key).result() == 84

@@ -11,6 +11,7 @@ import pytest
 
 import gridflow
 from tests import testbed
+from tests.detached.helpers import kill_carrier
 from tests.programs import PATIENCE, await_ids, await_starts, go, on, started
 
 TESTBED = Path(__file__).parents[2] / "scripts/testbed"
@@ -69,3 +70,26 @@ print(json.dumps([result.stdout for result in gridflow.run(statements)]))"""
     go()
 
     assert (printed(second), started()) == (["nobody\n"] * 2, ["a", "b"])
+
+
+@on("slurm")
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_another_login_node_takes_a_chain_over_only_from_a_dead_carrier(as_user, monkeypatch, is_killed):
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_DRIVER_TIMEOUT", "3s" if is_killed else "30s")
+    shutil.copy(Path(__file__).parents[1] / "await-gate", "await-gate")
+    key = printed(
+        as_user("""
+first = gridflow.submit("echo a $$ >> starts; ./await-gate until-go")
+print(json.dumps(gridflow.submit("echo b $$ >> starts; id -un", job_after=first).detach()))""")
+    )
+    await_starts(1)
+    if is_killed:
+        kill_carrier()
+    waiter = as_user(
+        f"job = gridflow.attach({key!r}); open('go', 'w'); print(json.dumps(job.result().stdout))", "login2"
+    )
+
+    assert (printed(waiter), started()) == ("nobody\n", ["a", "b"])
+    owners = sorted(Path(".gridflow/gridflow-detached", key).glob("owner.*"))
+    last = json.loads(Path(".gridflow/drivers", owners[-1].readlink(), "driver.json").read_text())
+    assert (last["host"] == "login2") == is_killed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 
 from gridflow import inputs, process
@@ -45,6 +46,13 @@ def expected_outputs(task: Task) -> list[str]:
 def must_be_left(task: Task) -> list[str]:
     """An orphan that completes without these may have had them removed from under it."""
     return [*expected_outputs(task), *inputs.promised(task)]
+
+
+def changed_paths(task: Task) -> list[str]:
+    """The absolute paths of which a host's cache of a network disk may be outdated once the task has run."""
+    directory = task.request.directory
+    outputs = (os.path.normpath(os.path.join(directory, path)) for path in task.outputs)
+    return [directory, *outputs, *inputs.touched(task)]
 
 
 def _is_word_in(statement: str, path: str) -> bool:
