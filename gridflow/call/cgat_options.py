@@ -33,6 +33,7 @@ ADVICE = {
 _DEFAULTS = {"cluster_num_jobs": 100}
 # Any program may have data under these names. As options, they have these types.
 _COMMON_WORDS: dict[str, Any] = {"image": str, "volumes": list, "env_vars": dict}
+_PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".svg", ".pdf")
 
 # A byte for each option. Forked workers share this memory, so that a pool of forty warns once.
 _has_warned = mmap.mmap(-1, len(ADVICE))
@@ -86,4 +87,4 @@ def _is_data(key: str, value: Any, texts: Sequence[str]) -> bool:
     if not isinstance(value, _COMMON_WORDS[key]):
         return True
     first = value if isinstance(value, str) else next(iter(value))
-    return not isinstance(first, str) or any(first in text for text in texts)
+    return not isinstance(first, str) or first.lower().endswith(_PICTURES) or any(first in text for text in texts)

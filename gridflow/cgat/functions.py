@@ -21,6 +21,7 @@ from typing import Any
 from gridflow.call import make_tasks
 from gridflow.call.statement import leaves
 from gridflow.cgat.statements import run_and_log
+from gridflow.engine import interrupts
 from gridflow.inputs.disk import MOST_FILES
 from gridflow.model import Task
 from gridflow.store.files import remove_file
@@ -68,7 +69,7 @@ def _run_pickled(
     words += [f"--log={logfile}"] if logfile else []
     # The function's runner removes the file. Saying so keeps its absence from counting as a changed input.
     statement = f"{_RUNNER} {' '.join(map(quote, words))}; rm -f {quote(pickled)}"
-    is_left_to_the_job = False
+    is_left_to_the_job, interrupted = False, interrupts.count
     try:
         with open(pickled, "rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -79,7 +80,8 @@ def _run_pickled(
         tasks = [replace(one, identity=(one.identity or one.command).replace(random_name, digest)) for one in tasks]
         run_and_log(tasks, name, options)
     except SystemExit:
-        is_left_to_the_job = True
+        # Unless Ctrl-C is the cause, the job stays for a later run to adopt.
+        is_left_to_the_job = interrupts.count == interrupted
         raise
     finally:
         if not is_left_to_the_job:

@@ -46,8 +46,10 @@ def patch_cgatcore() -> None:
     _undo_swap()
     execution = _module("execution")
     for function in (_run, _submit, _get_executor, _start_session, _will_run_on_cluster):
-        for change in _new_code(getattr(execution, function.__name__[1:]), function):
-            setattr(*change)
+        # Earlier releases have no get_executor.
+        if old := getattr(execution, function.__name__[1:], None):
+            for change in _new_code(old, function):
+                setattr(*change)
     for place, options in _EXECUTORS.items():
         module, _, name = place.partition(".")
         # Its Kubernetes module is loaded only where that client is installed.

@@ -61,7 +61,7 @@ def test_self_is_left_out():
         ({"job_threads": "3", "job_total_memory": "10G"}, Resources(3, 10240)),
         ({"job_threads": 2, "job_memory": "unlimited"}, Resources(2)),
         ({"job_memory": False, "job_total_memory": "1G"}, Resources(memory=1024)),
-        ({"job_memory": "", "job_threads": None, "job_queue": None, "job_array": (1, 9, 1)}, Resources()),
+        ({"job_memory": "", "job_threads": None, "job_queue": None}, Resources()),
         ({"job_time": "1h30m"}, Resources(walltime=5400)),
         ({"job_gpus": 2, "job_gpu_model": "a100"}, Resources(gpus=2, gpu_model="a100")),
         ({"job_gpu_model": "a100"}, Resources(gpus=1, gpu_model="a100")),

@@ -1,4 +1,4 @@
-"""The ruffus pipeline of docs/cgat-core.md, which differs from one for cgat-core only in its `P.run`."""
+"""The ruffus pipeline of docs/cgat-core.md, with each way to move it."""
 
 import subprocess
 import sys
@@ -21,14 +21,18 @@ POOLS = {
     "threads": "import ruffus; ruffus.pipeline_run(multithread=4)",
     "greenlets": "import ruffus; ruffus.pipeline_run(multiprocess=4, pool_manager='gevent')",
 }
+MOVES = {"command": "", "patch": "gridflow.patch_cgatcore()", "swap": "P.run = gridflow.run"}
 
 
-def run_pipeline(*arguments, script=EXAMPLES["python"]):
+def run_pipeline(*arguments, script=EXAMPLES["python"], move="swap"):
+    if MOVES[move]:
+        script = script.replace("PARAMS =", f"import gridflow\n{MOVES[move]}\nPARAMS =")
+    command = [] if MOVES[move] else ["-m", "gridflow", "cgat"]
     for name, text in TEXTS.items():
         Path(f"{name}.txt").write_text(f"{text}\n")
     Path("pipeline.yml").write_text(EXAMPLES["yaml"])
     Path("pipeline.py").write_text(script)
-    argv = [sys.executable, "pipeline.py", "make", "summarise", "--multiprocess=4", *arguments]
+    argv = [sys.executable, *command, "pipeline.py", "make", "summarise", "--multiprocess=4", *arguments]
     return subprocess.run(argv, capture_output=True, text=True)
 
 
@@ -42,10 +46,12 @@ def no_session_of_cgat_cores_own(site, monkeypatch):
     monkeypatch.delenv("DRMAA_LIBRARY_PATH", raising=False)
 
 
-@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize(
+    ("pool", "move"), [*((pool, "swap") for pool in POOLS), ("forks", "command"), ("greenlets", "patch")]
+)
 @pytest.mark.parametrize("site", ["slurm", "sge", "sge-drmaa"], indirect=True)
-def test_on_the_cluster(site, pool):
-    ended = run_pipeline(script=EXAMPLES["python"].replace(MAIN, POOLS[pool]))
+def test_on_the_cluster(site, pool, move):
+    ended = run_pipeline(script=EXAMPLES["python"].replace(MAIN, POOLS[pool]), move=move)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert Path("summary/top.tsv").read_text() == TOP
     asked = {record.label: (record.resources.threads, record.resources.memory) for record in records()}
@@ -54,16 +60,18 @@ def test_on_the_cluster(site, pool):
 
 
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
-def test_local_keeps_jobs_off_the_cluster(site):
-    ended = run_pipeline("--local")
+@pytest.mark.parametrize("move", ["command", "swap"])
+def test_local_keeps_jobs_off_the_cluster(site, move):
+    ended = run_pipeline("--local", move=move)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert Path("summary/top.tsv").read_text() == TOP
     assert [record.executor for record in records()] == ["LocalExecutor"] * 5
 
 
 @pytest.mark.parametrize("site", ["local"], indirect=True)
-def test_a_failure_stops_the_pipeline_with_the_jobs_words(site):
-    ended = run_pipeline(script=EXAMPLES["python"].replace("| uniq -c", "| uniq --no-such-flag"))
+@pytest.mark.parametrize("move", ["command", "swap"])
+def test_a_failure_stops_the_pipeline_with_the_jobs_words(site, move):
+    ended = run_pipeline(script=EXAMPLES["python"].replace("| uniq -c", "| uniq --no-such-flag"), move=move)
     assert ended.returncode != 0
     assert "unrecognized option '--no-such-flag'" in ended.stdout + ended.stderr
     assert not Path("summary/top.tsv").exists()
