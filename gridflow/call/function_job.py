@@ -117,7 +117,7 @@ class FunctionJob(Job):
                 _on_disk.discard(self)
             elif self._call and not self._key:
                 calls.remove_arguments(self._call)
-                if self.cancelled() or result.state is State.CANCELLED:
+                if self.cancelled():
                     self._release()
 
     def _settle(self, result: Result, error: JobError | None) -> None:

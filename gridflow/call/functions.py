@@ -29,6 +29,7 @@ from gridflow.call.tasks import _directory, _environment
 from gridflow.config.params import Config, current_config
 from gridflow.config.variables import interned
 from gridflow.engine.service import Service
+from gridflow.engine.submit.gathering import storing_a_call
 from gridflow.errors import ConfigError
 from gridflow.job import Job
 from gridflow.model import Request, Result, State, Task
@@ -45,9 +46,13 @@ logger = logging.getLogger(__name__)
 _LONGEST_GATHERING = 1.0
 """Seconds that calls wait for a slow iterable to give the rest."""
 _PYTHON_OF_ENVIRONMENT = '"$(command -v python || command -v python3 || echo python)"'
+_ATTEMPT = f"${{{ATTEMPT_VARIABLE}:?}}"
+# Docker passes on no variable of the job's, but every container sees its TMPDIR.
+_NOTE_ATTEMPT = f'echo "{_ATTEMPT}" >"$TMPDIR/attempt"\n'
+_ATTEMPT_IN_CONTAINER = '$(cat "$TMPDIR/attempt" && rm "$TMPDIR/attempt")'
 # The verdict is the shell's, since a function can end its interpreter with any status. A pod may have only sh.
 _COMMAND = (
-    "gridflow_calls={calls}; gridflow_value=$gridflow_calls/values/${{{attempt}:?}}; gridflow_status=0; "
+    "gridflow_calls={calls}; gridflow_value=$gridflow_calls/values/{attempt}; gridflow_status=0; "
     '{python} "$gridflow_calls"/{runner} "$gridflow_calls"/{call} "$gridflow_value" || gridflow_status=$?; '
     'if [ $gridflow_status != 0 ] || [ ! -e "$gridflow_value" ]; then [ -e "$gridflow_value.error" ] || '
     'echo "gridflow: Python exited with status $gridflow_status, and the function gave no value" >&2; '
@@ -115,7 +120,7 @@ class FunctionLauncher:
                 for call in some:
                     idle += time.monotonic() - since
                     place = place if place and are_frozen else self._place()
-                    with self._lock:
+                    with self._lock, storing_a_call():
                         prepared = self._prepare(call, *place)
                     jobs.append(prepared.job if isinstance(prepared, _Ready) else prepared)
                     if isinstance(prepared, _Ready):
@@ -155,8 +160,7 @@ class FunctionLauncher:
         directory = _directory(context)
         environment = _environment(context, directory)
         request = make_request(context, directory, "function", environment.image if environment else None)
-        in_pods = request.settings.queue_manager == "kubernetes" and not request.local
-        if in_pods:
+        if in_pods := _is_for_pods(request):
             _check_pods(request)
         if environment and not is_on(context, "dryrun"):
             environment.build(request.settings, directory)
@@ -187,6 +191,7 @@ class FunctionLauncher:
         try:
             for index, earlier in enumerate(pickled.jobs):
                 if isinstance(earlier, FunctionJob):
+                    job._classes = earlier._classes | job._classes
                     earlier._pass_value_to(calls.passed_path(path, index))
             request = setting.request_for(setting.request.name or f"{module}.{name}")
             task = _completed(Task(statement, "", request, label, call=path), setting, pickled, writer.runner)
@@ -199,8 +204,15 @@ class FunctionLauncher:
 def _completed(task: Task, setting: _Setting, pickled: Pickled, runner_path: str) -> Task:
     root, _, runner_name = runner_path.rpartition("/")
     python = quote(sys.executable) if setting.is_same_python else _PYTHON_OF_ENVIRONMENT
+    in_container = task.request.image is not None and not _is_for_pods(task.request)
     call = str(task.call).removeprefix(f"{root}/")
-    command = _COMMAND.format(calls=quote(root), attempt=ATTEMPT_VARIABLE, python=python, runner=runner_name, call=call)
+    command = _COMMAND.format(
+        calls=quote(root),
+        attempt=_ATTEMPT_IN_CONTAINER if in_container else _ATTEMPT,
+        python=python,
+        runner=runner_name,
+        call=call,
+    )
     of_modules, module_files = sources.digest_of_modules(pickled.modules)
     of_jobs = repr([job._identity for job in pickled.jobs]).encode(errors="backslashreplace")
     digest = hashlib.sha256(b"\0".join([pickled.digest, of_modules, of_jobs, os.fsencode(python)]))
@@ -213,6 +225,7 @@ def _completed(task: Task, setting: _Setting, pickled: Pickled, runner_path: str
 
         present = [path for path in inputs if os.path.isfile(os.path.join(task.request.directory, path))]
         command = setting.environment.wrap(command, task.request, Files(present, [runner_path]))
+        command = _NOTE_ATTEMPT * in_container + command
         identity = setting.environment.identity(identity, task.request, Files())
     return replace(task, command=command, inputs=inputs, identity=identity)
 
@@ -276,6 +289,10 @@ def _pickles(thing: object) -> bool:
     except Exception:
         return False
     return True
+
+
+def _is_for_pods(request: Request) -> bool:
+    return request.settings.queue_manager == "kubernetes" and not request.local
 
 
 def _check_pods(request: Request) -> None:

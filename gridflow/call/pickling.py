@@ -17,7 +17,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import chain, groupby, takewhile
 from operator import is_
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
@@ -25,7 +25,7 @@ from typing import Any, NamedTuple, TypeVar
 import cloudpickle
 
 from gridflow.job import Job
-from gridflow.node.call import value_of_job
+from gridflow.node.call import know_classes, value_of_job
 from gridflow.store.calls import LARGE, Part
 
 _PROTOCOL = 5
@@ -62,6 +62,10 @@ class _Notes:
     """`None` for a name that two have."""
     class_ids: list[bytes] = field(default_factory=list)
     modules: set[str] = field(default_factory=set)
+
+    @property
+    def named(self) -> dict[str, type]:
+        return {name: one for name, one in self.classes.items() if one is not None}
 
     def copy(self) -> _Notes:
         return _Notes(dict(self.classes), list(self.class_ids), set(self.modules))
@@ -114,16 +118,19 @@ class CallPickler:
         digested, plain, sets = survey.ahead()
         ahead = [*digested, *plain, *sets]
         writer = _Writer(reducer, known_digest)
-        self._write_ahead(writer, ahead)
-        writer.add(((function, arguments, keywords), _ClassesSoFar()))
+        # A job's value may have the caller's classes, so the node must know those first.
+        first = [_Classes(survey.notes)] * bool(reducer.jobs and survey.notes.classes)
+        self._write_ahead(writer, [*first, *ahead])
+        writer.add(((function, arguments, keywords), _Classes(writer.notes)))
         digest = hashlib.sha256(survey.digest())
         digest.update(repr([survey.number_of(thing) for thing in digested]).encode())
-        for part in writer.parts[: len(digested)]:
+        for part in writer.parts[: len(first) + len(digested)] if digested else ():
             digest.update(part.digest)
         for names in sets:
             digest.update(marshal.dumps((survey.number_of(names), sorted(names)), _MARSHAL_VERSION))
         paths = list(survey.paths)
-        return Pickled(writer.parts, digest.digest(), reducer.jobs, writer.classes, writer.notes.modules, paths)
+        parts = [*_joined(writer.parts[:-1]), writer.parts[-1]]
+        return Pickled(parts, digest.digest(), reducer.jobs, writer.notes.named, writer.notes.modules, paths)
 
     def _write_ahead(self, writer: _Writer, ahead: list[object]) -> None:
         lasting = ahead if self._is_frozen else list(takewhile(lambda one: type(one) in (bytes, str), ahead))
@@ -205,7 +212,7 @@ class _Pickler(pickle.Pickler):
 
     def _note(self, thing: Any, reduced: Any) -> None:
         module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-        if isinstance(module, str):
+        if isinstance(module, str) and module != know_classes.__module__:
             self.notes.modules.add(module)
         if isinstance(thing, type | TypeVar) and isinstance(reduced, tuple):
             # cloudpickle gives each class that goes by value a random id.
@@ -226,8 +233,14 @@ class _PiecesFile:
         self.pieces.append(piece if isinstance(piece, bytes) else pickle.PickleBuffer(piece).raw())
 
 
-class _ClassesSoFar:
-    """Pickled as the classes that have gone by value before it."""
+class _Classes:
+    """Tells the node of the classes that have been noted by the time that it is pickled."""
+
+    def __init__(self, notes: _Notes) -> None:
+        self._notes = notes
+
+    def __reduce__(self) -> Any:
+        return know_classes, (self._notes.named,)
 
 
 class _Writer(_Pickler):
@@ -236,19 +249,12 @@ class _Writer(_Pickler):
         self.parts: list[Part] = []
         self._known_digest = known_digest
 
-    @property
-    def classes(self) -> dict[str, type]:
-        return {name: one for name, one in self.notes.classes.items() if one is not None}
-
     def add(self, thing: object) -> None:
         before = len(self.notes.class_ids)
         pieces = self.pieces_of(thing)
         size, ids = sum(map(len, pieces)), tuple(self.notes.class_ids[before:])
         digest = (size >= LARGE and self._known_digest(pieces, size)) or _digest(pieces, ids)
         self.parts.append(Part(pieces, size, digest, ids))
-
-    def reducer_override(self, thing: Any) -> Any:
-        return (dict, (self.classes,)) if type(thing) is _ClassesSoFar else super().reducer_override(thing)
 
 
 class _Survey(_Pickler):
@@ -332,6 +338,16 @@ class _Survey(_Pickler):
     def _note_path(self, thing: object) -> None:
         if path := _as_path(thing):
             self.paths[path] = None
+
+
+def _joined(parts: list[Part]) -> Iterator[Part]:
+    """Many small parts, such as the columns of a table, can be worth sharing together."""
+    for is_small, group in groupby(parts, key=lambda part: part.size < LARGE):
+        if is_small:
+            pieces, sizes, digests, ids = zip(*group, strict=True)
+            yield Part([*chain(*pieces)], sum(sizes), hashlib.sha256(b"".join(digests)).digest(), (*chain(*ids),))
+        else:
+            yield from group
 
 
 def _size_if_large(thing: Any) -> int:

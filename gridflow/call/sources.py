@@ -32,8 +32,13 @@ def digest_of_modules(names: Iterable[str]) -> tuple[bytes, list[str]]:
 
 def import_folders(is_same_python: bool) -> list[str]:
     """Another Python has its own packages, and gets only the folders of the user's code."""
-    folders = [os.path.abspath(one) if os.path.exists(one or ".") else one for one in sys.path if isinstance(one, str)]
+    folders = [_absolute(entry) for entry in sys.path if isinstance(entry, str)]
     return folders if is_same_python else [folder for folder in folders if not _is_installed(f"{folder}/")]
+
+
+def _absolute(entry: str) -> str:
+    """An entry that is no path belongs to an import hook."""
+    return os.path.abspath(entry) if not entry.startswith("/") and os.path.exists(entry or ".") else entry
 
 
 def _is_installed(path: str) -> bool:

@@ -25,7 +25,12 @@ RAISE, JOB_ERROR, PICKLING_ERROR = "raise", "job", "pickling"
 
 def value_of_job(index: int) -> object:
     """Stands in a call's pickle for a Job."""
-    raise NotImplementedError("only a CallUnpickler knows the job")
+    raise NotImplementedError("only a _CallUnpickler knows the job")
+
+
+def know_classes(classes: "dict[str, type]") -> None:
+    """Stands in a call's pickle for the classes that have come by value, under their names."""
+    raise NotImplementedError("only a _CallUnpickler knows the call")
 
 
 def call_each(shapes: "list[tuple[int, tuple[str, ...]]]", *things: "Any") -> "list[object]":
@@ -51,11 +56,17 @@ class ValueUnpickler(pickle.Unpickler):
             raise pickle.UnpicklingError("it is stored in a format that this gridflow does not read: upgrade gridflow")
         super().__init__(file)
         self.call, self._find = call.decode(), find
+        self.classes: dict[tuple[str, str], type] = {}
 
     def find_class(self, module: str, name: str) -> "Any":
         if name == class_of_caller.__name__:
-            return lambda name, script, pickled: self._find(name, script) or pickle.loads(pickled)
+            return self._class_of_caller
         return super().find_class(module, name)
+
+    def _class_of_caller(self, name: str, script: str, pickled: bytes) -> type:
+        found = self._find(name, script)
+        self.classes[name, script] = pickle.loads(pickled) if found is None else found
+        return self.classes[name, script]
 
 
 class _CallUnpickler(pickle.Unpickler):
@@ -65,7 +76,8 @@ class _CallUnpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> "Any":
         if module == "gridflow.node.call":
-            return self._call.value_of_job if name == value_of_job.__name__ else globals()[name]
+            own = {"value_of_job": self._call.value_of_job, "know_classes": self._call.classes.update}
+            return own.get(name) or globals()[name]
         return super().find_class(module, name)
 
 
@@ -116,13 +128,18 @@ class _Call:
         sys.path[:] = folders if is_whole else [*folders, *(one for one in sys.path if one not in folders)]
         with io.BufferedReader(_Parts(parts)) as stream:
             unpickler = _CallUnpickler(stream, self)
-            # Those before the last hold its large objects, which it refers to.
-            call, self.classes = [unpickler.load() for _ in parts][-1]
+            # The pickles before the last hold its large objects, which it refers to.
+            while stream.peek(1):
+                last = unpickler.load()
+        call, _ = last
         return call
 
     def value_of_job(self, index: int) -> object:
         with open(f"{self.path}.after.{index}", "rb") as file:
-            return ValueUnpickler(file, self._class_named).load()
+            unpickler = ValueUnpickler(file, self._class_named)
+            value = unpickler.load()
+        self.classes.update((name, one) for (name, script), one in unpickler.classes.items() if script == self.script)
+        return value
 
     def dump(self, thing: object, file: "IO[bytes]") -> None:
         if "cloudpickle" not in sys.modules:

@@ -14,6 +14,7 @@ The disk counts the links, so any process can remove a call without knowing of t
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
@@ -26,8 +27,10 @@ from typing import IO, NamedTuple
 from gridflow.model import Result
 from gridflow.model.rereading import reread
 from gridflow.store.disks import refresh
-from gridflow.store.files import file_status, fresh_listing, make_folder, read_link, read_text, remove_file
+from gridflow.store.driver import owner_of
+from gridflow.store.files import file_status, fresh_listing, make_folder, read_text, remove_file
 from gridflow.store.folder import StateFolder
+from gridflow.store.journal import read_journal
 from gridflow.store.liveness import is_alive
 
 CALL_FORMAT, VALUE_FORMAT = b"gridflow-call 1", b"gridflow-value 1"
@@ -40,7 +43,7 @@ _BLOCK = 256 * 1024
 
 
 class Part(NamedTuple):
-    """One of a call's pickles."""
+    """One or more of a call's pickles."""
 
     pieces: Sequence[bytes | memoryview]
     size: int
@@ -211,6 +214,13 @@ def remove_all(folder: StateFolder, call: str) -> None:
 
 def prune(folder: StateFolder, in_use: Callable[[], Collection[str]]) -> None:
     """Remove what dead drivers have left. `in_use` gives the calls of the attempts that can still be adopted."""
+    journal_of = functools.cache(lambda driver: read_journal(folder.home(driver)))
+
+    def is_detached(driver: str, ref: str) -> bool:
+        """An attempt may have been adopted, and detached with the call of its heir."""
+        heir = owner_of(folder, driver, ref)
+        return heir != driver and ref in journal_of(heir) and bool(journal_of(heir)[ref].detached)
+
     needed: Collection[str] | None = None
     for driver in fresh_listing(folder.calls):
         if driver == "values" or driver.startswith("runner-") or not _is_gone(folder, driver):
@@ -222,11 +232,9 @@ def prune(folder: StateFolder, in_use: Callable[[], Collection[str]]) -> None:
         for number, names in numbers.items():
             if f"{number}.kept" in names or f"{driver}/{number}" in needed:
                 continue
-            # An attempt that was adopted may have been detached since.
-            if not any(read_link(f"{folder.home(driver)}/taken/{ref}") for ref in _attempts(f"{home}/{number}")):
-                _remove_values(folder, _attempts(f"{home}/{number}"))
-                for name in names:
-                    remove_file(f"{home}/{name}")
+            _remove_values(folder, (ref for ref in _attempts(f"{home}/{number}") if not is_detached(driver, ref)))
+            for name in names:
+                remove_file(f"{home}/{name}")
         with contextlib.suppress(OSError):
             os.rmdir(home)
 

@@ -1,4 +1,4 @@
-"""Every measure, with its contenders and targets. The repeats and limits keep a whole run near 55 minutes."""
+"""Every measure, with its contenders and targets. The repeats and limits keep a whole run near an hour."""
 
 from __future__ import annotations
 

@@ -160,6 +160,16 @@ def test_calls_are_counted_and_only_the_trials_own_jobs_are_cleared(site, tmp_pa
         everything.clear()
 
 
+@pytest.mark.parametrize("site", ["slurm"], indirect=True)
+def test_the_measures_of_functions_and_chains_do_their_work(site, tmp_path):
+    reply = benchmark("functions", "argument", "chain", "--quick", "--no-peers")
+    assert reply.returncode == 0, reply.stderr
+    outcomes = results.load(tmp_path / "results.json")
+    assert {row.median("sbatch") for row in outcomes["chain"].rows.values()} == {2}
+    # Twenty calls share an argument of 2 MB.
+    assert [2 < row.median("written") < 3 for row in outcomes["argument"].rows.values()] == [True, True]
+
+
 def test_the_pages_example_runs_without_a_testbed(monkeypatch, tmp_path):
     monkeypatch.delenv("TESTBED_DIR", raising=False)
     example = re.search(r"^scripts/benchmark (.*--quick.*)$", PAGE.read_text(), re.MULTILINE)[1]

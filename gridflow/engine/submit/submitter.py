@@ -18,6 +18,7 @@ from gridflow.engine.loop import Alarm, Trouble
 from gridflow.engine.retry import queue_ceilings
 from gridflow.engine.submit import batching
 from gridflow.engine.submit.doubt import Doubts
+from gridflow.engine.submit.gathering import LONGEST_FOR_CALLS, seconds_since_storing
 from gridflow.engine.submit.waiting import Group, WaitingLine
 from gridflow.errors import Busy, Refused, TooLarge, Unanswered
 from gridflow.model import Request, Status
@@ -90,7 +91,10 @@ class Submitter:
         """A burst of calls is given time to become one array, and a full queue is topped up in handfuls."""
         settings, ready = group.request.settings, self._last_sent
         if shape.size == len(group.attempts):
-            ready = min(group.last_arrival + self._backend.gather_time, group.first_arrival + _LONGEST_GATHERING)
+            last, longest = group.last_arrival, _LONGEST_GATHERING
+            if group.attempts[0].task.call:
+                last, longest = max(last, self._loop.now() - seconds_since_storing()), LONGEST_FOR_CALLS
+            ready = min(last + self._backend.gather_time, group.first_arrival + longest)
         elif free < settings.max_submitted // 10:
             ready += self._backend.top_up_wait(settings)
         return max(ready, self.doubts.paused_until)
