@@ -113,6 +113,9 @@ class Docker(_Container):
         yield shell_file("docker.sh")
         for name in dict.fromkeys(re.findall(rf"\b{SECRET_PREFIX}\w+", script, re.ASCII)):
             yield f"gridflow_options+=(-e {name})"
+        if request.warn_before:
+            # The container's processes are the daemon's children, so only this shows whose they are.
+            yield "export GRIDFLOW_CONTAINER_OF=$GRIDFLOW_ATTEMPT; gridflow_options+=(-e GRIDFLOW_CONTAINER_OF)"
         if request.resources.gpus:
             resource = re.sub(r"\W", "_", request.settings.gpu_resource or "gpu", flags=re.ASCII)
             yield f"gridflow_add_gpus SGE_HGR_{resource}"

@@ -16,13 +16,10 @@ def may_stop_early(request: Request) -> bool:
     return bool(request.warn_before or request.continuations)
 
 
-def warning_script() -> str:
-    return f"{shell_file('descendants.sh')}\n{shell_file('warning.sh', __package__)}\n"
-
-
-def seconds_until_warning(request: Request) -> int | None:
-    limit = request.resources.walltime
-    return max(0, limit - request.warn_before) if request.warn_before and limit else None
+def pod_files(request: Request) -> dict[str, bytes]:
+    """What `pod.sh` looks for beside itself."""
+    seconds = _seconds_until_warning(request)
+    return {} if seconds is None else {"warning.sh": _script().encode(), "warning": str(seconds).encode()}
 
 
 def write_warning(submission: Submission, request: Request, end_time: str = "", each_node: str = "") -> str:
@@ -31,9 +28,9 @@ def write_warning(submission: Submission, request: Request, end_time: str = "", 
     `end_time` is bash for the scheduler's own deadline, which counts its prolog too. `each_node` is the start of a
     command that runs its arguments once on each of the job's nodes.
     """
-    if (seconds := seconds_until_warning(request)) is None:
+    if (seconds := _seconds_until_warning(request)) is None:
         return ""
-    write_private(path := f"{submission.work}/warning.sh", warning_script())
+    write_private(path := f"{submission.work}/warning.sh", _script())
     # The braces keep the script from taking this for the statement's own trap.
     steps = [f"trap '' {{{','.join(PASSED_SIGNALS)}}}", f"gf_wait={seconds} gf_attempt=${ATTEMPT_VARIABLE}"]
     if end_time:
@@ -44,3 +41,12 @@ def write_warning(submission: Submission, request: Request, end_time: str = "", 
     start = f'PATH=/usr/bin:/bin:$PATH /bin/sh -c "$(<{quote(path)})" {quote(path)}'
     arguments = f'$$ "$gf_attempt" "$gf_wait" {quote(submission.work)}/"${{gf_attempt##*.}}" {each_node}'
     return f"(set +eu; {'; '.join(steps)}; unset {ATTEMPT_VARIABLE}; {start} {arguments} &) &>/dev/null; "
+
+
+def _script() -> str:
+    return f"{shell_file('descendants.sh')}\n{shell_file('warning.sh', __package__)}\n"
+
+
+def _seconds_until_warning(request: Request) -> int | None:
+    limit = request.resources.walltime
+    return max(0, limit - request.warn_before) if request.warn_before and limit else None

@@ -4,12 +4,13 @@
 #   sh warning.sh ROOT ATTEMPT SECONDS RECORD [LAUNCHER...]
 #
 # It starts to look after SECONDS, and ends when the process ROOT does. The statement's processes are ROOT, those that
-# have ATTEMPT in their environment, and their descendants. RECORD is told of each before it gets the signal.
+# have ATTEMPT in their environment, and their descendants, less those in $gridflow_spared.
+# RECORD is told of each before it gets the signal.
 # A LAUNCHER runs a command on each of the job's nodes. There ROOT is 0, and the folder RECORD.warned stands for the
 # record, since two hosts cannot safely append to one file.
 gridflow_root=$1 gridflow_attempt=$2 gridflow_seconds=$3 gridflow_record=$4
 shift 4
-gridflow_has_nodes=${1+1} gridflow_spared='' gridflow_warned=' ' gridflow_seen=''
+gridflow_has_nodes=${1+1} gridflow_spared=${gridflow_spared-} gridflow_warned=' ' gridflow_seen=''
 [ "$gridflow_root" != 0 ] || gridflow_has_nodes=1
 export LC_ALL=C
 cd / || exit

@@ -94,8 +94,11 @@ class Slurm(Scheduler):
     warning_options = re.compile(r"--signal[= ]")
     grace_expression = "$(timeout 5 scontrol show config 2>/dev/null | sed -n 's/^KillWait *= *\\([0-9]*\\).*/\\1/p')"
     end_time_expression = "${SLURM_JOB_END_TIME-}"
-    # During GraceTime only the job's steps get a signal.
-    preemption_test = '[[ $(timeout 20 squeue -h -j "$SLURM_JOB_ID" -O PreemptTime 2>/dev/null) == *[0-9]* ]]'
+    # During GraceTime only the job's steps get a signal. One element has the array's own id, which lists them all.
+    preemption_test = (
+        "[[ $(timeout 20 squeue -h -O PreemptTime 2>/dev/null "
+        '-j "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}") == *[0-9]* ]]'
+    )
     unseen_warning_options = re.compile(r"--signal[= ](?![Rr]?[Bb][Rr]?:)")
 
     unanswered = re.compile(

@@ -50,14 +50,16 @@ def task_to_adopt(instance: Instance, record: InstanceRecord, ignored: Sequence[
 def _task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignored: Sequence[str]) -> Task:
     """Each try, a retry too, starts without what an earlier one wrote, and fails if a glob has no file.
 
-    The job does this itself, because only the engine knows whether a task is started or adopted.
+    The job does this itself, because only the engine knows whether a task is started or adopted. A rule with
+    continuations goes on from its files, so the driver clears those once, before it opens the attempt.
     """
-    preamble = _removal(own)
+    keeps_files = instance.step.request.continuations > 0
+    preamble = "" if keeps_files else _removal(own)
     if instance.step.request.retries and (inputs := plain_paths(instance.inputs)):
         # A try that moved an input away has left its only copy among the outputs.
         tests = " && ".join(f"-e {word}" for word in map(shlex.quote, inputs[:_MOST_CHECKED]))
         preamble = f"{or_fail(f'[[ {tests} ]]', 'an input has gone')}; {preamble}"
-    for pattern in attempt.get("globs", ()):
+    for pattern in () if keeps_files else attempt.get("globs", ()):
         preamble += f"printf '%s\\0' {quote(as_glob(pattern))} | xargs -0 rm -rf --; "
     inner = (*plain_paths(instance.products), *filter(None, [instance.log]))
     folders = [os.path.dirname(path) for path in inner if any(path.startswith(f"{one}/") for one in own)]

@@ -208,16 +208,20 @@ class Outputs:
             for key in self.contents(instance, path).entries:
                 refresh(self._stamps.path(key))
 
+    def remove_whole(self, paths: Iterable[str], attempt: InstanceRecord) -> None:
+        """Remove the outputs that only this attempt writes to. A folder that a person has prepared is left empty."""
+        self.forget_listings()
+        for path in (*paths, *map(as_glob, attempt.get("globs", ()))):
+            for found in matches(path, self._directory) if type(path) is Glob else [path]:
+                remove(self._stamps.path(found), self._confirm)
+                if path_key(found, self._directory) in attempt.get("others", ()):
+                    os.makedirs(self._stamps.path(found))
+
     def discard(self, record: InstanceRecord, instance: Instance | None) -> None:
         """Take away what an unfinished attempt wrote."""
         attempt = record["attempt"]
-        self.forget_listings()
         try:
-            for path in (*record.get("made", ()), *map(as_glob, attempt.get("globs", ()))):
-                for found in matches(path, self._directory) if type(path) is Glob else [path]:
-                    remove(self._stamps.path(found), self._confirm)
-                    if path_key(found, self._directory) in attempt.get("others", ()):
-                        os.makedirs(self._stamps.path(found))
+            self.remove_whole(record.get("made", ()), attempt)
             self._set_aside_changed(attempt.get("foreign", {}))
             if instance and "others" in attempt:
                 for path in instance.products:

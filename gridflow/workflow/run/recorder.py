@@ -7,11 +7,12 @@ import functools
 import itertools
 import json
 import os
+import stat
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from gridflow.model import Result, State, Task
-from gridflow.workflow.plan.model import Barrier, Instance, Plan
+from gridflow.workflow.plan.model import Barrier, Instance, Plan, digest
 from gridflow.workflow.plan.paths import index_of
 from gridflow.workflow.read.text import path_key
 from gridflow.workflow.run.attempts import new_task, task_to_adopt
@@ -171,6 +172,10 @@ class Recorder:
             self.notify(f"{source} is kept as {target}, since gridflow cannot show that {instance.name} made it so")
         attempt = {**evidence, "token": self._run, "script": self._script, "others": clearing.others}
         attempt |= {key: value for key, value in (("globs", clearing.globs), ("reads", instance.inputs)) if value}
+        if instance.step.request.continuations:
+            # Before the record, which tells a later run that the files at the outputs are this attempt's.
+            freshness.outputs.remove_whole(clearing.paths, attempt)
+            attempt["input_times"] = self._input_times(instance)
         task = new_task(instance, attempt, clearing.paths, ignored)
         fields = {key: None for key in _OF_ONE_JOB if key in record} | log_fields(instance, record)
         self.change(instance, State.PENDING, done=None, attempt=attempt, made=clearing.paths, ran=self._run, **fields)
@@ -197,6 +202,9 @@ class Recorder:
         elif was_stopped and result.job_id is None:
             self.change(instance, WAITING, attempt=None, made=None)
         else:
+            if instance.step.request.continuations and not used_up:
+                for source, target in outputs.set_aside_written(record, instance).items():
+                    self.notify(f"{source} is kept as {target}, since it may hold the checkpoint of {instance.name}")
             self._discard(record, instance, used_up)
             self.change(instance, INCOMPLETE if was_stopped else result.state, **figures)
 
@@ -282,7 +290,14 @@ class Recorder:
             and not any(need in to_run for need in instance.needs)
             and freshness.difference(instance, record["attempt"]) is None
             and task_to_adopt(instance, record, freshness.inputs.ignored(instance)) is not None
+            and ("input_times" not in (then := record["attempt"]) or then["input_times"] == self._input_times(instance))
         )
+
+    def _input_times(self, instance: Instance) -> str:
+        """An input that was edited and then put back has its old version, but a checkpoint may hold the edit."""
+        keys = sorted({key for group in self.freshness.inputs.read_by(instance) for key in group})
+        found = filter(None, map(self._stamps.status, keys))
+        return digest(" ".join(str(status.st_mtime_ns) for status in found if stat.S_ISREG(status.st_mode)))
 
     def _has_attempt(self, name: str) -> bool:
         return "attempt" in self._records.get(name, ())
