@@ -38,7 +38,7 @@ def write_warning(submission: Submission, request: Request, end_time: str = "", 
         steps += [f'gf_end="{end_time}"', f"[[ $gf_end == [1-9]* ]] && ((gf_end = {left}, gf_end < gf_wait))"]
         steps[-1] += " && gf_wait=$gf_end"
     # Without the variable, and with no parent, it is none of the processes that the statement or gridflow waits for.
-    start = f'PATH=/usr/bin:/bin:$PATH /bin/sh -c "$(<{quote(path)})" {quote(path)}'
+    start = f'gridflow_own_path=$PATH PATH=/usr/bin:/bin:$PATH /bin/sh -c "$(<{quote(path)})" {quote(path)}'
     arguments = f'$$ "$gf_attempt" "$gf_wait" {quote(submission.work)}/"${{gf_attempt##*.}}" {each_node}'
     return f"(set +eu; {'; '.join(steps)}; unset {ATTEMPT_VARIABLE}; {start} {arguments} &) &>/dev/null; "
 

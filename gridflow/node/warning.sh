@@ -124,7 +124,10 @@ while gridflow_read_clock; [ "$gridflow_now" -lt "$gridflow_until" ]; do
 done
 
 if [ $# != 0 ] && gridflow_goes_on && mkdir -p "$gridflow_record.warned"; then
-    "$@" /bin/sh "$0" 0 "$gridflow_attempt" 0 "$gridflow_record" &
+    # The site's launcher may stand before another version of it in /usr/bin.
+    gridflow_launcher=$(PATH=${gridflow_own_path-$PATH} && command -v "$1")
+    shift
+    "$gridflow_launcher" "$@" /bin/sh "$0" 0 "$gridflow_attempt" 0 "$gridflow_record" &
 fi
 while gridflow_goes_on; do
     gridflow_look
