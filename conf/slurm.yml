@@ -26,3 +26,6 @@ cluster:
 
   # Where each job gets its private TMPDIR. A variable is expanded on the node.
   # tmpdir: /scratch
+
+  # What $GRIDFLOW_LAUNCH runs, if the site prescribes a launcher for MPI.
+  # launcher: srun --mpi=pmix

@@ -22,6 +22,7 @@ from gridflow.errors import Unanswered
 from gridflow.model import Request
 from gridflow.model.resources import format_memory, format_walltime
 from gridflow.model.settings import OTHER_BACKENDS, Settings
+from gridflow.node.launch import check_launcher
 from gridflow.schedulers import Ask, Inquiry, Queue, Scheduler, registry
 from gridflow.store.folder import StateFolder
 
@@ -126,6 +127,7 @@ def _site(settings: Settings) -> Iterator[Finding]:
     elif name == "kubernetes":
         yield from guarded("controller", _kubernetes(settings))
     yield from guarded("executor", _executor(settings))
+    yield from guarded("launcher", _launcher(settings, name or "local"))
 
 
 def _plugins() -> Iterator[Finding]:
@@ -189,6 +191,14 @@ def _kubernetes(settings: Settings) -> Iterator[Finding]:
     from gridflow.backends.kubernetes.cluster import describe_cluster
 
     yield ok("controller", describe_cluster(settings))
+
+
+def _launcher(settings: Settings, backend: str) -> Iterator[Finding]:
+    check_launcher(Request(os.getcwd(), (), settings=settings), backend)
+    if program := shutil.which(settings.launcher.split()[0] if settings.launcher else "mpiexec"):
+        yield ok("launcher", program)
+    elif settings.launcher:
+        yield note("launcher", f"{settings.launcher.split()[0]} is not on PATH here, and jobs will need it")
 
 
 def _executor(settings: Settings) -> Iterator[Finding]:

@@ -19,6 +19,14 @@ gf_rank='
 export GRIDFLOW_RANK="${OMPI_COMM_WORLD_RANK:-${PMIX_RANK:-${PMI_RANK:-${PALS_RANKID:-${SLURM_PROCID-}}}}}"
 [ -z "${SLURM_PROCID-}" ] || export SLURM_PROCID="$GRIDFLOW_RANK" SLURM_LOCALID="${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-${SLURM_LOCALID-}}}"
 exec "$@"'
+# Grid Engine kills only the job's process group, and mpiexec gives each task one of its own.
+# MPICH reaps a task only after this watcher has gone, so kill -0 would find the task for ever.
+gf_end_with_launcher='
+( (
+    trap "" TERM USR1 USR2
+    while [ -e /proc/$$/exe ] && kill -0 $PPID; do sleep 1; done
+    kill -0 $PPID || { [ -e /proc/$$/exe ] && kill -s KILL -- -$$ $$; }
+) &) </dev/null >/dev/null 2>&1'
 # The driver may itself be a task of an outer job.
 unset OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_LOCAL_RANK PMIX_RANK PMI_RANK PALS_RANKID MPI_LOCALRANKID
 
@@ -62,7 +70,7 @@ gf_deal() {
 }
 
 gf_by_mpiexec() {
-    set -- -n "$gf_tasks" sh -c "$gf_rank" sh "$@"
+    set -- -n "$gf_tasks" sh -c "$gf_end_with_launcher$gf_rank" sh "$@"
     gf_hosts=
     if [ "$gf_is_one_node" ]; then
         gf_hosts=localhost:$gf_tasks
@@ -79,7 +87,8 @@ gf_by_mpiexec() {
             done
             [ "$(id -u)" != 0 ] || set -- --allow-run-as-root "$@"
             ;;
-        hydra) set -- ${gf_hosts:+-hosts "$gf_hosts"} "$@" ;;
+        # It would ask the scheduler for a node called localhost, and wait for ever.
+        hydra) set -- ${gf_hosts:+-hosts "$gf_hosts"} ${gf_is_one_node:+-launcher fork} "$@" ;;
     esac
     exec "$gf_mpiexec" "$@"
 }

@@ -59,7 +59,8 @@ def words(text):
 
 def test_the_table_has_every_resource_and_every_scheduler():
     assert list(table()) == list(REQUESTS)
-    assert {name for request in REQUESTS.values() for name in request} == set(Resources.__slots__) - {"extra"}
+    elsewhere = {"extra", "tasks", "nodes"}
+    assert {name for request in REQUESTS.values() for name in request} == set(Resources.__slots__) - elsewhere
     assert all(row.keys() == COLUMNS.keys() for row in table().values())
 
 

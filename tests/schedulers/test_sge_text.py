@@ -224,9 +224,9 @@ def test_queue_limits():
         instance("shared.q@n2", 0, "00:10:00", gpus=1),
     ]
     assert sge.queues(Script(f"<job_info>{''.join(instances)}</job_info>")) == [
-        Queue("a.q", walltime=129600, memory=2048, threads=8, gpus=0),
-        Queue("idle.q", memory=2048, threads=8, gpus=2),
-        Queue("shared.q", walltime=600, memory=2048, threads=8, gpus=None),
+        Queue("a.q", walltime=129600, memory=2048, threads=8, gpus=0, nodes=2),
+        Queue("idle.q", memory=2048, threads=8, gpus=2, nodes=1),
+        Queue("shared.q", walltime=600, memory=2048, threads=8, gpus=None, nodes=1),
     ]
 
 

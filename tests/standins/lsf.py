@@ -14,7 +14,7 @@ _REASONS = {
     "delete": "TERM_OWNER: job killed by owner",
 }
 _AMOUNT = r"(\d+)(?:([KMGT])B?)?"
-_REQUIREMENT = re.compile(rf"(rusage\[(:?(mem={_AMOUNT}|ngpus_physical=\d+))+\] ?|(span|select)\[[^]]+\] ?)+")
+_REQUIREMENT = re.compile(rf"(rusage\[(:?(mem={_AMOUNT}(/task)?|ngpus_physical=\d+))+\] ?|(span|select)\[[^]]+\] ?)+")
 _RULE = "-" * 78
 
 
@@ -161,6 +161,7 @@ class LSF(Cluster):
             for log in (last.get("-oo") or last.get("-o", "/dev/null"), last.get("-eo") or last.get("-e"))
         )
         own = {"LSB_JOBID": str(self.last_number), "LSB_JOBINDEX": str(index or 0), "LSB_JOBNAME": name}
+        own["LSB_MCPU_HOSTS"] = f"localhost {last.get('-n', 1)} "
         if self.site.forwards:
             own |= {"LSB_JOBID": "7777", "LSB_JOBINDEX": "0", "LSB_REMOTEJID": str(self.last_number)}
             own |= {"LSB_REMOTEINDEX": str(index)} if index else {}

@@ -200,6 +200,9 @@ class PBS(Cluster):
         job.attributes["Variable_List"] = ",".join(f"{key}={value}" for key, value in listed.items())
         job.attributes[self.arguments_key] = " ".join(call.arguments)
         job.variables |= {"PBS_JOBID": self._id(job), "PBS_JOBNAME": name, "PBS_ENVIRONMENT": "PBS_BATCH"}
+        with open(f"{job.spool}.nodes", "w") as nodes:
+            nodes.write("localhost\n" * self.node_file_lines(requests))
+        job.variables["PBS_NODEFILE"] = nodes.name
         job.variables |= {} if index is None else {self.index_variable: str(index)}
         return job
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 from tests.standins.cluster import NODE, NODE_CPUS, USER, Exit
 from tests.standins.pbs import PBS, SERVER
 
-_IN_CHUNKS = {"ncpus", "mem", "vmem", "ngpus"}
+_IN_CHUNKS = {"ncpus", "mem", "vmem", "ngpus", "mpiprocs", "ompthreads"}
 
 
 class PBSPro(PBS):
@@ -66,10 +66,14 @@ class PBSPro(PBS):
         if "select" in requests:
             if requests.keys() & {"nodes", *_IN_CHUNKS}:
                 raise self.refusal('"-lresource=" cannot be used with "select" or "place"')
-            chunk = dict(item.split("=", 1) for item in requests["select"].split(":")[1:])
+            chunk = dict(re.findall(r":(\w+)=([^:+]*)", requests["select"]))
             for name in chunk.keys() - _IN_CHUNKS:
                 raise self.refusal(f'Resource invalid in "select" specification: {name}')
         return int(chunk.get("ncpus", 1)), chunk.get("mem", "0")
+
+    def node_file_lines(self, requests):
+        chunks = re.findall(r"(?:^|\+)(\d+):([^+]*)", requests.get("select", "1:"))
+        return sum(int(count) * int([1, *re.findall(r"mpiprocs=(\d+)", parts)][-1]) for count, parts in chunks)
 
     def too_many_cpus(self, cpus):
         return f"Can Never Run: Insufficient amount of resource: ncpus (R: {cpus} A: {NODE_CPUS} T: {NODE_CPUS})"

@@ -39,9 +39,13 @@ class Torque(PBS):
         self.known_only(requests, ("nodes", "procs", "ncpus"))
         if {"nodes", "ncpus"} <= requests.keys():
             raise Exit(4, "", "qsub: Jobs may not mix -l nodes with -l size or -l ncpus\n")
-        if not (nodes := re.fullmatch(r"1(?::ppn=(\d+))?(?::gpus=\d+)?", requests.get("nodes", "1"))):
+        if not (nodes := re.fullmatch(r"(\d+)(?::ppn=(\d+))?(?::gpus=\d+)?", requests.get("nodes", "1"))):
             self.too_many_cpus(None)
-        return int(nodes[1] or 1), requests.get("mem", "0")
+        # Like Maui, it puts several of the job's nodes on one host.
+        return int(requests.get("procs") or int(nodes[1]) * int(nodes[2] or 1)), requests.get("mem", "0")
+
+    def node_file_lines(self, requests):
+        return self.read_resources(requests)[0]
 
     def _check(self, last, requests):
         limits = super()._check(last, requests)

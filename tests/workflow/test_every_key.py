@@ -47,6 +47,8 @@ SCRIPT = {"rules.1.script": "s.m"}
 # The key, a value, what becomes of it, and what else the file needs.
 KEYS = [
     ("workflow.name", "other", EFFECT),
+    *((f"rules.0.resources.{key}", 2, EFFECT) for key in ("tasks", "nodes", "continuations")),
+    ("rules.0.resources.warn_before", "2m", EFFECT),
     *((f"workflow.{key}", "text", NOTHING) for key in ("version", "description", "author", "genome_build")),
     ("workflow.min_version", "0.9", NOTHING),
     ("workflow.min_version", "0.15.0", WARNING),
