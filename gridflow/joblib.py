@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import joblib
+from joblib.parallel import ParallelBackendBase, register_parallel_backend
 
 from gridflow.call import launch
 from gridflow.call.functions import Call, batch_of
@@ -20,7 +20,7 @@ from gridflow.pool import JobPoolExecutor
 _NOT_OPTIONS = frozenset(("context", "max_nbytes", "mmap_mode", "prefer", "require", "temp_folder", "verbose"))
 
 
-class GridflowBackend(joblib.ParallelBackendBase):  # type: ignore[misc]
+class GridflowBackend(ParallelBackendBase):  # type: ignore[misc]
     """Each of joblib's batches is one job, and `n_jobs` of them are submitted at a time."""
 
     default_n_jobs = -1
@@ -49,6 +49,9 @@ class GridflowBackend(joblib.ParallelBackendBase):  # type: ignore[misc]
         future.add_done_callback(callback)
         self._runs[callback.parallel].add(batch_of([Call(*item) for item in func.items]), future)
         return future
+
+    # Its name before joblib 1.5.
+    apply_async = submit
 
     def retrieve_result_callback(self, future: Future[Any]) -> Any:
         return future.result()
@@ -124,4 +127,4 @@ def _pool(options: dict[str, Any]) -> JobPoolExecutor:
     return JobPoolExecutor(**options | {"ignore_errors": False, "dryrun": False})
 
 
-joblib.register_parallel_backend("gridflow", GridflowBackend)
+register_parallel_backend("gridflow", GridflowBackend)

@@ -25,7 +25,7 @@ from gridflow.call.description import describe, name_of
 from gridflow.call.function_job import CannotPickle, FunctionJob, release
 from gridflow.call.pickling import CallPickler, Pickled
 from gridflow.call.request import is_on, make_request
-from gridflow.call.tasks import _directory, _environment
+from gridflow.call.tasks import directory_of, environment_of
 from gridflow.config.params import Config, current_config
 from gridflow.config.variables import interned
 from gridflow.engine.service import Service
@@ -157,8 +157,8 @@ class FunctionLauncher:
     def _read_options(self, config: Config) -> _Setting:
         context = Context(config, {}, self._options)
         context.refuse_stray_keywords("JobPoolExecutor")
-        directory = _directory(context)
-        environment = _environment(context, directory)
+        directory = directory_of(context)
+        environment = environment_of(context, directory)
         request = make_request(context, directory, "function", environment.image if environment else None)
         if in_pods := _is_for_pods(request):
             _check_pods(request)

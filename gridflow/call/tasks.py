@@ -35,8 +35,8 @@ def make_tasks(
     texts = _texts(statements, context, caller)
     if texts:
         context.warn_of_stray_names(caller, texts)
-    directory = _directory(context)
-    environment = _environment(context, directory)
+    directory = directory_of(context)
+    environment = environment_of(context, directory)
     request = make_request(context, directory, caller, environment.image if environment else None)
     if is_on(context, "dryrun"):
         for statement in texts:
@@ -59,7 +59,7 @@ def make_tasks(
 def working_folder() -> StateFolder:
     """That of a call without keywords."""
     config = current_config()
-    return StateFolder(_directory(Context(config, {}, {})), config.settings)
+    return StateFolder(directory_of(Context(config, {}, {})), config.settings)
 
 
 def _texts(statements: Sequence[str], context: Context, caller: str) -> list[str]:
@@ -92,7 +92,7 @@ def _label(context: Context, caller: str) -> str:
     return caller
 
 
-def _directory(context: Context) -> str:
+def directory_of(context: Context) -> str:
     config = context.config
     # A local of this name is the pipeline's own data: cgat-core reads work_dir only from its parameters.
     given = context.keywords.get("work_dir") or config.params.get("work_dir")
@@ -105,7 +105,7 @@ def _directory(context: Context) -> str:
     return directory
 
 
-def _environment(context: Context, directory: str) -> Environment | None:
+def environment_of(context: Context, directory: str) -> Environment | None:
     spec, conda = context.options.get("job_environment"), context.options.get("job_condaenv")
     if not spec and not conda:
         return None

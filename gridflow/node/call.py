@@ -291,7 +291,7 @@ def _text(error: BaseException) -> str:
 
 
 def _gist(error: BaseException) -> str:
-    """Its text, less the addresses of objects, which a copy never shares."""
+    """Its text, less what a good copy need not share: the addresses of objects, and the order of a set's items."""
     import re
 
     return "".join(sorted(re.sub(r"0x[0-9a-f]+", "", _text(error))))

@@ -214,13 +214,15 @@ def test_a_pool_is_not_sent_along(pool):
         pool.submit(lambda: pool.submit(square, 1)).result()
 
 
-@pytest.mark.parametrize("where", ["time.sleep(600)", "pass", "list(values)"])
-def test_ctrl_c_cancels_the_calls_of_a_with_block(program, stored, where):
+@pytest.mark.parametrize(
+    ("where", "at_prompt"), [("time.sleep(600)", True), ("pass", True), ("list(values)", True), ("pass", False)]
+)
+def test_ctrl_c_cancels_the_calls_of_a_with_block(program, stored, where, at_prompt):
     # At a prompt gridflow has no handler of its own, so all depends on the pool.
     driver = program(f"""
         import sys, time
         from tests.functions.subjects import gated
-        sys.ps1 = ">>> "
+        if {at_prompt}: sys.ps1 = ">>> "
         with gridflow.JobPoolExecutor() as pool:
             values = pool.map(gated, "ab")
             open("entered", "w")

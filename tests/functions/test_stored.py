@@ -4,6 +4,8 @@ import itertools
 import os
 import pickle
 import stat
+import subprocess
+import sys
 import threading
 from collections import OrderedDict, deque
 from dataclasses import replace
@@ -49,7 +51,7 @@ def loaded(job):
 
 @pytest.fixture(autouse=True)
 def own_import_path(monkeypatch):
-    monkeypatch.setattr("sys.path", list(os.sys.path))
+    monkeypatch.setattr("sys.path", list(sys.path))
 
 
 def size_of(paths):
@@ -191,7 +193,7 @@ def test_cancelling_and_shutting_down_remove_the_rest(pool, stored):
 
 def test_so_does_the_end_of_a_program_that_has_no_main_guard(write, stored):
     write("script.py", "import gridflow\ngridflow.JobPoolExecutor().submit(lambda: open('ran', 'a').write('x'))")
-    assert os.spawnl(os.P_WAIT, os.sys.executable, os.sys.executable, "script.py") == 0
+    subprocess.run([sys.executable, "script.py"], check=True)
     assert Path("ran").read_text() == "x" and stored() == []
 
 
