@@ -8,7 +8,7 @@ import pytest
 
 import gridflow
 from gridflow.store.history import History
-from tests.continuation.helpers import AT_ONCE, legs, outcome, saver, states
+from tests.continuation.helpers import AT_ONCE, ended, legs, outcome, saver, states
 from tests.programs import await_ids, folder, go, on, records
 from tests.testbed import until
 
@@ -122,3 +122,12 @@ def test_a_function_that_returns_on_the_warning_is_continued(site):
     Path("calls").unlink()
     with gridflow.JobPoolExecutor(**AT_ONCE) as pool, pytest.raises(gridflow.JobError, match="warned"):
         pool.submit(count).result()
+
+
+@on("slurm")
+def test_a_detached_job_is_continued_after_its_program_has_gone(site, program):
+    submit = f"gridflow.submit({saver(2)!r}, job_name='long', job_continuations=2, **{AT_ONCE}).detach()"
+    program(submit, HOLD_AT="0").finish()
+    go()
+    until(lambda: legs() == [0, 1, 2])
+    assert states(ended(gridflow.attach("long"))) == ["timeout", "timeout", "completed"]
