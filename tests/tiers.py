@@ -15,6 +15,7 @@ SLOW = [
     "engine/adopt/test_half_written.py*",
     "engine/adopt/test_what_was_made.py*",
     "detached/test_commands.py*",
+    "functions/test_adoption.py*",
     "store/test_folder.py*",
     "workflow/test_freshness.py*",
     "workflow/test_leftovers.py*",
@@ -33,7 +34,7 @@ SLOW = [
 
 # In CI, a test that runs on Slurm 22.05 runs on another system too only in these places.
 _PROMISES = ["test_contract.py*", "sites/*"]
-_OWN_CODE = [*_PROMISES, "backends/*", "doctor/*", "node/*", "faults/test_kills.py*"]
+_OWN_CODE = [*_PROMISES, "backends/*", "doctor/*", "node/*", "faults/test_kills.py*", "functions/test_sites.py*"]
 BESIDE_SLURM = {
     "slurm24": _PROMISES,
     "sge-drmaa": [*_OWN_CODE, "detached/test_python.py::test_a_chain_goes*"],

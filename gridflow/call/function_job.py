@@ -24,6 +24,7 @@ from gridflow.model.rereading import reread
 from gridflow.model.settings import Settings
 from gridflow.node import call as runner
 from gridflow.store import calls
+from gridflow.store.files import file_status
 from gridflow.store.folder import StateFolder
 
 # The clocks of two hosts may differ by about this much.
@@ -57,7 +58,8 @@ class FunctionJob(Job):
         self._error: BaseException | None = None
         self._is_value_removed = False
         self._takers: list[str] = []
-        """Where waiting calls want the value; once it has come, where it was put last."""
+        """Where waiting calls want the value."""
+        self._last_passed = ""
         self._on_release: Callable[[FunctionJob], object] | None = None
 
     def result(self, timeout: float | None = None) -> Any:
@@ -84,12 +86,12 @@ class FunctionJob(Job):
                 self._takers.append(path)
             elif self._fetched.state is State.COMPLETED and self._folder:
                 own = calls.value_path(self._folder, str(self._fetched._ref))
-                if source := next(filter(os.path.exists, [own, *self._takers]), None):
+                if source := next(filter(file_status, [own, self._last_passed]), None):
                     with contextlib.suppress(FileNotFoundError):
-                        calls.link_value(source, path)
-                if not os.path.exists(path):
+                        reread(calls.link_value, source, path)
+                if not file_status(path):
                     self._store_again(path)
-                self._takers = [path]
+                self._last_passed = path
 
     def _store_again(self, path: str) -> None:
         import cloudpickle
@@ -141,6 +143,8 @@ class FunctionJob(Job):
         with _lock, contextlib.suppress(OSError):
             if self not in _on_disk or not (self._folder and self._call):
                 return
+            if self._fetched:
+                self._serve_takers(self._fetched)
             _on_disk.discard(self)
             if self._on_release:
                 self._on_release(self)
@@ -155,13 +159,14 @@ class FunctionJob(Job):
                 calls.remove_value(self._folder, self._fetched)
 
     def _serve_takers(self, result: Result) -> None:
-        takers, self._takers = self._takers, []
-        for path in takers if self._folder and result.state is State.COMPLETED else ():
-            assert self._folder
-            # A call that was cancelled meanwhile has gone.
-            if os.path.exists(path.rsplit(".", 2)[0]):
-                calls.link_value(calls.value_path(self._folder, str(result._ref)), path)
-                self._takers = [path]
+        """Raises `OSError`, and then the value must stay."""
+        while self._takers and self._folder and result.state is State.COMPLETED:
+            # A call that was cancelled meanwhile has gone, and a value that has gone is reported to its taker.
+            if file_status((path := self._takers[-1]).rsplit(".", 2)[0]):
+                with contextlib.suppress(FileNotFoundError):
+                    reread(calls.link_value, calls.value_path(self._folder, str(result._ref)), path)
+                    self._last_passed = path
+            self._takers.pop()
 
     def _read(self, result: Result, path: str) -> None:
         assert self._folder

@@ -194,7 +194,9 @@ class FunctionLauncher:
                     job._classes = earlier._classes | job._classes
                     earlier._pass_value_to(calls.passed_path(path, index))
             request = setting.request_for(setting.request.name or f"{module}.{name}")
-            task = _completed(Task(statement, "", request, label, call=path), setting, pickled, writer.runner)
+            function = f"{module}.{name}", sources.digest_of_modules([module])[0][:8].hex()
+            task = Task(statement, "", request, label, call=path, function=function)
+            task = _completed(task, setting, pickled, writer.runner)
         except BaseException:
             release([job])
             raise

@@ -9,7 +9,7 @@ from gridflow.engine.attempt import LiveAttempt
 from gridflow.job import Job
 from gridflow.model import State
 from gridflow.model.lifecycle import Cancel, Phase
-from gridflow.store.records import waiting_for
+from gridflow.store.records import NOT_SUBMITTED, waiting_for
 
 if TYPE_CHECKING:
     from gridflow.engine.core import Engine
@@ -53,7 +53,7 @@ def why_pending(attempt: LiveAttempt) -> str:
         return attempt.submission.stored.waiting_for if hasattr(attempt, "submission") else ""
     if awaited := [job for job in attempt.after if not job.done()]:
         return waiting_for(_named(awaited[0]), len(awaited))
-    return "waiting to be tried again" if attempt.earlier else "not yet submitted"
+    return "waiting to be tried again" if attempt.earlier else NOT_SUBMITTED
 
 
 def _named(job: Job) -> str:

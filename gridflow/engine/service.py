@@ -32,6 +32,7 @@ from gridflow.store.files import remove_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journals
 from gridflow.store.prune import prune
+from gridflow.store.records import NOT_SUBMITTED
 from gridflow.store.submission import Submission
 
 logger = logging.getLogger(__name__)
@@ -118,7 +119,7 @@ class Service:
         interrupts.stop_watching()
 
     def reason(self, job: Job) -> str:
-        return why_pending(attempt) if (attempt := self._engine.attempts.get(job)) else ""
+        return why_pending(attempt) if (attempt := self._engine.attempts.get(job)) else NOT_SUBMITTED
 
     def detach(self, jobs: Sequence[Job], **facts: object) -> str:
         _watch_for_exit()

@@ -16,7 +16,9 @@ MOST_WORDS = 10_000
 _LONGEST_VALUE = 4096
 
 _PARAMETER = re.compile(r"([A-Za-z_]\w*|\d+|[@*#?$!-])(:?[-=?+]|##?|%%?|//?|)(.*)", re.A | re.S)
-_NUMERIC = re.compile(r"[#?$!]|S?RANDOM|SECONDS|BASHPID|PPID|E?UID|NSLOTS|\w+_NUM_THREADS|SLURM_\w*(CPUS|TASK|ID)\w*")
+_NUMERIC = re.compile(
+    r"[#?$!]|S?RANDOM|SECONDS|BASHPID|PPID|E?UID|NSLOTS|GRIDFLOW_RANK|\w+_NUM_THREADS|SLURM_\w*(CPUS|TASK|ID)\w*"
+)
 _SET_ON_NODE = re.compile(
     r"[_@*-]|\d+|HOST(NAME)?|OLDPWD|REPLY|OPTARG|BASH\w*|(SLURM|SGE|PBS|LSB|JOB)_\w+|GRIDFLOW_ATTEMPT"
 )
@@ -85,6 +87,9 @@ class Expander(ABC):
             return state.variables[name]
         if name == "TMPDIR":
             return SCRATCH
+        if name == "GRIDFLOW_LAUNCH":
+            # It only starts the program that follows.
+            return ""
         if _NUMERIC.fullmatch(name):
             return NUMBER
         if (self.has_sourced and name not in ("HOME", "USER")) or _SET_ON_NODE.fullmatch(name):

@@ -84,6 +84,8 @@ class Task:
     """Folders and glob patterns whose files the caller judges itself before it asks for an adoption."""
     call: str | None = None
     """For a Python function, the path of its stored call. The statement is then only a description."""
+    function: tuple[str, ...] = ()
+    """For a Python function, its full name and a digest of its module's source."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,8 @@ from gridflow.store.history import enforced_memory
 from gridflow.store.journal import AttemptRecord, read_journal
 from gridflow.store.reading import replay
 
+NOT_SUBMITTED = "not yet submitted"
+
 
 @dataclass(frozen=True, slots=True)
 class AttemptSummary:
@@ -114,7 +116,7 @@ def with_detached(folder: StateFolder, records: Sequence[AttemptSummary]) -> lis
 def why_unsubmitted(detached: Detached) -> str:
     ended = functools.cache(Detached.ended)
     awaited = [one.job_key(index) for one, index in detached.those_before() if index not in ended(one)]
-    return waiting_for(awaited[0], len(awaited)) if awaited else "not yet submitted"
+    return waiting_for(awaited[0], len(awaited)) if awaited else NOT_SUBMITTED
 
 
 def waiting_for(first: str, count: int) -> str:

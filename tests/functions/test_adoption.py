@@ -6,11 +6,12 @@ import subprocess
 import sys
 import textwrap
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from gridflow.store.prune import prune
-from tests.programs import PATIENCE, await_starts, folder, go, on, records, started
+from tests.programs import PATIENCE, await_starts, folder, go, on, records, started, still_running
 from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
@@ -157,3 +158,40 @@ def test_digests_tell_calls_apart_and_are_the_same_in_each_run():
     first = digests("1")
     assert first == digests("2")
     assert [number for number, digest in enumerate(first) if first.count(digest) > 1] == []
+
+
+WRITER = """
+import pathlib, gridflow
+from tests.functions.subjects import gated
+def write(path, text, reference):
+    gated(path + text)
+    pathlib.Path(path).write_text(text{more})
+with gridflow.JobPoolExecutor() as pool:
+    pool.submit(write, "a.txt", open("argument").read(), "shared.fa")
+    pool.submit(write, "b.txt", "", "shared.fa")
+"""
+
+
+@pytest.mark.parametrize("is_source", [True, False])
+def test_a_call_that_runs_again_first_stops_the_old_one_that_writes_its_file(write, is_source):
+    write("script.py", WRITER.format(more=""))
+    write("argument", "old")
+    with start() as killed:
+        await_starts(2)
+        killed.kill()
+    write("script.py", WRITER.format(more=" + '!'")) if is_source else write("argument", "new")
+    with start() as again:
+        expected = ["a.txtold", "b.txt"] if is_source else ["a.txtnew", "b.txt"]
+        await_starts(3 + is_source)
+        running = still_running()
+        go()
+    assert (running, again.returncode) == (expected, 0)
+    assert Path("a.txt").read_text() == ("old!" if is_source else "new")
+    assert len(started()) == 3 + is_source
+
+
+@on("local")
+def test_a_call_whose_value_has_gone_runs_again(killed):
+    for value in Path(folder().calls, "values").iterdir():
+        value.unlink()
+    assert rerun() == ["module", True]

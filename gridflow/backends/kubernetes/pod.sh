@@ -79,7 +79,8 @@ relay <"$gridflow_scratch/stderr" &
 gridflow_relay=$!
 note start "$(date +%s.%N)"
 # The subshell keeps the user's variables apart from this script's.
-(export TMPDIR="$gridflow_scratch/tmp" && . "$gridflow_files/variables" && exec "$@") 2>"$gridflow_scratch/stderr" &
+(export TMPDIR="$gridflow_scratch/tmp" GRIDFLOW_ATTEMPT="$gridflow_token.$JOB_COMPLETION_INDEX" &&
+    . "$gridflow_files/variables" && exec "$@") 2>"$gridflow_scratch/stderr" &
 gridflow_statement=$!
 trap 'stop signal' TERM
 trap 'stop timeout' ALRM

@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gridflow import inputs
+from gridflow.engine.adopt.calls import EarlierCalls
 from gridflow.engine.adopt.checkpoints import Checkpoints
 from gridflow.engine.adopt.identity import command_in, script_of
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.model import State
-from gridflow.store import unfinished
+from gridflow.store import calls, unfinished
 from gridflow.store.detached import is_detached
 from gridflow.store.driver import Driver, owned
 from gridflow.store.files import file_status, fresh_listing
+from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journals
 from gridflow.store.liveness import OtherDrivers, close_dead
 from gridflow.store.reading import missing
@@ -43,6 +45,7 @@ class Orphans:
         self.has_first_release = False
         self._by_command: dict[str, dict[str, list[str]]] = {}
         self._by_path: unfinished.ByPath[str] = unfinished.ByPath()
+        self._calls = EarlierCalls()
         self._handed_over: dict[str, dict[str, float]] = {}
         """By family: when the result of a task, named by its command or by an output, reached the caller."""
         self._spoiled: dict[str, str] = {}
@@ -58,7 +61,9 @@ class Orphans:
             self._measured = self._others.checked
             return False
         self.records, self.owners, self._by_command, self._by_path = {}, {}, {}, unfinished.ByPath()
+        self._calls = EarlierCalls()
         for driver in drivers:
+            self._calls.add(self._journals.read(driver).values())
             records = [r for r in owned(self._folder, driver, self._journals.read(driver).values()) if r.closed is None]
             if driver in self._others.dead and self._loaded.get(driver, 0) is not None:
                 self._bury(driver, records)
@@ -113,12 +118,15 @@ class Orphans:
     def _made_stale_by(self, fresh: Iterable[LiveAttempt]) -> Iterator[tuple[str, str, str]]:
         """For attempts that are about to run anew: each orphan, the script that makes it stale, and the reason."""
         repeated: dict[tuple[str, str], float] = {}
+        said: dict[str, set[str]] = {}
         for attempt in fresh:
             task, command, script = attempt.task, command_in(attempt.key), script_of(attempt.task.request)
             writes = inputs.written(task)
             for path in writes:
                 for ref in self._by_path.find([path], task.request.directory):
                     yield ref, script, f"{path} is about to be written again"
+            if task.call:
+                yield from ((ref, script, reason) for ref, reason in self._calls.replaced_by(task, script, said))
             # With other variables it may be another sample's statement, but only known outputs can show that.
             for key, refs in self._by_command.get(command, {}).items():
                 if key.count(".") == 2 and key.rpartition(".")[0] != attempt.key.rpartition(".")[0]:
@@ -172,6 +180,8 @@ def _why_not(
     if state.is_final and time.time() - (usage.end_time or submission.time) > request.settings.reattach_expiry:
         return "its result has expired"
     if state is State.COMPLETED:
+        if attempt.task.call and not calls.has_value(StateFolder(request.directory, request.settings), record.ref):
+            return "its value is missing"
         if gone := missing(submission.directory, [*attempt.task.outputs, *inputs.promised(attempt.task)]):
             return f"its output {gone[0]} is missing"
         for path in _outputs(record) if ended else ():

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from gridflow import inputs
 from gridflow.backends.base import Backend, Receipt
+from gridflow.engine.adopt.calls import describe_call
 from gridflow.engine.adopt.identity import expected_outputs, script_of
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.loop import Alarm, Trouble
@@ -138,6 +139,8 @@ class Submitter:
         tasks, records = [attempt.task for attempt in attempts], [attempt.record for attempt in attempts]
         for attempt, task, record in zip(attempts, tasks, records, strict=True):
             record.inputs, record.outputs = files.snapshot(task), expected_outputs(task)
+            if task.call:
+                record.inputs["function"] = describe_call(task)
             if attempt.after:
                 record.inputs["after"] = [result._ref for result in attempt.results_before]
                 if task.call:
