@@ -192,6 +192,6 @@ def test_a_call_that_runs_again_first_stops_the_old_one_that_writes_its_file(wri
 
 @on("local")
 def test_a_call_whose_value_has_gone_runs_again(killed):
-    for value in Path(folder().calls, "values").iterdir():
+    for value in Path(folder().calls, "values").glob("*[0-9]"):
         value.unlink()
     assert rerun() == ["module", True]
