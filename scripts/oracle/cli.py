@@ -19,7 +19,7 @@ from typing import Any
 import click
 from pydantic import ValidationError
 
-from scripts.oracle.generate import make_history
+from scripts.oracle.generate import KINDS, TURNS, make_history
 from scripts.oracle.history import History, tame
 from scripts.oracle.processes import Site
 from scripts.oracle.trial import Trial, make_small, try_history
@@ -44,6 +44,7 @@ def _read_history(context: click.Context, parameter: click.Parameter, text: str 
 @click.option("--count", type=click.IntRange(min=1), default=200, show_default=True)
 @click.option("--backend", type=click.Choice(list(_SIDE_BY_SIDE)), default="local", show_default=True)
 @click.option("--seed", type=int, default=1, show_default=True)
+@click.option("--only", type=click.Choice(KINDS), multiple=True, help="Histories of this kind. May be repeated.")
 @click.option("--jobs", type=click.IntRange(min=1), help="Histories side by side.  [default: 8, on Slurm 5]")
 @click.option(
     "--source",
@@ -63,6 +64,7 @@ def histories(
     count: int,
     backend: str,
     seed: int,
+    only: tuple[str, ...],
     jobs: int | None,
     source: Path,
     replay: History | None,
@@ -84,7 +86,7 @@ def histories(
     site.prepare()
     click.echo(f"working in {site.scratch}", err=True)
     began, trials = time.monotonic(), []
-    planned = [replay] if replay else [make_history(seed, number) for number in range(count)]
+    planned = [replay] if replay else [make_history(seed, number, only or TURNS) for number in range(count)]
     with ThreadPoolExecutor(jobs or _SIDE_BY_SIDE[backend]) as pool:
         for number, trial in enumerate(pool.map(partial(try_history, site), planned), 1):
             trials.append(trial)

@@ -33,6 +33,8 @@ class Run:
     status: int | None = None
     is_held: bool = False
     overlaps: bool = False
+    is_warned: bool = False
+    """It stopped at its checkpoint, with the work not done."""
 
 
 class Log:
@@ -60,10 +62,11 @@ class Log:
             self.events.append(event := Event(len(self.events), kind, int(life), name, int(pid or 0), detail))
             if kind == "start":
                 self.runs.append(Run(name, event.life, event.pid, detail, event.time))
-            elif kind in ("held", "overlap", "end"):
+            elif kind in ("held", "overlap", "warned", "end"):
                 run = next(run for run in reversed(self.runs) if run.pid == event.pid)
                 run.is_held |= kind == "held"
                 run.overlaps |= kind == "overlap"
+                run.is_warned |= kind == "warned"
                 if kind == "end":
                     run.end, run.status = event.time, int(detail)
 

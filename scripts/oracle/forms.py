@@ -9,7 +9,10 @@ LONG_LIST = 250
 
 class Form(NamedTuple):
     text: str
-    """`<file>` is the input, `<dir>` its folder, `<link>` a link to it and `<var>` a variable that holds `<dir>`."""
+    """`<file>` is the input, `<dir>` its folder, `<link>` a link to it and `<var>` a variable that holds `<dir>`.
+
+    `<step>` is the step that made it.
+    """
     is_plain: bool = True
     """Whether gridflow must see through it. Where it need not, it may always run the statement again."""
     reads_folder: bool = False
@@ -49,5 +52,6 @@ FORMS = {
     "find": Form("find <dir> -type f | sort | xargs cat", is_plain=False, reads_folder=True),
     "bash -c": Form("bash -c 'cat <file>'", is_plain=False),
     "eval": Form("""p='cat <dir>/da'; eval "$p"ta.txt""", is_plain=False),
+    "unnamed": Form("upstream <step>"),
     "long list": Form(f"cat {'in/empty ' * LONG_LIST}<file>", is_plain=False),
 }

@@ -7,7 +7,7 @@ import fcntl
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -17,12 +17,21 @@ from scripts.oracle import judge
 from scripts.oracle.events import Log, Run
 from scripts.oracle.history import Edit, History, Life
 from scripts.oracle.judge import Ending, Fault, Lived
-from scripts.oracle.processes import DRIVER_TIMEOUT, Driver, Site, command_of, is_alive, kill_at_once, sessions_in
+from scripts.oracle.processes import (
+    DRIVER_TIMEOUT,
+    Driver,
+    Site,
+    Watched,
+    command_of,
+    is_alive,
+    kill_at_once,
+    sessions_in,
+)
 from scripts.oracle.project import Project
 from scripts.rig.queues import Element, SlurmQueue
 from scripts.rig.testbed import wait_for
 
-_TICK = 0.025
+TICK = 0.025
 _PATIENCE_WITH_A_QUEUE = 3
 _LONGEST_SETTLING = 10
 _NEIGHBOUR = 0
@@ -90,8 +99,21 @@ class Harness:
     def _judge_runs(self) -> None:
         self._log.refresh()
         self.deeds["adoptions checked"], missed = judge.adoptions(self._program, self._log, self._lives)
-        self.faults += [*judge.doubled(self._program, self._log, self._lives), *judge.borrowed(self._log, self._lives)]
+        for find in (judge.doubled, judge.borrowed, judge.premature):
+            self.faults += find(self._program, self._log, self._lives)
         self.faults += missed
+        self._count_deeds()
+
+    def _count_deeds(self) -> None:
+        steps = self._program.steps
+        for run in (run for run in self._log.runs if run.name in steps):
+            seen = {
+                "runs that followed another job": steps[run.name].follows,
+                "runs of functions": run.name in self._program.functions,
+                "runs of one of two tasks": steps[run.name].tasks > 1,
+                "legs that were warned": run.is_warned,
+            }
+            self.deeds.update(deed for deed, is_seen in seen.items() if is_seen)
         self.deeds.update(f"read: {e.kind}" for e in self._log.events if e.kind in ("EIO", "ESTALE", "stall"))
 
     def _live(self, life: Life) -> Driver:
@@ -123,11 +145,11 @@ class Harness:
             lived.left_orphans = self._treat_orphans(life) and blow != "INT" and driver.status != 0
         return driver
 
-    def _start(self, arguments: list[str], number: int, life: Life) -> Driver:
+    def _start(self, arguments: list[str], number: int, life: Life, own: Mapping[str, str] | None = None) -> Driver:
         options = [f"-Xoracle_host=login{number}"] if life.is_elsewhere else []
         if life.read:
             options.append(f"-Xoracle_read={number},{life.read.trouble},{life.read.number}")
-        variables = self._variables | self.project.variables | _login(number, life.is_new_terminal)
+        variables = self._variables | self.project.variables | _login(number, life.is_new_terminal) | dict(own or {})
         log = self.project.control / f"driver{len(self._drivers) + 1}-life{number}"
         self._drivers.append(driver := Driver([*options, *arguments], self.project.folder, variables, log))
         return driver
@@ -148,7 +170,7 @@ class Harness:
             self._open(older)
             return not older and bool(self._waiting())
 
-        self._watch(driver, f"life {number}", has_come, is_stuck, tick=0.004 if life.moment else _TICK)
+        self._watch(driver, f"life {number}", has_come, is_stuck, tick=0.004 if life.moment else TICK)
         if life.moment:
             # A scheduler stretches every step of a job's start.
             time.sleep(life.moment.milliseconds / 1000 * (10 if self._queue else 1))
@@ -158,7 +180,7 @@ class Harness:
         self._watch(driver, who, lambda: False, self._open_own)
 
     def _watch(
-        self, driver: Driver, who: str, is_over: Callable[[], bool], at_rest: Callable[[], object], tick: float = _TICK
+        self, driver: Watched, who: str, is_over: Callable[[], bool], at_rest: Callable[[], object], tick: float = TICK
     ) -> None:
         """Until the driver ends or a function says so. `at_rest` is asked when nothing has moved for a while."""
         heard = moved = time.monotonic()
@@ -173,7 +195,7 @@ class Harness:
                 continue
             moved, is_queued = now, self._is_queued()
             if now - heard > patience * (_PATIENCE_WITH_A_QUEUE if is_queued else 1):
-                raise Broken("hang", f"{who} does not end: {_last_words(driver)}")
+                raise Broken("hang", f"{who} does not end: {last_words(driver)}")
             # Neither defers it for long: held jobs may fill the very slots that a queued one needs.
             is_busy = (is_queued or driver.is_computing) and now - heard < _LONGEST_SETTLING * settling_time
             if not is_busy and at_rest():
@@ -195,7 +217,7 @@ class Harness:
         driver.signal(number, hits_group)
         # Python's pools can deadlock on Ctrl-C by themselves, and their user then kills them.
         if number is signal.SIGINT and (self._program.forks or self._program.kind == "ruffus"):
-            wait_for(lambda: driver.status is not None, 10 * self._site.settling_time, _TICK)
+            wait_for(lambda: driver.status is not None, 10 * self._site.settling_time, TICK)
             driver.signal(signal.SIGKILL)
         self._await_exit(driver, f"a driver that got {number.name}")
         if hits_group:
@@ -205,9 +227,9 @@ class Harness:
         def workers() -> list[int]:
             return [pid for pid, session in sessions_in(self.project.folder).items() if session == driver.pid]
 
-        if not wait_for(lambda: not workers(), 10 * self._site.settling_time, _TICK):
+        if not wait_for(lambda: not workers(), 10 * self._site.settling_time, TICK):
             kill_at_once(workers())
-            wait_for(lambda: not workers(), self._site.patience, _TICK)
+            wait_for(lambda: not workers(), self._site.patience, TICK)
 
     def _pause(self, driver: Driver, life: Life) -> None:
         driver.suspend()
@@ -235,7 +257,7 @@ class Harness:
             sessions = sessions_in(self.project.folder)
             doomed = {sessions.get(run.pid) for run in runs}
             kill_at_once(pid for pid, session in sessions.items() if session in doomed)
-        wait_for(lambda: not any(is_alive(run.pid) for run in runs), self._site.patience, _TICK)
+        wait_for(lambda: not any(is_alive(run.pid) for run in runs), self._site.patience, TICK)
         if self._queue:
             jobs = ",".join(run.job for run in runs)
             listing = ("squeue", "-h", "-o", "%A", "-j", jobs)
@@ -251,7 +273,7 @@ class Harness:
             return bool(self._queue) or set(sessions.values()) <= others | {driver.pid for driver in self._drivers}
 
         self._open_own()
-        if not wait_for(have_finished, self._site.patience, 2 * _TICK):
+        if not wait_for(have_finished, self._site.patience, 2 * TICK):
             raise Broken("hang", "jobs do not end without their driver")
 
     def _judge_status(self, driver: Driver, lived: Lived) -> None:
@@ -262,7 +284,7 @@ class Harness:
         if not files:
             reads = [e.name for kind in ("EIO", "ESTALE") for e in self._log.of(kind, lived.number)]
             kind = "failure after a failed read" if reads else "failure"
-            raise Broken(kind, " ".join([f"life {lived.number} exited {driver.status}:", *reads, _last_words(driver)]))
+            raise Broken(kind, " ".join([f"life {lived.number} exited {driver.status}:", *reads, last_words(driver)]))
         self.deeds["stops at a half-written file"] += 1
         self._named_as_half |= files
         if any(word in driver.complaint.partition("JobError")[2].lower() for word in ("remove", "delete", "rm ")):
@@ -288,7 +310,7 @@ class Harness:
         if self._program.kind == "rules":
             self._watch(rival, "a second run of the rule file", lambda: False, lambda: False)
             if rival.status != 1:
-                raise Broken("a second run was let in", f"it exited {rival.status}: {_last_words(rival)}")
+                raise Broken("a second run was let in", f"it exited {rival.status}: {last_words(rival)}")
         else:
             self._await_exit(rival, "a second run of the script")
         self._check_untouched(waiting, "a live driver's job was stopped")
@@ -314,7 +336,7 @@ class Harness:
             (self.project.control / f"gates/{_NEIGHBOUR}.{name}").unlink()
         if self._history.neighbour == "dead":
             driver.signal(signal.SIGKILL)
-            wait_for(lambda: driver.status is not None, self._site.patience, _TICK)
+            wait_for(lambda: driver.status is not None, self._site.patience, TICK)
         return driver
 
     def _check_neighbour(self, driver: Driver) -> None:
@@ -326,7 +348,7 @@ class Harness:
 
     def _check_printed(self, other: Driver) -> None:
         if other.status or other.printed.count(" ends with ") != 2:
-            self.faults.append(Fault("another script failed", f"it printed {other.printed!r}: {_last_words(other)}"))
+            self.faults.append(Fault("another script failed", f"it printed {other.printed!r}: {last_words(other)}"))
 
     def _check_untouched(self, runs: Iterable[Run], kind: str) -> None:
         gone = [run for run in runs if not is_alive(run.pid)]
@@ -334,11 +356,12 @@ class Harness:
         self.faults += [Fault(kind, f"{run.name} of life {run.life}") for run in gone if run.status is None]
 
     def _check_nothing_runs_on(self) -> None:
-        if not wait_for(lambda: not self._running(), self._site.patience / 6, _TICK):
+        self._open([gate for gate in self._gates if gate[1] in judge.unmatched(self._program, self._lives)])
+        if not wait_for(lambda: not self._running(), self._site.patience / 6, TICK):
             self.faults += [Fault("job left behind", f"{run.name} of life {run.life}") for run in self._running()]
 
     def _check_all_is_gone(self) -> None:
-        if not wait_for(lambda: not sessions_in(self.project.folder), self._site.patience, 2 * _TICK):
+        if not wait_for(lambda: not sessions_in(self.project.folder), self._site.patience, 2 * TICK):
             self.faults.append(Fault("job left behind", ", ".join(map(command_of, sessions_in(self.project.folder)))))
         if self._queue and not wait_for(lambda: self._elements() == [], self._site.patience, 1):
             self.faults.append(Fault("job left behind", f"in the queue: {self._queue.elements()}"))
@@ -372,7 +395,7 @@ class Harness:
                 self._queue.clear()
         kill_at_once(sessions_in(self.project.folder))
         for driver in self._drivers:
-            wait_for(lambda driver=driver: driver.status is not None, self._site.patience, _TICK)
+            wait_for(lambda driver=driver: driver.status is not None, self._site.patience, TICK)
 
 
 def _login(number: int, is_new_terminal: bool) -> dict[str, str]:
@@ -397,5 +420,5 @@ def _login(number: int, is_new_terminal: bool) -> dict[str, str]:
     return variables
 
 
-def _last_words(driver: Driver) -> str:
+def last_words(driver: Watched) -> str:
     return " | ".join(driver.complaint.strip().splitlines()[-6:])[-600:]

@@ -9,11 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from scripts.oracle.forms import FORMS
 
 Name = Annotated[str, Field(pattern=r"^s\d+$")]
-Style = Literal["chain", "list", "burst", "threads", "pool", "waiting_pool"]
+Style = Literal["chain", "list", "burst", "threads", "pool", "waiting_pool", "calls", "map"]
 Change = Literal[
     "content", "same size", "time put back", "older file", "add file", "remove file", "retarget", "repoint", "variable",
-    "config",
+    "config", "argument", "source",
 ]  # fmt: skip
+OF_FUNCTIONS = ("calls", "map")
 
 
 class Part(BaseModel):
@@ -35,11 +36,21 @@ class Step(Part):
     has_infile: bool = False
     has_outfile: bool = False
     fails: Literal["never", "once", "always"] = "never"
+    follows: tuple[Name, ...] = ()
+    """Earlier steps of its stage. Their jobs are a statement's `job_after`, or among a function's arguments."""
+    passing: Literal["position", "keyword", "partial", "large"] = "position"
+    """How a function gets its argument, which the program reads from the step's input."""
+    tasks: Literal[1, 2] = 1
+    legs: Literal[1, 2, 3] = 1
+    """Each leg but the last works until it is warned, and stops with half of the output written."""
+    status_when_warned: Literal[0, 75] = 0
 
 
 class Stage(Part):
     style: Style = "chain"
     steps: tuple[Step, ...] = ()
+    is_backwards: bool = False
+    """The program asks for the last result first."""
 
 
 class Program(Part):
@@ -54,6 +65,7 @@ class Program(Part):
     ruffus_workers: Literal["none", "multithread", "multiprocess"] = "none"
     ruffus_trusts_times: bool = False
     """As under cgat-core, ruffus keeps no record of finished tasks."""
+    functions_in: Literal["module", "main"] = "module"
 
     @property
     def steps(self) -> dict[str, Step]:
@@ -62,6 +74,29 @@ class Program(Part):
     @property
     def forks(self) -> bool:
         return self.ruffus_workers == "multiprocess" or any(stage.style.endswith("pool") for stage in self.stages)
+
+    @property
+    def functions(self) -> set[str]:
+        return {step.name for stage in self.stages if stage.style in OF_FUNCTIONS for step in stage.steps}
+
+    @property
+    def continuations(self) -> int:
+        return max((step.legs - 1 for step in self.steps.values()), default=0)
+
+    def ancestors(self, name: str) -> set[str]:
+        """The steps that it reads or follows, and theirs."""
+        step = self.steps[name]
+        parents = {*step.follows, *filter(None, [step.after])}
+        return parents.union(*map(self.ancestors, parents))
+
+    def is_doomed(self, name: str) -> bool:
+        """It follows a step that never completes, and so must never start."""
+        return any(self.steps[one].fails == "always" or self.is_doomed(one) for one in self.steps[name].follows)
+
+    def reach(self, edit: Edit) -> set[str]:
+        """The steps whose results the edit may alter."""
+        edited = {"variable": set(self.steps), "source": self.functions}.get(edit.change, {edit.step})
+        return {name for name in self.steps if edited & {name, *self.ancestors(name)}}
 
     def lineage(self, name: str) -> list[str]:
         """The step, and those that its input comes from."""
@@ -109,6 +144,22 @@ class Life(Part):
     edits: tuple[Edit, ...] = ()
 
 
+class Spell(Part):
+    """A stretch of a detached chain's way. The first ends with the program, and each later one with the carrier."""
+
+    collectors: tuple[Literal["attach", "wait"], ...] = ()
+    """These start now, and stay until the chain has ended."""
+    hold: tuple[Name, ...] = ()
+    moment: Moment | None = None
+    blow: Literal["none", "KILL", "TERM", "HUP", "INT"] = "none"
+    """Without one, the program exits as soon as it has detached, and the carrier lives on."""
+    kills_collectors: bool = False
+    jobs: Literal["run on", "finish", "die"] = "run on"
+    """Only local jobs die, with a carrier that nobody replaces at once."""
+    has_rerun: bool = False
+    """After the blow the script runs the same steps again, in the foreground."""
+
+
 class History(Part):
     program: Program
     lives: tuple[Life, ...] = ()
@@ -116,6 +167,8 @@ class History(Part):
     """The life that is compared with the reference."""
     neighbour: Literal["none", "dead", "alive"] = "none"
     """The driver of another script, whose job runs throughout."""
+    detached: tuple[Spell, ...] = ()
+    """If there are any, the program detaches its first stage, and these take the place of lives."""
 
     @property
     def spans_hosts(self) -> bool:
@@ -126,6 +179,8 @@ def changes_for(program: Program, step: Step) -> list[Change]:
     """The edits that alter this step's output, and that the program would notice in a step that it has finished."""
     form = FORMS[step.form]
     changes: list[Change] = ["variable"]
+    if step.name in program.functions:
+        return [*changes, "argument", "source"]
     if program.kind == "rules":
         changes.append("config")
     if "<var>" in form.text and program.kind == "script" and not step.after:
@@ -142,6 +197,8 @@ def changes_for(program: Program, step: Step) -> list[Change]:
 
 def tame(history: History) -> History:
     """The nearest history that makes sense, and for which gridflow promises the right result."""
+    if history.detached and history.program.steps:
+        return _tame_detached(history)
     program = _tame_program(history.program)
     last = history.last.but(edits=(), has_visitor=False, blow="pause" if history.last.blow == "pause" else "none")
     last = last.but(has_rival=last.has_rival and program.kind == "rules")
@@ -159,16 +216,53 @@ def _tame_program(program: Program) -> Program:
     stages: list[Stage] = []
     for stage in program.stages:
         style = stage.style if program.kind == "script" else "chain"
-        files = {step.name for earlier in stages for step in earlier.steps if step.output != "stdout"}
-        if steps := tuple(_tame_step(step, style, files, program) for step in stage.steps):
-            stages.append(Stage(style=style, steps=steps))
-    return program.but(stages=tuple(stages))
+        tamed = Stage(style=style, is_backwards=stage.is_backwards and style in ("burst", "calls"))
+        for step in stage.steps:
+            step = _tame_place(_tame_kind(step, style, program), program.but(stages=(*stages, tamed)))
+            tamed = tamed.but(steps=(*tamed.steps, _tame_step(step, style, program)))
+        stages += [tamed] if tamed.steps else []
+    program = program.but(stages=tuple(stages))
+    return program if program.functions else program.but(functions_in="module")
 
 
-def _tame_step(step: Step, style: Style, files: set[str], program: Program) -> Step:
-    is_script = program.kind == "script"
-    if step.after not in files or step.form in ("spaces", "escaped spaces", "value", "sample"):
+def _tame_kind(step: Step, style: Style, program: Program) -> Step:
+    if step.legs == 1:
+        step = step.but(status_when_warned=0)
+    if style in OF_FUNCTIONS:
+        step = step.but(after=None, form="plain", output="stdout", has_infile=False, tasks=1)
+        if style == "map":
+            # The first exception ends a map.
+            fails, passing = step.fails.replace("always", "never"), "large" if step.passing == "large" else "position"
+            step = step.but(fails=fails, passing=passing)
+        return step
+    step = step.but(passing="position")
+    # Launchers, dd and xargs handle the warning too, so it would depend on the machine's speed which leg is the last.
+    if program.continuations and step.form in ("operand", "find"):
+        step = step.but(form="plain")
+    if program.continuations or style == "list":
+        step = step.but(tasks=1)
+    # Launchers differ in the status and the output that they leave when a task fails.
+    return step.but(form="plain", fails=step.fails.replace("always", "never")) if step.tasks > 1 else step
+
+
+def _tame_place(step: Step, so_far: Program) -> Step:
+    """It reads only what has been made by its turn. `so_far` ends with the steps before it in its own stage."""
+    stage = so_far.stages[-1]
+    beside = [one.name for one in stage.steps]
+    follows = tuple(name for name in beside if name in step.follows and stage.style in ("burst", "calls"))
+    awaited = set(follows).union(*map(so_far.ancestors, follows)) & set(beside)
+    made = awaited | {name for name in so_far.steps if name not in beside and not so_far.is_doomed(name)}
+    has_file = step.after in made and so_far.steps[step.after].output != "stdout"
+    if not has_file or step.form in ("spaces", "escaped spaces", "value", "sample"):
         step = step.but(after=None)
+    # Only `job_after` tells gridflow of a file that the statement does not name.
+    if step.form == "unnamed":
+        step = step.but(has_infile=False) if step.after in awaited else step.but(form="plain")
+    return step.but(follows=follows)
+
+
+def _tame_step(step: Step, style: Style, program: Program) -> Step:
+    is_script = program.kind == "script"
     # Threads share their variables, and a list has one set for all its statements.
     if step.form == "sample" and (style in ("threads", "list") or not is_script):
         step = step.but(form="plain")
@@ -206,3 +300,29 @@ def _tame_life(life: Life, program: Program) -> Life:
     # Two live runs can spoil each other's files, and a program that skips what is done would keep the damage.
     can_meet_rival = program.kind != "ruffus" and not program.resumes and not life.moment and life.blow != "replace"
     return life.but(has_rival=life.has_rival and can_meet_rival and bool(life.hold) and not life.read)
+
+
+def _tame_detached(history: History) -> History:
+    stage = next(stage for stage in history.program.stages if stage.steps)
+    # Each of two runs would spoil the files, the checkpoints and the one failure of the other.
+    if any(spell.has_rerun for spell in history.detached):
+        steps = (step.but(output="stdout", legs=1, fails=step.fails.replace("once", "never")) for step in stage.steps)
+        stage = stage.but(steps=tuple(steps))
+    # A task that is stopped because the other has failed may not have logged its start, so runs could not be counted.
+    steps = (step.but(fails="never") if step.tasks > 1 else step for step in stage.steps)
+    stage = Stage(style="calls" if stage.style in OF_FUNCTIONS else "burst", steps=tuple(steps))
+    program = _tame_program(Program(stages=(stage,), pack=history.program.pack, retries=history.program.retries))
+    spells: list[Spell] = []
+    is_carried, is_watched = True, False
+    for spell in history.detached:
+        spell = spell.but(hold=tuple(name for name in spell.hold if name in program.steps))
+        if spells and spell.blow in ("HUP", "INT"):
+            spell = spell.but(blow="KILL")
+        if spell.blow == "none":
+            spell = spell.but(moment=None, kills_collectors=False)
+        if not is_carried and not spell.collectors:
+            spell = spell.but(collectors=("attach",))
+        is_watched = (is_watched or bool(spell.collectors)) and not spell.kills_collectors
+        is_carried = is_watched or not spells or spell.blow == "none"
+        spells.append(spell)
+    return History(program=program, detached=tuple(spells))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,19 +60,56 @@ def half_written(complaint: str, program: Program, log: Log) -> set[str]:
     return {target(name) for name in program.steps if latest.get(name, "got") != "got" and target(name) in message}
 
 
+def unmatched(program: Program, lives: Sequence[Lived]) -> set[str]:
+    """With other arguments or source a function's call is another call, which leaves the orphan running."""
+    edits = (edit for life in lives for edit in life.edits)
+    return program.functions & {name for edit in edits for name in program.reach(edit)}
+
+
 def doubled(program: Program, log: Log, lives: Sequence[Lived]) -> Iterator[Fault]:
     rivalries = {life.number for life in lives if life.had_rival and program.kind != "rules"}
+    names = program.steps.keys() - unmatched(program, lives)
     for run in log.runs:
-        if run.overlaps and run.name in program.steps and run.life not in rivalries:
+        if run.overlaps and run.name in names and run.life not in rivalries:
             yield Fault("two runs at once", f"life {run.life} started {run.name} while an earlier run of it was alive")
 
 
-def borrowed(log: Log, lives: Sequence[Lived]) -> Iterator[Fault]:
+def premature(program: Program, log: Log, lives: Sequence[Lived] = ()) -> Iterator[Fault]:
+    """Starts that came before the success of a step that they were to follow."""
+    rivalries = {life.number for life in lives if life.had_rival}
+    for run in log.runs:
+        for name in program.steps[run.name].follows if run.name in program.steps else ():
+            earlier = [other for other in log.runs if other.name == name]
+            has_succeeded = any(
+                other.end < run.start and other.status == 0 and not other.is_warned for other in earlier
+            )
+            own = [other for other in earlier if other.life == run.life and run.life not in rivalries]
+            if not has_succeeded or any(run.start < other.end < math.inf for other in own):
+                yield Fault("started too early", f"life {run.life} started {run.name} before {name} had completed")
+
+
+def runs_needed(program: Program, name: str) -> int:
+    """In an undisturbed run, without the legs that were warned. Each task counts."""
+    step = program.steps[name]
+    attempts = {"never": 1, "once": 2, "always": 1 + program.retries}[step.fails]
+    return 0 if program.is_doomed(name) else attempts * step.tasks
+
+
+def miscounted(program: Program, log: Log, life: int, killed: Collection[int]) -> Iterator[Fault]:
+    runs = [run for run in log.runs if run.life == life and not run.is_warned and run.pid not in killed]
+    for name in program.steps:
+        count = sum(run.name == name for run in runs)
+        if count != (needed := runs_needed(program, name)):
+            kind = "run too often" if count > needed else "run too seldom"
+            yield Fault(kind, f"{name} of life {life} ran {count} times, not {needed}")
+
+
+def borrowed(program: Program, log: Log, lives: Sequence[Lived]) -> Iterator[Fault]:
     """Results that came from another script, or from a run that had ended normally."""
-    first = 1
+    first, never_run = 1, {"mkdir", *filter(program.is_doomed, program.steps)}
     for life in (life for life in lives if life.ended_normally):
         ran = {run.name for run in log.runs if first <= run.life <= life.number}
-        for name in sorted(log.takes(life.number).keys() - ran - {"mkdir"}):
+        for name in sorted(log.takes(life.number).keys() - ran - never_run):
             yield Fault("result of a finished or foreign run", f"life {life.number} got {name} without running it")
         first = life.number + 1
 
@@ -80,7 +118,8 @@ def adoptions(program: Program, log: Log, lives: Sequence[Lived]) -> tuple[int, 
     """How many adoptions were owed and made, and the faults of those that were owed and not made."""
     made, faults = 0, []
     for run in log.runs:
-        if run.name not in program.steps or not _is_plain(program.steps[run.name]):
+        # A leg that was warned is rightly followed by another.
+        if run.name not in program.steps or not _is_plain(program.steps[run.name]) or run.is_warned:
             continue
         for life in _heirs(run, program, log, lives):
             if any(other.name == run.name and other.life == life.number for other in log.runs):
@@ -99,7 +138,7 @@ def _is_plain(step: Step) -> bool:
 
 def _heirs(run: Run, program: Program, log: Log, lives: Sequence[Lived]) -> Iterator[Lived]:
     """The lives that owe it to this run not to start its statement again."""
-    lineage = program.lineage(run.name)
+    ancestors = program.ancestors(run.name)
     # Such an edit dates its file in the future, which gridflow need not trust.
     if program.kind == "ruffus" and any(edit.step == run.name for life in lives for edit in life.edits):
         return
@@ -107,7 +146,7 @@ def _heirs(run: Run, program: Program, log: Log, lives: Sequence[Lived]) -> Iter
     for dead, heir in itertools.pairwise(life for life in lives if life.number >= run.life):
         if not dead.left_orphans or dead.had_rival or heir.had_rival or not _is_uncollected(run, program, log, dead):
             return
-        if any(edit.is_of_variable or edit.step in lineage for edit in dead.edits):
+        if any(edit.is_of_variable or run.name in program.reach(edit) for edit in dead.edits):
             return
         # After a failed read gridflow may not know enough to adopt.
         if any(log.of(trouble, life.number) for trouble in ("EIO", "ESTALE") for life in (dead, heir)):
@@ -116,7 +155,7 @@ def _heirs(run: Run, program: Program, log: Log, lives: Sequence[Lived]) -> Iter
         came_before |= {name for name in log.takes(dead.number) if _may_be_handed(name, log, dead.number, by)}
         if (came_before - {run.name}) & _asked_for(log, heir):
             return
-        if any(other.name in lineage[1:] and other.life == heir.number for other in log.runs):
+        if any(other.name in ancestors and other.life == heir.number for other in log.runs):
             return
         yield heir
 

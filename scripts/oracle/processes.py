@@ -104,6 +104,34 @@ class Driver:
         wait_for(lambda: _state(self.pid) in ("T", "Z", "X", ""), 5, 0.005)
 
 
+class Carriers:
+    """The background processes that carry a history's detached jobs. `gridflow jobs` knows none that is starting up."""
+
+    status = None
+    complaint = "its steps have not all run"
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @property
+    def pids(self) -> list[int]:
+        parents = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(OSError):
+                _, is_carrier, rest = Path(f"/proc/{pid}/cmdline").read_bytes().partition(b"\0gridflow.carrier\0")
+                if is_carrier and rest.startswith(os.fsencode(f"{self._folder}/")):
+                    parents[pid] = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[1])
+        # A child has its parent's command line until it starts its own program.
+        return [pid for pid, parent in parents.items() if parent not in parents]
+
+    @property
+    def is_computing(self) -> bool:
+        return any(map(_is_computing, self.pids))
+
+
+Watched = Driver | Carriers
+
+
 def is_alive(pid: int) -> bool:
     return _state(pid) not in ("", "Z", "X")
 

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from scripts.oracle.forms import FORMS
-from scripts.oracle.history import Edit, Program, Step
+from scripts.oracle.history import Edit, Program, Stage, Step
 
 INSIDE = Path(__file__).with_name("inside")
 _COMMON = {"mkdir": "mkdir -p plots", "common": "echo ours | work common"}
 _RECORDS = (".gridflow", ".oxo-flow", ".ruffus_history")
 _DAY = 86400 * 10**9
+# A leg is warned after a second, and the limit itself is never reached.
+_TIME, _WARN_BEFORE = "30m", "29m59s"
 
 
 def target(name: str) -> str:
@@ -44,11 +46,13 @@ def _variable(step: Step) -> str:
 def statement(step: Step, argument: str = "") -> str:
     text, folder = FORMS[step.form].text, _folder(step)
     words = {"file": f"{folder}/data.txt", "dir": folder, "link": f"links/{step.name}", "var": _variable(step)}
-    for key, word in words.items():
+    for key, word in (words | {"step": f"of-{step.after}"}).items():
         text = text.replace(f"<{key}>", word)
     name = "$SAMPLE" if step.form == "sample" else step.name
     path = "../../" * (step.form == "cd") + target(name)
     ending = {"redirect": f" > {path}", "tee": f" | tee {path}", "stdout": ""}[step.output]
+    if step.tasks > 1:
+        return f"$GRIDFLOW_LAUNCH task {folder}/data.txt {name}{argument} | sort{ending}"
     return f"{text} | work {name}{argument}{ending}"
 
 
@@ -59,10 +63,10 @@ class Project:
         self.variables = {"FLAVOUR": "flavour0"}
         self.edits: list[Edit] = []
         self._config = dict.fromkeys(program.steps, 0)
-        for name in ("busy", "gates", "done", "fails", "fails-once"):
+        for name in ("busy", "gates", "done", "fails", "fails-once", "legs"):
             (self.control / name).mkdir(parents=True)
         (root / "bin").mkdir()
-        for name in ("work", "show"):
+        for name in ("work", "show", "upstream", "task", "twice"):
             (root / "bin" / name).symlink_to(INSIDE / name)
         (self.folder / "links").mkdir(parents=True)
         self._write(self.folder / "in/empty", "")
@@ -75,6 +79,8 @@ class Project:
             (self.folder / "main.oxoflow").write_text(self._rule_file())
         else:
             shutil.copy(INSIDE / ("script.py" if program.kind == "script" else "pipeline.py"), self.folder / "main.py")
+        for name in ("recipes.py", "chain.py") if program.kind == "script" else ():
+            shutil.copy(INSIDE / name, self.folder / name)
 
     @property
     def arguments(self) -> list[str]:
@@ -90,15 +96,25 @@ class Project:
             self.variables["FLAVOUR"] = f"flavour{version}"
         elif edit.change == "config":
             self._config[step.name] = version
+        elif edit.change == "source":
+            path = self.folder / ("main.py" if self.program.functions_in == "main" else "recipes.py")
+            # The size changes, or Python itself would take its bytecode of the same second for current.
+            path.write_text(path.read_text().replace('RECIPE = "', f'RECIPE = "{version}.'))
         else:
             self._edit_input(step, edit, version)
         # A script that skips what it has done relies on its user to say what is out of date.
-        for name in self.program.steps:
-            if edit.change == "variable" or step.name in self.program.lineage(name):
-                (self.control / "done" / name).unlink(missing_ok=True)
+        for name in self.program.reach(edit):
+            (self.control / "done" / name).unlink(missing_ok=True)
+
+    def lift_time_limit(self) -> None:
+        """Each step then finishes on its first leg."""
+        for path in (self.control / "legs").iterdir():
+            path.unlink()
 
     def contents(self) -> dict[str, str]:
-        return {name: (self.folder / name).read_text(errors="replace") for name in self.stamps()}
+        # A rule that can be continued has its unfinished output set aside, since that may hold its checkpoint.
+        names = (name for name in self.stamps() if not (self.program.continuations and ".oxo-kept" in name))
+        return {name: (self.folder / name).read_text(errors="replace") for name in names}
 
     def stamps(self) -> dict[str, tuple[int, int, int]]:
         stamps = {}
@@ -120,7 +136,7 @@ class Project:
         match edit.change:
             case "content":
                 path.write_text(same_size[:-1] + "+\n")
-            case "same size":
+            case "same size" | "argument":
                 path.write_text(same_size)
             case "time put back":
                 self._write(path, same_size, old.st_mtime_ns)
@@ -154,6 +170,8 @@ class Project:
             self.variables[_variable(step)] = _folder(step)
         if step.fails != "never":
             (self.control / {"once": "fails-once", "always": "fails"}[step.fails] / step.name).touch()
+        for leg in range(1, step.legs):
+            (self.control / "legs" / f"{step.name}.{leg}").write_text(f"{step.status_when_warned}\n")
 
     def _link(self, step: Step, folder: str) -> None:
         (draft := self.folder / "draft").symlink_to(f"../{folder}" + "/data.txt" * (step.form == "link"))
@@ -169,34 +187,45 @@ class Project:
 
     def _plan(self) -> dict[str, Any]:
         program = self.program
-        options = {
-            "job_pack": program.pack,
-            "job_retries": program.retries,
-            "ignore_errors": any(step.fails == "always" for step in program.steps.values()),
-        }
+        pool = {"job_pack": program.pack, "job_retries": program.retries}
+        if program.continuations:
+            pool |= {"job_time": _TIME, "job_warn_before": _WARN_BEFORE, "job_continuations": program.continuations}
+        pool = {key: value for key, value in pool.items() if value}
+        # The other styles have no job to ask for the outcome of a failure.
+        failing = (step for s in program.stages if s.style not in ("burst", "calls") for step in s.steps)
+        options = pool | ({"ignore_errors": True} if any(step.fails == "always" for step in failing) else {})
         workers = {} if program.ruffus_workers == "none" else {program.ruffus_workers: 2}
         return {
             "common": _COMMON,
             "prelude": _COMMON if program.has_prelude else {},
             "resumes": program.resumes,
-            "options": {key: value for key, value in options.items() if value},
+            "options": options,
+            "pool": pool,
+            "functions_in": program.functions_in,
             "ruffus": {"checksum_level": int(not program.ruffus_trusts_times), **workers},
-            "stages": [{"style": s.style, "steps": [_describe(step) for step in s.steps]} for s in program.stages],
+            "stages": [
+                {"style": stage.style, "steps": [_describe(step, stage, program, options) for step in stage.steps]}
+                for stage in program.stages
+            ],
         }
 
     def _rule_file(self) -> str:
         lines = ["[workflow]", 'name = "oracle"', "[config]", *(f"{name} = 0" for name in self._config)]
         for step in self.program.steps.values():
             source = _folder(step) if step.form in ("folder", "find") else _watched(step)
+            shell = statement(step, f" {{config.{step.name}}}")
             rule = {
                 "name": step.name,
                 "input": [source],
                 "output": [target(step.name)],
-                "shell": statement(step, f" {{config.{step.name}}}").replace("%(infile)s", "{input}"),
+                "shell": shell.replace("%(infile)s", "{input}").replace("$GRIDFLOW_LAUNCH", "{launch}"),
                 "retries": self.program.retries,
             }
             lines += ["[[rules]]", *(f"{key} = {json.dumps(value)}" for key, value in rule.items())]
-            lines += [f"resources = {{ pack = {self.program.pack} }}"] if self.program.pack else []
+            resources = {"pack": self.program.pack, "tasks": step.tasks > 1 and step.tasks}
+            if legs := self.program.continuations:
+                resources |= {"time_limit": _TIME, "warn_before": _WARN_BEFORE, "continuations": legs}
+            lines += [f"resources.{key} = {json.dumps(value)}" for key, value in resources.items() if value]
         return "\n".join([*lines, ""])
 
 
@@ -204,12 +233,18 @@ def _watched(step: Step) -> str:
     return f"{_folder(step)}/*.txt" if FORMS[step.form].reads_folder else _source(step)
 
 
-def _describe(step: Step) -> dict[str, Any]:
+def _describe(step: Step, stage: Stage, program: Program, options: dict[str, Any]) -> dict[str, Any]:
     infile = _folder(step) if FORMS[step.form].reads_folder else _source(step)
     return {
         "name": step.name,
         "after": step.after,
+        "follows": step.follows,
+        "is_function": step.name in program.functions,
+        "is_backwards": stage.is_backwards,
+        "ends_badly": step.fails == "always" or program.is_doomed(step.name),
+        "passing": step.passing,
         "statement": statement(step),
+        "options": options | ({"job_tasks": step.tasks} if step.tasks > 1 else {}),
         "variables": {"SAMPLE": step.name} if step.form == "sample" else {},
         "files": ({"infile": infile} if step.has_infile else {})
         | ({"outfile": target(step.name)} if step.has_outfile else {}),

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from scripts.oracle.detached import IN_FOREGROUND, DetachedHarness
 from scripts.oracle.harness import Harness
 from scripts.oracle.history import History
 from scripts.oracle.judge import Ending, Fault, compare
@@ -31,10 +32,14 @@ class Trial(NamedTuple):
 
 
 def try_history(site: Site, history: History) -> Trial:
-    harness = Harness(site, folder := Path(tempfile.mkdtemp(dir=site.scratch)), history)
+    folder = Path(tempfile.mkdtemp(dir=site.scratch))
+    harness = (DetachedHarness if history.detached else Harness)(site, folder, history)
     try:
         ending = harness.play()
-        differences = list(compare(ending, reference(site, harness.project, folder / "reference"))) if ending else []
+        arguments = IN_FOREGROUND if history.detached else None
+        differences = []
+        if ending:
+            differences += compare(ending, reference(site, harness.project, folder / "reference", arguments))
     except Exception:
         # One history must not cost a long run the outcome of all the others.
         differences = [Fault("error in the oracle", traceback.format_exc())]
@@ -60,11 +65,12 @@ def make_small(site: Site, failed: Trial) -> Trial:
     return smallest
 
 
-def reference(site: Site, disturbed: Project, root: Path) -> Ending:
+def reference(site: Site, disturbed: Project, root: Path, arguments: list[str] | None = None) -> Ending:
     project = Project(root, disturbed.program)
+    project.lift_time_limit()
     for edit in disturbed.edits:
         project.edit(edit)
     variables = replace(site, source=REFERENCE, testbed=None).variables(root) | project.variables | {"SSH_TTY": "1"}
-    command = [sys.executable, *project.arguments]
+    command = [sys.executable, *(arguments or project.arguments)]
     printed = subprocess.check_output(command, cwd=project.folder, env=variables, stdin=subprocess.DEVNULL, text=True)
     return Ending("" if project.program.kind == "rules" else printed, project.contents())

@@ -11,7 +11,8 @@ from scripts.oracle.processes import Site
 from scripts.oracle.project import Project, target
 from scripts.oracle.trial import REFERENCE, reference
 
-HISTORIES = [make_history(1, number) for number in range(400)]
+HISTORIES = [make_history(1, number) for number in range(700)]
+OF_CALLS = ["argument", "source"]
 
 
 def test_a_history_follows_its_seed():
@@ -32,7 +33,45 @@ def test_every_form_style_blow_and_edit_is_generated():
     assert {edit.change for life in lives for edit in life.edits} == set(get_args(Change))
 
 
-@pytest.mark.parametrize("change", get_args(Change))
+def features(history):
+    program = history.program
+    found = {
+        "job_after": any(step.follows and name not in program.functions for name, step in program.steps.items()),
+        "functions": program.functions,
+        "continuations": program.continuations,
+        "tasks": any(step.tasks > 1 for step in program.steps.values()),
+        "detached": history.detached,
+    }
+    return {name for name, is_there in found.items() if is_there}
+
+
+@pytest.mark.parametrize("kind", ["job_after", "functions", "continuations", "tasks", "detached"])
+def test_a_short_run_has_each_kind_and_a_chosen_kind_is_in_every_history(kind):
+    assert any(kind in features(history) for history in HISTORIES[:10])
+    assert all(kind in features(make_history(1, number, [kind])) for number in range(100))
+
+
+def test_scripts_pipelines_and_rule_files_ask_nothing_that_the_first_releases_lack():
+    assert not any(features(make_history(1, number, ["script", "ruffus", "rules"])) for number in range(100))
+
+
+@pytest.mark.parametrize("place", ["module", "main"])
+@pytest.mark.parametrize("change", OF_CALLS)
+def test_an_edit_alters_the_value_of_a_function_and_of_those_that_take_its_job(change, place, tmp_path):
+    ways = get_args(Step.model_fields["passing"].annotation)
+    takers = (Step(name=f"s{number}", follows=("s0",), passing=way) for number, way in enumerate(ways, 1))
+    stage = Stage(style="calls", steps=(Step(name="s0"), *takers))
+    program = tame(History(program=Program(stages=(stage,), functions_in=place))).program
+    site, project = Site(REFERENCE, tmp_path), Project(tmp_path / "edited", program)
+
+    before = reference(site, project, tmp_path / "before").printed.splitlines()
+    project.edit(Edit(step="s0", change=change))
+    after = reference(site, project, tmp_path / "after").printed.splitlines()
+
+    assert len(before) == len(after) == len(program.steps) and not set(before) & set(after)
+
+
+@pytest.mark.parametrize("change", [change for change in get_args(Change) if change not in OF_CALLS])
 def test_an_edit_alters_the_output_of_every_form_that_it_is_made_to(change, tmp_path):
     """One that did not would let a stale result pass."""
     steps = tuple(Step(name=f"s{number}", form=form) for number, form in enumerate(FORMS))

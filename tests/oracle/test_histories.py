@@ -30,7 +30,8 @@ def test_no_history_shows_a_fault(site, count, jobs, tmp_path):
     outcome = json.loads(reply.stdout)
     assert outcome["histories"] == count
     assert set(outcome["programs"]) == {"script", "ruffus", "rules"}
-    assert outcome["dealt and seen"]["adoptions checked"] > 0
+    seen = ("adoptions checked", "runs that followed another job", "runs of functions", "legs that were warned")
+    assert all(outcome["dealt and seen"].get(deed) for deed in (*seen, "runs of one of two tasks", "detached chains"))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The oracle against imitations of gridflow whose faults are known. Each is the reference with `bash` replaced."""
+"""The oracle against imitations of gridflow whose faults are known. Each is the reference with one part replaced."""
 
 import json
 import shlex
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from scripts.oracle.history import Edit, History, Life, Program, Read, Stage, Step, tame
+from scripts.oracle.history import Edit, History, Life, Program, Read, Spell, Stage, Step, tame
 from scripts.oracle.processes import Site
 from scripts.oracle.trial import REFERENCE, try_history
 from scripts.rig.testbed import CHECKOUT
@@ -37,8 +37,45 @@ REFUSES_HALF_FILES = """
         return plain(statement, retries)
 """
 
+KEEPS_VALUES = """
+    import pathlib, pickle
+
+    class JobPoolExecutor(JobPoolExecutor):
+        def submit(self, function, *arguments):
+            kept = pathlib.Path(".gridflow", repr(KEY).encode().hex())
+            kept.parent.mkdir(exist_ok=True)
+            if not kept.exists():
+                kept.write_bytes(pickle.dumps(super().submit(function, *arguments).result()))
+            return ended(SimpleNamespace(state="completed"), pickle.loads(kept.read_bytes()))
+"""
+WARNS = """
+    import os, pathlib, signal, time
+
+    def bash(statement, retries, plain=bash):
+        events = pathlib.Path("../control/events")
+        leg = subprocess.Popen(["bash", "-c", statement])
+        while not (starts := [line for line in events.read_text().splitlines() if line.startswith("start")]):
+            time.sleep(0.01)
+        os.kill(int(starts[0].split()[3]), signal.SIGUSR1)
+        leg.wait()
+        return plain(statement, retries) if CONTINUES else SimpleNamespace(state="completed", exit_status=0, stdout="")
+"""
+DETACHES = """
+    import pickle
+
+    def submit(statement, plain=submit, **options):
+        job = plain(statement, **options)
+        job.detach = lambda: pickle.dumps((statement, job.result())).hex()
+        return job
+
+    def attach(key):
+        statement, result = pickle.loads(bytes.fromhex(key))
+        return ATTACHED
+"""
+
 ONE_STEP = (Stage(steps=(Step(name="s0"),)),)
 SCRIPT = Program(stages=ONE_STEP)
+CALL = Program(stages=(ONE_STEP[0].but(style="calls"),))
 PIPELINE = Program(kind="ruffus", stages=ONE_STEP, ruffus_trusts_times=True)
 KILLED_WITH_ITS_JOB = Life(hold=("s0",), blow="KILL", hits_group=True)
 EDITED_AFTER_THE_END = History(program=SCRIPT, lives=(Life(edits=(Edit(step="s0"),)),))
@@ -111,6 +148,66 @@ def test_a_failed_read_that_fails_the_program_is_noticed(imitation):
 
     assert faults(site, History(program=SCRIPT, last=Life(read=Read(trouble="ESTALE", number=2)))) == failed
     assert faults(site, History(program=SCRIPT, last=Life(read=Read(trouble="stall", number=2)))) == set()
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("", set()),
+        (
+            "submit = lambda text, job_after=(), plain=submit, **options: plain(text, **options)",
+            {"started too early", "wrong file", "wrong result"},
+        ),
+    ],
+)
+def test_a_start_after_a_failure_is_noticed(imitation, code, expected):
+    steps = (Step(name="s0", fails="always"), Step(name="s1", follows=("s0",)))
+
+    assert faults(imitation(code), History(program=Program(stages=(Stage(style="burst", steps=steps),)))) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "is_stale"),
+    [("arguments", "argument", False), ("arguments", "source", True), ("arguments[0]", "argument", True)],
+)
+def test_a_value_from_an_old_argument_or_source_is_noticed(imitation, key, change, is_stale):
+    history = History(program=CALL, lives=(Life(edits=(Edit(step="s0", change=change),)),))
+
+    assert ("wrong result" in faults(imitation(KEEPS_VALUES.replace("KEY", key)), history)) == is_stale
+
+
+def test_never_adopting_a_function_does_not_pass(imitation):
+    assert faults(imitation(), History(program=CALL, lives=(KILLED_WITH_ITS_JOB,))) == {"run twice"}
+
+
+@pytest.mark.parametrize(("continues", "expected"), [(True, set()), (False, {"wrong file"})])
+def test_a_warned_leg_that_is_taken_for_the_last_is_noticed(imitation, continues, expected):
+    history = History(program=Program(stages=(Stage(steps=(Step(name="s0", legs=2),)),)))
+
+    assert faults(imitation(WARNS.replace("CONTINUES", str(continues))), history) == expected
+
+
+def test_a_launcher_that_starts_too_few_tasks_is_noticed(imitation):
+    site = imitation("bash = lambda text, retries, plain=bash: plain(text.replace('twice', 'env'), retries)")
+    history = History(program=Program(stages=(Stage(steps=(Step(name="s0", tasks=2),)),)))
+
+    assert faults(site, history) == {"wrong file"}
+
+
+@pytest.mark.parametrize(
+    ("attached", "expected"),
+    [("ended(result, result)", set()), ("submit(statement)", {"run with a collector's variables", "wrong file"})],
+)
+def test_a_detached_job_that_its_collector_runs_again_is_noticed(imitation, attached, expected):
+    site = imitation(DETACHES.replace("ATTACHED", attached))
+
+    assert faults(site, History(program=SCRIPT, detached=(Spell(),))) == expected
+
+
+def test_a_detached_job_that_runs_twice_is_noticed(imitation):
+    code = DETACHES.replace("ATTACHED", "ended(result, result)").replace("job = plain", "run(statement); job = plain")
+
+    assert faults(imitation(code), History(program=SCRIPT, detached=(Spell(),))) == {"run too often"}
 
 
 def test_a_hang_is_noticed(imitation):

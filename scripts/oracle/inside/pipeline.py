@@ -10,19 +10,19 @@ import gridflow
 
 def declaring(infiles, outfile, step):
     note("take", step["name"])
-    gridflow.run(step["statement"], **PLAN["options"])
+    gridflow.run(step["statement"], **step["options"])
     note("got", step["name"])
 
 
 def formatting(sources, outfile, step):
     note("take", step["name"])
-    gridflow.run(step["statement"], infile=sources[0], **PLAN["options"])
+    gridflow.run(step["statement"], infile=sources[0], **step["options"])
     note("got", step["name"])
 
 
 def silent(sources, outfile, step):
     note("take", step["name"])
-    gridflow.run(step["statement"], **PLAN["options"])
+    gridflow.run(step["statement"], **step["options"])
     note("got", step["name"])
 
 

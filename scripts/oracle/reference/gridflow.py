@@ -2,8 +2,14 @@
 
 import subprocess
 import sys
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from types import SimpleNamespace
+
+CANCELLED = SimpleNamespace(state="cancelled", exit_status=None, stdout="")
+
+
+class JobError(OSError):
+    pass
 
 
 def bash(statement, retries):
@@ -17,19 +23,45 @@ def bash(statement, retries):
 
 def run(statements, job_retries=0, ignore_errors=False, **options):
     names = sys._getframe(1).f_locals | options
-    results = [
-        bash(text % names, job_retries) for text in ([statements] if isinstance(statements, str) else statements)
-    ]
+    launch = "GRIDFLOW_LAUNCH=twice; " * (options.get("job_tasks") == 2)
+    texts = [statements] if isinstance(statements, str) else statements
+    results = [bash(launch + text % names, job_retries) for text in texts]
     if not ignore_errors and any(result.exit_status for result in results):
-        raise OSError(f"bash failed on {statements}")
+        raise JobError(f"bash failed on {statements}")
     return results
 
 
-def submit(statement, **options):
+def ended(outcome, value=None, error=None):
     job = Future()
-    job.set_result(run(statement, **options)[0])
-    job.state = job.result().state
+    job.outcome, job.state = outcome, outcome.state
+    job.set_exception(error) if error else job.set_result(value)
     return job
+
+
+def submit(statement, job_after=(), **options):
+    if any(job.state != "completed" for job in job_after):
+        return ended(CANCELLED, error=JobError())
+    [result] = run(statement, **options | {"ignore_errors": True})
+    return ended(result, result)
+
+
+class JobPoolExecutor(Executor):
+    def __init__(self, job_retries=0, **options):
+        self.retries = job_retries
+
+    def submit(self, function, /, *arguments, **keywords):
+        def value(one):
+            return one.result() if isinstance(one, Future) else one
+
+        if any(isinstance(one, Future) and one.state != "completed" for one in (*arguments, *keywords.values())):
+            return ended(CANCELLED, error=JobError())
+        for _ in range(1 + self.retries):
+            try:
+                returned = function(*map(value, arguments), **{name: value(one) for name, one in keywords.items()})
+                return ended(SimpleNamespace(state="completed"), returned)
+            except Exception as error:
+                failure = error
+        return ended(SimpleNamespace(state="failed"), error=failure)
 
 
 def run_rule_file(arguments):
@@ -41,7 +73,7 @@ def run_rule_file(arguments):
     config = dict(argument.split("=") for argument in arguments)
     for rule in rules:
         statement = rule["shell"].replace(f"{{config.{rule['name']}}}", config[rule["name"]])
-        run(statement.replace("{input}", *rule["input"]), rule["retries"])
+        run(statement.replace("{input}", *rule["input"]).replace("{launch}", "twice"), rule["retries"])
 
 
 if __name__ == "__main__":
