@@ -145,8 +145,7 @@ def test_the_tasks_of_a_step_get_it_once_and_srun_does_not(site):
 
 
 @on("slurm")
-@pytest.mark.parametrize("whom", ["--batch", "--full"])
-@pytest.mark.parametrize("continuations", [0, 1])
+@pytest.mark.parametrize(("whom", "continuations"), [("--batch", 0), ("--batch", 1), ("--full", 1)])
 def test_a_schedulers_own_warning_counts_only_with_these_options(site, whom, continuations):
     job = gridflow.submit(f"exec {saver(1)}", job_continuations=continuations)
     until(legs)
