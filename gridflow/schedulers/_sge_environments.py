@@ -29,8 +29,7 @@ def usual(names: list[str], is_spreading: bool = False) -> list[str]:
 def for_tasks(environments: Mapping[str, Environment], resources: Resources, preferred: str | None) -> str:
     """The site's setting is meant for threads first, so it gives way where it cannot place the tasks."""
     suitable = [name for name, one in environments.items() if _suits(one, resources)]
-    # A pattern such as "mpi*" is the user's own choice.
-    if preferred and (preferred in suitable or preferred not in environments):
+    if preferred and preferred in suitable:
         return preferred
     is_spreading = resources.nodes != 1
     best = [name for name in suitable if (environments[name]["allocation_rule"] != ONE_HOST) == is_spreading]

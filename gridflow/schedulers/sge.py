@@ -278,7 +278,10 @@ class GridEngine(Scheduler):
 
 def _environment_for_tasks(ask: Ask, resources: Resources, settings: Settings) -> str:
     try:
-        texts = {name: _answer(ask, ["qconf", "-sp", name]) for name in _environments(ask)}
+        names = _environments(ask)
+        # If no queue has any, the queue's name is more likely at fault, and the scheduler says so.
+        offered = [name for name in names if _is_offered(ask, name, resources.queue)] or names
+        texts = {name: _answer(ask, ["qconf", "-sp", name]) for name in offered}
     except Unanswered as error:
         if not settings.parallel_environment:
             raise ConfigError(
@@ -288,7 +291,14 @@ def _environment_for_tasks(ask: Ask, resources: Resources, settings: Settings) -
         logger.warning("cannot tell whether %s places the tasks as asked (%s)", settings.parallel_environment, error)
         return settings.parallel_environment
     known = {name: next(replies.read_records(text), {}) for name, text in texts.items()}
-    return environments.for_tasks(known, resources, settings.parallel_environment)
+    preferred = settings.parallel_environment
+    # A pattern such as "mpi*" is the user's own choice.
+    return preferred if preferred and preferred not in names else environments.for_tasks(known, resources, preferred)
+
+
+def _is_offered(ask: Ask, environment: str, queue: str | None) -> bool:
+    reply = ask(["qselect", "-pe", environment, "-U", _user(), *(("-q", queue) if queue else ())])
+    return "no queues remaining" not in reply.words
 
 
 def _with_gpus_per_slot(ask: Ask, resources: Resources, settings: Settings) -> Settings:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -92,11 +93,16 @@ def test_grid_engine_spreads_by_the_environment_whose_rule_fits(site):
     def qconf(*arguments):
         return subprocess.run(["qconf", *arguments], check=True, capture_output=True, text=True).stdout
 
+    def is_removed(name):
+        """Not while a job that has it is still listed."""
+        return subprocess.run(["qconf", "-dp", name], capture_output=True).returncode == 0
+
     with contextlib.ExitStack() as undo:
-        for name, rule in (("filling", "$fill_up"), ("fours", "4")):
+        for name, rule in (("filling", "$fill_up"), ("fours", "4"), ("in_no_queue", "$fill_up")):
             Path(name).write_text(qconf("-sp", "smp").replace("smp", name).replace("$pe_slots", rule))
             qconf("-Ap", name)
-            undo.callback(qconf, "-dp", name)
+            undo.callback(until, partial(is_removed, name))
+        for name in ("filling", "fours"):
             qconf("-aattr", "queue", "pe_list", name, "main.q")
             undo.callback(qconf, "-dattr", "queue", "pe_list", name, "main.q")
         assert lines(f"echo $PE; {SAY_RANK}", job_tasks=3) == ["0 1", "1 1", "2 1", "filling"]
