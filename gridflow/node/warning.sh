@@ -70,7 +70,7 @@ gridflow_wants_it() {
 gridflow_look() {
     gridflow_known=" $gridflow_root " gridflow_before=$gridflow_seen gridflow_seen='' gridflow_due='' gridflow_pause=1
     [ "$gridflow_root" != 0 ] || gridflow_known=' '
-    [ -z "$gridflow_attempt" ] || for gridflow_path in $(
+    for gridflow_path in $(
         grep -lszxF -e "GRIDFLOW_ATTEMPT=$gridflow_attempt" -e "GRIDFLOW_CONTAINER_OF=$gridflow_attempt" /proc/[0-9]*/environ
     ); do
         gridflow_path=${gridflow_path%/*}

@@ -88,8 +88,8 @@ if [ "$gridflow_limit" -gt 0 ]; then
     { sleep "$gridflow_limit" && kill -ALRM $$; } >/dev/null 2>&1 &
 fi
 if [ -f "$gridflow_files/warning" ]; then
-    gridflow_spared=$gridflow_relay sh "$gridflow_files/warning.sh" $$ '' "$(cat "$gridflow_files/warning")" \
-        "$gridflow_report" >/dev/null 2>&1 &
+    gridflow_spared=$gridflow_relay sh "$gridflow_files/warning.sh" $$ "$gridflow_token.$JOB_COMPLETION_INDEX" \
+        "$(cat "$gridflow_files/warning")" "$gridflow_report" >/dev/null 2>&1 &
 fi
 
 wait "$gridflow_statement"
