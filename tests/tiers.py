@@ -16,6 +16,7 @@ SLOW = [
     "engine/adopt/test_what_was_made.py*",
     "detached/test_commands.py*",
     "functions/test_adoption.py*",
+    "mpi/test_running.py*",
     "store/test_folder.py*",
     "workflow/test_freshness.py*",
     "workflow/test_leftovers.py*",
@@ -36,15 +37,16 @@ SLOW = [
 _PROMISES = ["test_contract.py*", "sites/*"]
 _OWN_CODE = [*_PROMISES, "backends/*", "doctor/*", "node/*", "faults/test_kills.py*", "functions/test_sites.py*"]
 BESIDE_SLURM = {
-    "slurm24": _PROMISES,
+    "slurm24": [*_PROMISES, "mpi/test_running.py::test_two_nodes*"],
     "sge-drmaa": [*_OWN_CODE, "detached/test_python.py::test_a_chain_goes*"],
-    "sge": [*_OWN_CODE, "schedulers/*", "faults/test_submission.py*", "workflow/test_clusters.py*", "engine/*"],
+    "sge": [*_OWN_CODE, "mpi/*", "schedulers/*", "faults/test_submission.py*", "workflow/test_clusters.py*", "engine/*"],
 }
 # In CI, a test that runs locally runs on Slurm too, except in these places.
 LOCAL_SUFFICES = ["releases/test_upgrade.py::test_a_half*", "releases/test_upgrade.py::test_history*", "cgat/test_int*"]
 
 # Further turns of what other tests of the same file show.
 FULL = [
+    "mpi/test_running.py::test_the_time_limit*slurm*",
     "test_contract.py::test_time_limit?slurm24?",
     "engine/test_packing.py::test_no_statement_starts_with_too_little*",
     "web/test_copies.py::test_a_twin_can*",

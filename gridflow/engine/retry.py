@@ -11,7 +11,7 @@ from gridflow.engine.attempt import LiveAttempt
 from gridflow.model import Attempt, Request, State, Usage
 from gridflow.model.resources import MIB, Resources
 from gridflow.model.verdict import Ending, is_cut_short
-from gridflow.schedulers.base import Queue
+from gridflow.schedulers.base import Queue, tasks_per_node
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +37,12 @@ class Ceilings:
 
 
 def queue_ceilings(queues: Sequence[Queue], resources: Resources) -> Ceilings:
-    """The most that any queue which the request could go to offers."""
+    """The most that any queue which the request could go to offers each of its tasks."""
     names = (resources.queue or "").split(",")
     named = [queue for queue in queues if queue.name in names]
     usable = named if resources.queue else [queue for queue in queues if queue.is_default] or queues
-    return Ceilings(_highest([queue.memory for queue in usable]), _highest([queue.walltime for queue in usable]))
+    node = _highest([queue.memory for queue in usable])
+    return Ceilings(node and node // tasks_per_node(resources), _highest([queue.walltime for queue in usable]))
 
 
 def next_attempt(attempt: LiveAttempt, ending: Ending) -> Retry | None:
@@ -80,6 +81,9 @@ def _times_cut_short(attempts: Sequence[Attempt]) -> int:
 
 def whole_usage(attempt: LiveAttempt, usage: Usage) -> Usage:
     """For the history of a task that has completed: each attempt that was continued counts with its time limit."""
+    if attempt.resources.tasks > 1:
+        # The peak may be only the launcher's.
+        usage = replace(usage, max_rss=None, max_vmem=None)
     if not attempt.task.request.continuations or not usage.wall_t:
         return usage
     limits = [one.resources.walltime for one in attempt.earlier if is_cut_short(one.state, one.cause)]

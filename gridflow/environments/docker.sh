@@ -50,4 +50,5 @@ gridflow_run() {
 }
 
 [[ $TMPDIR ]] && gridflow_options+=(-e TMPDIR)
+[[ $GRIDFLOW_LAUNCH ]] && gridflow_options+=(-e GRIDFLOW_LAUNCH)
 for gridflow_name in $(compgen -e -X '!*_THREADS'); do gridflow_options+=(-e "$gridflow_name"); done

@@ -13,7 +13,7 @@ SEARCH_PATHS = frozenset(
 )
 
 # The job gets its own value of these, whatever the caller's is.
-_NEVER_GIVEN = r"_|(OLD)?PWD|TMPDIR|GRIDFLOW_ATTEMPT"
+_NEVER_GIVEN = r"_|(OLD)?PWD|TMPDIR|GRIDFLOW_(ATTEMPT|LAUNCH|RANK)"
 _PER_LOGIN = (
     # The shell and the login.
     r"SHLVL|HOST(NAME)?|REMOTEHOST|MAIL|PS[0-4]|PROMPT_COMMAND|HIST(FILE|SIZE|FILESIZE|CONTROL|TIMEFORMAT)|"

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
 # Each job has its own value of these, or docs/python.md says that gridflow sets them.
 OWN = re.compile(
-    r"_|(OLD)?PWD|SHLVL|HOSTNAME|TE?MP(DIR)?|GRIDFLOW_ATTEMPT|(OMP|MKL|OPENBLAS)_NUM_THREADS"
+    r"_|(OLD)?PWD|SHLVL|HOSTNAME|TE?MP(DIR)?|GRIDFLOW_(ATTEMPT|LAUNCH)|(OMP|MKL|OPENBLAS)_NUM_THREADS"
     r"|SLURM_(JOB_?ID|JOB_NAME|ARRAY_\w+|TASK_PID|(JOB_)?NODELIST|TOPOLOGY_ADDR|CONF|JOB_(START|END)_TIME|NODE_ALIASES)"
     r"|SLURMD_NODENAME|JOB_(ID|NAME|SCRIPT)|REQ(UEST|NAME)|SGE_(TASK_\w+|STD\w+_PATH|JOB_SPOOL_DIR|O_\w+)"
 )
