@@ -17,6 +17,8 @@ SLOW = [
     "detached/test_commands.py*",
     "functions/test_adoption.py*",
     "mpi/test_running.py*",
+    "continuation/test_rules.py*",
+    "continuation/test_continuing.py*",
     "store/test_folder.py*",
     "workflow/test_freshness.py*",
     "workflow/test_leftovers.py*",
@@ -36,16 +38,25 @@ SLOW = [
 # In CI, a test that runs on Slurm 22.05 runs on another system too only in these places.
 _PROMISES = ["test_contract.py*", "sites/*"]
 _OWN_CODE = [*_PROMISES, "backends/*", "doctor/*", "node/*", "faults/test_kills.py*", "functions/test_sites.py*"]
+_OWN_CODE += ["continuation/test_warning.py::test_a_program_behind*"]
 BESIDE_SLURM = {
     "slurm24": [*_PROMISES, "mpi/test_running.py::test_two_nodes*"],
     "sge-drmaa": [*_OWN_CODE, "detached/test_python.py::test_a_chain_goes*"],
-    "sge": [*_OWN_CODE, "mpi/*", "schedulers/*", "faults/test_submission.py*", "workflow/test_clusters.py*", "engine/*"],
+    "sge": [
+        *_OWN_CODE,
+        "mpi/*",
+        "schedulers/*",
+        "faults/test_submission.py*",
+        "workflow/test_clusters.py*",
+        "engine/*",
+    ],
 }
 # In CI, a test that runs locally runs on Slurm too, except in these places.
 LOCAL_SUFFICES = ["releases/test_upgrade.py::test_a_half*", "releases/test_upgrade.py::test_history*", "cgat/test_int*"]
 
 # Further turns of what other tests of the same file show.
 FULL = [
+    "continuation/test_preemption.py::test_the_real_time_limit?slurm24?",
     "mpi/test_running.py::test_the_time_limit*slurm*",
     "test_contract.py::test_time_limit?slurm24?",
     "engine/test_packing.py::test_no_statement_starts_with_too_little*",

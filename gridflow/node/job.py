@@ -32,7 +32,8 @@ def write_job(submission: Submission, request: Request, tasks: Sequence[Task], s
         return script
     per_file = _write_statements(submission, tasks)
     _write_variables(submission, variables_file(request, scheduler))
-    first = write_warning(submission, request, scheduler.end_time_expression) + prelude(request)
+    each_node = scheduler.each_node_command if request.resources.tasks > 1 and request.resources.nodes != 1 else ""
+    first = write_warning(submission, request, scheduler.end_time_expression, each_node) + prelude(request)
     head = "\n".join(_about_batch(submission, request, scheduler, per_file, first))
     write_private(script, f"#!/bin/bash\n{head}\n\n{_wrapper()}")
     os.chmod(script, 0o700)

@@ -31,7 +31,7 @@ _ENDINGS = {
     "BOOT_FAIL": State.NODE_FAILURE,
     "PREEMPTED": State.NODE_FAILURE,
 }
-_WAITING = re.compile(r"PENDING|CONFIGURING|REQUEUE\w*|RESV_DEL_HOLD|SPECIAL_EXIT|POWER_UP_NODE|PREEMPTED")
+_WAITING = re.compile(r"PENDING|CONFIGURING|REQUEUE\w*|RESV_DEL_HOLD|SPECIAL_EXIT|POWER_UP_NODE")
 # PartitionNodeLimit, PartitionConfig and InvalidAccount are left out: nodes that are down, or an accounting
 # database that is, give them too.
 _NEVER_STARTS = re.compile(
@@ -66,8 +66,9 @@ def _progress(status: Status) -> tuple[bool, ...]:
 def _queue_status(row: str) -> Status | None:
     if len(fields := row.split("|", 4)) < 5:
         return None
-    word, code, requeue, partitions, reason = map(str.strip, fields)
-    if word in _ENDINGS and not (word == "PREEMPTED" and requeue == "1"):
+    word, code, _, partitions, reason = map(str.strip, fields)
+    # A preempted job that Slurm requeues goes from COMPLETING to PENDING.
+    if word in _ENDINGS:
         return _ending(word, code, Usage())
     if not _WAITING.fullmatch(word):
         return Status(State.RUNNING, "" if word == "RUNNING" else word)

@@ -179,6 +179,8 @@ class Scheduler(ABC):
     """Bash that gives, inside a job, the time of its limit in seconds since the epoch, or nothing."""
     preemption_test: ClassVar[str] = ""
     """Bash that succeeds inside a job which has been chosen for pre-emption, where no signal to its shell says so."""
+    each_node_command: ClassVar[str] = ""
+    """Bash that, inside a job, runs the words after it once on each of the job's nodes, beside its tasks."""
     unseen_warning_options: ClassVar[re.Pattern[str]] = _NOTHING
     """Matches the start of an extra option that asks for a warning which passes the job's shell by."""
 

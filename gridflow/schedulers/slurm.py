@@ -99,6 +99,11 @@ class Slurm(Scheduler):
         "[[ $(timeout 20 squeue -h -O PreemptTime 2>/dev/null "
         '-j "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}") == *[0-9]* ]]'
     )
+    # Without --mem=0, Slurm 22.05 refuses the step while another holds the job's memory.
+    each_node_command = (
+        'srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 '
+        "--cpus-per-task=1 --mem=0 --mpi=none --kill-on-bad-exit=0 --job-name=gridflow-warning"
+    )
     unseen_warning_options = re.compile(r"--signal[= ](?![Rr]?[Bb][Rr]?:)")
 
     unanswered = re.compile(
@@ -339,6 +344,8 @@ class Slurm(Scheduler):
         if status.state is State.LOST and (kills := _KILL.findall(scheduler_log)):
             # Since 25.05, scancel's line names the signal.
             cause = re.sub(r" DUE TO SIGNAL .*", "", kills[-1].upper())
+            if cause == " DUE TO PREEMPTION":
+                return replace(status, state=State.NODE_FAILURE, detail="PREEMPTED")
             if state := {"": State.CANCELLED, " DUE TO TIME LIMIT": State.TIMEOUT}.get(cause):
                 return replace(status, state=state, detail=state.name)
         return status

@@ -144,6 +144,36 @@ def test_the_tasks_of_a_step_get_it_once_and_srun_does_not(site):
     assert (ended(job).state, ended(job).exit_status, heard("rank0"), heard("rank1")) == ("timeout", None, "x", "x")
 
 
+@on("slurm", "slurm24")
+@pytest.mark.parametrize("per_slot", [False, True])
+def test_the_tasks_on_both_nodes_get_it_once(site, per_slot):
+    statement = f"$GRIDFLOW_LAUNCH bash -c 'exec {counter('$SLURMD_NODENAME')}'"
+    job = gridflow.submit(statement, job_nodes=2, cluster_memory_per_slot=per_slot, **AT_ONCE)
+    until(lambda: heard("node1") and heard("node2"))
+    until(lambda: "gridflow-warning" in say("squeue", "--steps", "-h", "-o%30j", "-j", job.id))
+    go()
+    assert (ended(job).state, ended(job).exit_status, heard("node1"), heard("node2")) == ("timeout", None, "x", "x")
+
+
+@on("slurm", "slurm24")
+def test_a_task_that_only_its_own_node_can_find_is_warned(site):
+    """The testbed's nodes share their processes, so the statement ends the search that began beside it."""
+    has_step = "squeue --steps -o%30j -j $SLURM_JOB_ID | grep gridflow-warning"
+    blind = f'until {has_step}; do sleep 0.5; done; kill -KILL $(pgrep -of "warning.sh $$ ")'
+    result = outcome(f"{blind}; srun -N1 -n1 -w node2 {saver(1)}", job_nodes=2, **AT_ONCE)
+    assert (states(result), result.exit_status, Path("checkpoint").read_text()) == (["timeout"], None, "x")
+
+
+@on("kubernetes")
+@pytest.mark.parametrize("image", ["debian", "busybox"])
+def test_in_a_pod(site, monkeypatch, tmp_path, image):
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_KUBERNETES_IMAGE", image)
+    statement = f"cd {tmp_path}; {saver(1)} | cat"
+    result = outcome(statement, job_continuations=1, **AT_ONCE)
+    assert (states(result), result.stdout, legs()) == (["timeout", "completed"], "finished\n", [0, 1])
+    assert "warned" in result.attempts[0].cause and result.attempts[0].exit_status is None
+
+
 @on("slurm")
 @pytest.mark.parametrize(("whom", "continuations"), [("--batch", 0), ("--batch", 1), ("--full", 1)])
 def test_a_schedulers_own_warning_counts_only_with_these_options(site, whom, continuations):

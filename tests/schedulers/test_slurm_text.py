@@ -122,7 +122,7 @@ def test_find_asks_the_cluster_that_the_options_name():
         ("PENDING|0|1|main|QOSMaxWallDurationPerJobLimit", State.PENDING, True),
         ("PENDING|0|1|short,main|PartitionTimeLimit", State.PENDING, False),
         ("REQUEUED|15|1|main|BeginTime", State.PENDING, False),
-        ("PREEMPTED|0|1|main|None", State.PENDING, False),
+        ("PREEMPTED|0|1|main|None", State.NODE_FAILURE, False),
         ("PREEMPTED|0|0|main|None", State.NODE_FAILURE, False),
         ("COMPLETING|0|1|main|None", State.RUNNING, False),
         ("A_WORD_OF_TOMORROW|0|1|main|None", State.RUNNING, False),

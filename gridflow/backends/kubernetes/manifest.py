@@ -19,6 +19,7 @@ from gridflow.model import SECRET_PREFIX, Request, Task
 from gridflow.model.resources import MIB, Resources
 from gridflow.node import thread_variables
 from gridflow.node.launch import launch_prelude, launch_variables
+from gridflow.node.warning import pod_files
 from gridflow.schedulers.base import as_one_task
 from gridflow.store.submission import Submission
 
@@ -52,6 +53,7 @@ def secret(submission: Submission, request: Request, tasks: Sequence[Task]) -> J
     data["variables"] = os.fsencode(_variables(request, submission.resources))
     data["pod.sh"] = files(__package__).joinpath("pod.sh").read_bytes()
     data["descendants.sh"] = shell_file("descendants.sh").encode()
+    data |= pod_files(request)
     if (size := sum(map(len, data.values()))) > SECRET_BYTES:
         message = f"Kubernetes holds {SECRET_BYTES} bytes of statements and variables for a Job, and these have {size}"
         raise TooLarge(message) if len(tasks) > 1 else Refused(f"{message}: put the script on a volume")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from gridflow.backends.local.processes import claims_of, end_attempts, processes
 from gridflow.backends.local.scratch import Scratch
 from gridflow.backends.local.statement import Launcher, LocalRun
 from gridflow.config.notices import warn_once
-from gridflow.errors import ImpossibleRequest, Unanswered
+from gridflow.errors import ConfigError, ImpossibleRequest, Unanswered
 from gridflow.model import Request, State, Status, Task
 from gridflow.model.resources import format_memory
 from gridflow.model.settings import Settings
@@ -50,6 +51,8 @@ class LocalBackend(Backend):
         self._pool = _pool()
 
     def prepare(self, request: Request) -> Request:
+        if request.warn_before and sys.platform != "linux":
+            raise ConfigError("a warning before the time limit needs Linux: leave it out, and save at intervals")
         if request.resources.tasks > 1:
             request = replace(request, resources=on_one_node(request.resources, "when it runs on this machine"))
         if (need := Need.of(request)).is_too_large:
