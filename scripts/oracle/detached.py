@@ -70,7 +70,9 @@ class DetachedHarness(Harness):
         fails = any(step.fails == "always" for step in self._program.steps.values())
         others = dict.fromkeys(self._reruns.values(), "the script's second run")
         for one, way in (self._collectors | others).items():
-            if bool(one.status) != (fails and way == "wait") or "Traceback" in one.complaint:
+            # The traceback of a failed function is quoted, with an indent.
+            has_crashed = "\nTraceback" in f"\n{one.complaint}"
+            if has_crashed or bool(one.status) != (fails and way == "wait"):
                 self.faults.append(Fault("wrong exit status", f"{way} exited {one.status}: {last_words(one)}"))
             elif way != "wait" and one.printed != last.printed:
                 self.faults.append(Fault("wrong result", f"{way} printed {one.printed!r}, and then {last.printed!r}"))

@@ -61,8 +61,8 @@ def half_written(complaint: str, program: Program, log: Log) -> set[str]:
 
 
 def unmatched(program: Program, lives: Sequence[Lived]) -> set[str]:
-    """With other arguments or source a function's call is another call, which leaves the orphan running."""
-    edits = (edit for life in lives for edit in life.edits)
+    """With other arguments a function's call is another call, which leaves the orphan running."""
+    edits = (edit for life in lives for edit in life.edits if edit.change != "source")
     return program.functions & {name for edit in edits for name in program.reach(edit)}
 
 

@@ -11,7 +11,8 @@ from oracle_notes import CONTROL, PLAN, note
 import gridflow
 
 STEPS = PLAN["stages"][0]["steps"]
-ENDS = [step for step in STEPS if not any(step["name"] in other["follows"] for other in STEPS)]
+# A job that is cancelled for one failure does not wait for the others that it follows, so those are collected too.
+ENDS = [step for step in STEPS if all(other["ends_badly"] for other in STEPS if step["name"] in other["follows"])]
 
 
 def start():
@@ -22,7 +23,7 @@ def start():
 
 def detach():
     jobs = start()
-    keys = {step["name"]: jobs[step["name"]].detach() for step in ENDS}
+    keys = {step["name"]: jobs[step["name"]].detach() for step in reversed(ENDS)}
     with open(f"{CONTROL}/keys.json", "w") as file:
         json.dump(keys, file)
     note("detached")
