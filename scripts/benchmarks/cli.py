@@ -40,7 +40,7 @@ _LISTING = "\b\nMeasures:\n" + "\n".join(f"  {name:12}{measure.title}" for name,
 )
 @click.option("--amend", is_flag=True, help="Keep the file's other measures.")
 @click.option("--no-run", is_flag=True, help="Measure nothing: show or publish what the file holds.")
-@click.option("--publish", is_flag=True, help="Rewrite docs/performance.md and docs/images/benchmark.svg.")
+@click.option("--publish", is_flag=True, help="Put the figures into docs/performance.md and its chart.")
 def main(
     names: tuple[str, ...],
     repeats: int | None,
@@ -79,12 +79,18 @@ def main(
 
 
 def publish_to(docs: Path, outcomes: dict[str, Outcome]) -> None:
-    if lacking := [name for name in _MEASURES if name not in outcomes or not outcomes[name].is_whole]:
+    path = docs / "performance.md"
+    kept = page.published(path).keys() - outcomes.keys()
+    # The chart shows its measures together, so they come from one file of results.
+    is_drawn = not outcomes.keys().isdisjoint(chart.HEADLINES)
+    needed = (name for name in _MEASURES if name not in kept or (is_drawn and name in chart.HEADLINES))
+    if lacking := [name for name in needed if name not in outcomes or not outcomes[name].is_whole]:
         advice = f"scripts/benchmark --amend --publish {' '.join(lacking)}"
-        raise click.ClickException(f"the page needs a finished, full-size run of every measure: run `{advice}`")
-    page.rewrite(docs / "performance.md", {name: outcomes[name] for name in _MEASURES})
-    (docs / "images").mkdir(exist_ok=True)
-    (docs / "images" / "benchmark.svg").write_text(chart.draw(outcomes))
+        raise click.ClickException(f"the page needs a finished, full-size run of more measures: run `{advice}`")
+    page.rewrite(path, _MEASURES, outcomes)
+    if is_drawn:
+        (docs / "images").mkdir(exist_ok=True)
+        (docs / "images" / "benchmark.svg").write_text(chart.draw(outcomes))
 
 
 def _testbed_for(measures: list[Measure]) -> Testbed | None:

@@ -100,6 +100,17 @@ def test_publishing_replaces_only_the_figures_and_needs_a_whole_run(tmp_path):
     assert (tmp_path / "images/benchmark.svg").read_text() == chart.draw(outcomes)
 
 
+def test_publishing_one_measure_keeps_the_others_and_says_where_each_is_from(tmp_path):
+    (copy := tmp_path / PAGE.name).write_text(PAGE.read_text())
+    before = page.published(copy)
+    publish_to(tmp_path, {"plan": outcome(row("gridflow", 25))})
+    after = page.published(copy)
+    assert after.pop("plan").origin == "`scripts/benchmark` on some cores" != before.pop("plan").origin
+    assert after == before and all(figures.targets for figures in after.values())
+    with pytest.raises(click.ClickException, match="--amend --publish"):
+        publish_to(tmp_path, {chart.HEADLINES[0]: outcome(row("gridflow", 25))})
+
+
 def test_bars_are_to_scale_and_a_stopped_peer_has_none():
     drawing = ElementTree.fromstring(chart.draw({"slurm": outcome(row("gridflow", 5))}))
     _, ours, floor = (int(bar.get("width")) for bar in drawing.findall("{*}rect"))

@@ -38,6 +38,9 @@ class Scripts:
         self._plan, self._scheduler, self._chained = plan, scheduler, chained
         self._settings: dict[Resources, Settings] = {}
         self._stems = _stems([instance for instance in plan.instances if instance.step.command])
+        for step in dict.fromkeys(instance.step for instance in self._stems):
+            if step.request.warn_before or step.request.continuations:
+                logger.warning('the scripts of rule "%s" are not warned or continued: use gridflow run', step.rule.name)
 
     def __iter__(self) -> Iterator[Script]:
         return (Script(instance, f"{stem}.sh", self._text(instance, stem)) for instance, stem in self._stems.items())
