@@ -24,7 +24,7 @@ from gridflow.model import Request
 from gridflow.model.settings import Settings
 from gridflow.store.detached import Detached, unended_keys
 from gridflow.store.disks import is_on_network
-from gridflow.store.files import read_text, replace_file
+from gridflow.store.files import file_status, read_text, replace_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.liveness import is_alive
 from gridflow.store.tasks import settings_from_json
@@ -44,6 +44,7 @@ class Carrier:
         self._passed: set[str] = set()
         self._jobs: dict[str, Job] = {}
         self._pause = _PAUSE_ON_NETWORK if is_on_network(folder.path) else _PAUSE
+        self._home: str | None = None
         self.trouble: BaseException | None = None
 
     def carry(self, program: str | None) -> None:
@@ -55,6 +56,8 @@ class Carrier:
         while True:
             began = time.monotonic()
             with contextlib.suppress(OSError):
+                if self._home and not file_status(self._home):
+                    sys.exit(f"{self._folder.path} has been moved or removed")
                 for detached, owners in self._uncarried():
                     self._take(detached, owners)
             for key, job in list(self._jobs.items()):
@@ -126,6 +129,7 @@ class Carrier:
                 attempts[index] = LiveAttempt(task, job, backend, time.time(), request.resources, after=after)
         # Only while it is held can a driver on another host tell whether this one lives.
         service.driver.hold()
+        self._home = service.driver.home
         try:
             if detached.take(former, service.driver.name):
                 self._passed.add(detached.key)

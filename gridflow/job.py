@@ -59,6 +59,8 @@ class Job(Future[Result]):
     _call: str | None = None
     _identity = ""
     """That of its task. A call that has the job among its arguments is known by this too."""
+    _paths: tuple[str, ...] = ()
+    """Those in a function's value, which a call that is given the value may read."""
     _is_error = False
 
     def __init__(self, watcher: Watcher | None = None) -> None:

@@ -97,6 +97,9 @@ class Backend(ABC):
     def release(self, submission: Submission, job: str) -> None:  # noqa: B027
         """Remove what the backend keeps of a job, once the journal holds how all of its statements ended."""
 
+    def hand_over(self, submission: Submission) -> None:  # noqa: B027
+        """This process is about to end, and another will watch the submission."""
+
     def queues(self) -> Sequence[Queue]:
         """The queues as `prepare` last saw them. Does not block."""
         return ()

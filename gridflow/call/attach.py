@@ -19,7 +19,7 @@ from gridflow.engine import carriers
 from gridflow.errors import ConfigError, JobError, did_you_mean
 from gridflow.job import Job, job_error
 from gridflow.model import Result, State, Task, read_log
-from gridflow.store.detached import Detached, all_detached, split_key
+from gridflow.store.detached import Detached, all_detached, has_carrier_coming, split_key
 from gridflow.store.disks import is_on_network, refresh_paths
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journals
@@ -49,10 +49,15 @@ def find(folder: StateFolder, wanted: str) -> list[Choice]:
     if not (everything := all_detached(folder)):
         return []
     chosen: dict[Detached, set[int]] = {}
+    latest_plain = 0.0
     for _, record in read_owned(folder):
+        if record.label == wanted and not record.detached:
+            latest_plain = max(latest_plain, record.queued)
         if wanted in _ids_of(record) and (split := split_key(folder, record.detached)) and split[0] in everything:
             chosen.setdefault(split[0], set()).add(split[1] or 0)
     for detached in reversed(everything) if not chosen else ():
+        if detached.about["time"] < latest_plain:
+            break
         if named := [index for index, job in enumerate(detached.about["jobs"]) if job["label"] == wanted]:
             return [(detached, named)]
     return [(detached, sorted(indices)) for detached, indices in chosen.items()]
@@ -61,13 +66,13 @@ def find(folder: StateFolder, wanted: str) -> list[Choice]:
 def jobs_named(folder: StateFolder, wanted: str, *, with_values: bool = False) -> list[Job]:
     chosen = find(folder, wanted)
     followed = [job for detached, indices in chosen for job in follow(detached, indices, with_values=with_values)]
-    return followed or ended_jobs(folder, wanted)
+    return followed or ended_jobs(folder, wanted, with_values=with_values)
 
 
-def ended_jobs(folder: StateFolder, wanted: str) -> list[Job]:
+def ended_jobs(folder: StateFolder, wanted: str, *, with_values: bool = False) -> list[Job]:
     """A job that was not detached can be had only once it has ended: nothing else knows how to go on with it."""
     records = sorted((record for _, record in read_owned(folder)), key=lambda record: record.submission.time)
-    by_name = [record for record in records if record.label == wanted]
+    by_name = [record for record in records if record.label == wanted and not record.detached]
     by_name = [record for record in by_name if record.submission.token == by_name[-1].submission.token]
     if not (matching := [record for record in records if wanted in _ids_of(record)] or by_name):
         names = {job["label"] for detached in all_detached(folder) for job in detached.about["jobs"]}
@@ -75,6 +80,8 @@ def ended_jobs(folder: StateFolder, wanted: str) -> list[Job]:
             f"no job of {folder.directory} has the key, id or name {wanted!r} (`gridflow jobs` lists them)"
             + did_you_mean(wanted, names)
         )
+    if with_values and any("call" in record.inputs for record in matching):
+        raise ConfigError(f"job {wanted} is a function's, and was not detached, so its value has not been kept")
     latest = {(record.family, record.key): record for record in records}
     return [_ended_job(latest[record.family, record.key], wanted) for record in matching]
 
@@ -93,6 +100,7 @@ def follow(detached: Detached, indices: Iterable[int], *, with_values: bool = Fa
 
 def tasks_to_carry(detached: Detached, work: Mapping[str, Any]) -> dict[int, tuple[Task, Backend]]:
     """Raises `ConfigError` if this host cannot go on with them."""
+    detached.check_place()
     tasks, backends = tasks_from_json(work), {}
     for request in {id(task.request): task.request for task in tasks}.values():
         host = detached.about["host"]
@@ -218,6 +226,8 @@ class Follower:
         try:
             if not detached.is_published:
                 raise ConfigError(f"the detached job {detached.key} has been removed from {self._folder.path}")
+            if detached.has_moved and detached.work() is not None:
+                detached.check_place()
             if detached.is_carried(owners := detached.owners()) is not False or (work := detached.work()) is None:
                 return False
             if not detached.is_run:
@@ -225,7 +235,8 @@ class Follower:
         except ConfigError as error:
             self._give_up(detached, error)
             return False
-        logger.warning("the driver of %s has died, so a new one takes over", detached.key)
+        if owners and not has_carrier_coming(self._folder, owners[-1]):
+            logger.warning("the driver of %s has died, so a new one takes over", detached.key)
         carrier, deadline = carriers.start_now(detached), time.monotonic() + _LONGEST_BACK_OFF
         # It takes the others of its login too, which then need none.
         while detached.owners() == owners and carrier.poll() is None and time.monotonic() < deadline:

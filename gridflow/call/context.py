@@ -139,7 +139,7 @@ class Context(Mapping[str, Any]):
 
     def refuse_stray_keywords(self, caller: str) -> None:
         """Where there is no statement, a keyword can be no placeholder."""
-        for key in sorted(self.keywords.keys() - _ACCEPTED):
+        for key in sorted(self.keywords.keys() - _ACCEPTED - {"work_dir"}):
             meant = "cluster_max_submitted" if key == "max_workers" else _meant(key)
             advice = _nearest(key) if key.startswith(("job_", PREFIX)) else meant and f"; did you mean {meant!r}?"
             raise ConfigError(f"{key} is not an option of {caller}{_ADVICE.get(key, advice or '')}")

@@ -17,11 +17,11 @@ from concurrent.futures import InvalidStateError
 from typing import Any
 
 from gridflow import process
+from gridflow.call.pickling import paths_in
 from gridflow.errors import JobError
 from gridflow.job import Job, Watcher, describe_failure
 from gridflow.model import TAIL_BYTES, Result, State, read_log
 from gridflow.model.rereading import reread
-from gridflow.model.settings import Settings
 from gridflow.node import call as runner
 from gridflow.store import calls
 from gridflow.store.files import file_status
@@ -101,8 +101,7 @@ class FunctionJob(Job):
 
     def _fetch(self, result: Result) -> None:
         if result._log and not self._folder:
-            state = result._log.rsplit("/", 5)[0]
-            self._folder = StateFolder(os.path.dirname(state), Settings(), path=state)
+            self._folder = calls.folder_of(result)
         try:
             if self._folder and result._ref and not self.cancelled():
                 self._read(result, calls.value_path(self._folder, result._ref))
@@ -176,6 +175,7 @@ class FunctionJob(Job):
         if result.state is State.COMPLETED:
             if calls.wait_for(path, patience):
                 self._value = reread(self._load, path)
+                self._paths = paths_in(self._value)
             else:
                 advice = "if the disk is slow to show new files, raise cluster_latency_wait"
                 self._error = JobError(f"job {result.job_id} completed, but {path} is missing: {advice}", [result])

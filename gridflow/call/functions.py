@@ -28,6 +28,7 @@ from gridflow.call.request import is_on, make_request
 from gridflow.call.tasks import directory_of, environment_of
 from gridflow.config.params import Config, current_config
 from gridflow.config.variables import interned
+from gridflow.engine.adopt.calls import file_names
 from gridflow.engine.service import Service
 from gridflow.engine.submit.gathering import storing_a_call
 from gridflow.errors import ConfigError
@@ -57,6 +58,10 @@ _COMMAND = (
     'if [ $gridflow_status != 0 ] || [ ! -e "$gridflow_value" ]; then [ -e "$gridflow_value.error" ] || '
     'echo "gridflow: Python exited with status $gridflow_status, and the function gave no value" >&2; '
     "exit $((gridflow_status ? gridflow_status : 1)); fi"
+)
+_NOTE_FILES = (
+    '; for gridflow_name in {names}; do [ ! -e "$gridflow_name" ] || printf "%s\\n" "$gridflow_name"; done '
+    '>"$gridflow_value.left"'
 )
 
 _writers: WeakKeyDictionary[Driver, calls.CallWriter] = WeakKeyDictionary()
@@ -215,6 +220,8 @@ def _completed(task: Task, setting: _Setting, pickled: Pickled, runner_path: str
         runner=runner_name,
         call=call,
     )
+    if names := file_names(pickled.paths):
+        command += _NOTE_FILES.format(names=" ".join(map(quote, names)))
     of_modules, module_files = sources.digest_of_modules(pickled.modules)
     of_jobs = repr([job._identity for job in pickled.jobs]).encode(errors="backslashreplace")
     digest = hashlib.sha256(b"\0".join([pickled.digest, of_modules, of_jobs, os.fsencode(python)]))

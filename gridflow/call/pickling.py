@@ -17,7 +17,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby, takewhile
+from itertools import chain, groupby, islice, takewhile
 from operator import is_
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
@@ -208,6 +208,9 @@ class _Pickler(pickle.Pickler):
         reduced = self.reducer.reduce(thing, self.keeps_reductions)
         if isinstance(thing, type | FunctionType | TypeVar | ModuleType):
             self._note(thing, reduced)
+        elif isinstance(reduced, str):
+            # It goes by name, as a function behind `functools.cache` does.
+            self.notes.modules.add(str(getattr(thing, "__module__", type(thing).__module__)))
         return reduced
 
     def _note(self, thing: Any, reduced: Any) -> None:
@@ -275,7 +278,7 @@ class _Survey(_Pickler):
         self._count, self._is_cut_short = 0, False
         pieces = self.pieces_of(argument)
         self._pieces += pieces
-        if isinstance(argument, str):
+        if isinstance(argument, str | bytes):
             self._note_path(argument)
         if self._is_cut_short or sum(map(len, pieces)) >= LARGE:
             self._number(argument)
@@ -366,8 +369,20 @@ def _is_set_of_text(thing: Any) -> bool:
 
 
 def _as_path(thing: object) -> str | None:
-    path = os.fspath(thing) if isinstance(thing, str | os.PathLike) and not isinstance(thing, type) else None
-    return path if isinstance(path, str) and len(path) < 1024 and path.isprintable() else None
+    if not isinstance(thing, str | bytes | os.PathLike) or isinstance(thing, type) or len(os.fspath(thing)) >= 1024:
+        return None
+    return path if (path := os.fsdecode(thing)).isprintable() else None
+
+
+def paths_in(value: object) -> tuple[str, ...]:
+    """What may be paths in a function's value, and in the plain containers inside it."""
+    found, waiting = [], [value]
+    for thing in waiting:
+        if path := _as_path(thing):
+            found.append(path)
+        elif isinstance(thing, _CONTAINERS):
+            waiting += islice(thing.values() if isinstance(thing, dict) else thing, max(0, _MOST_PATHS - len(waiting)))
+    return tuple(found)
 
 
 def _in_order(items: set[object] | frozenset[object]) -> list[object]:

@@ -16,7 +16,7 @@ from gridflow.errors import ConfigError
 from gridflow.job import Job
 from gridflow.model import State
 from gridflow.store.detached import Detached, split_key
-from gridflow.store.files import fresh_listing
+from gridflow.store.files import fresh_listing, is_folder
 from gridflow.store.folder import StateFolder
 from gridflow.store.liveness import is_alive
 from gridflow.store.records import AttemptSummary, progress, read_owned, read_records, with_detached
@@ -82,7 +82,11 @@ def _ask_detached(folder: StateFolder, keys: list[str], only_runs: bool) -> tupl
             chosen.setdefault(detached, []).append(index or 0)
     # The last first, so that each gives this request as its cause.
     for detached, indices in reversed(chosen.items()):
-        detached.ask_to_cancel(indices)
+        if detached.has_moved:
+            # Its job may be that of the folder which this is a copy of.
+            detached.give_up(indices, "it was given up, since its folder had been moved or copied")
+        else:
+            detached.ask_to_cancel(indices)
     jobs = [job for detached, indices in chosen.items() for job in attach.follow(detached, indices)]
     wait(jobs)
     return jobs, len(keys) - len(jobs)
@@ -106,7 +110,7 @@ def _tell_live_drivers(folder: StateFolder, chosen: list[AttemptSummary], refs: 
     """A driver that is told does not retry, and does not submit what it still holds back."""
     drivers = set(fresh_listing(folder.open)) if refs is None else {record.driver for record in chosen}
     for driver in drivers:
-        if is_alive(folder, driver) is not False:
+        if is_alive(folder, driver) is not False and is_folder(folder.home(driver)):
             send_cancel_request(folder.home(driver), None if refs is None else list(refs))
 
 

@@ -13,9 +13,10 @@ from gridflow.cli.results import print_key, print_logs
 from gridflow.engine import carriers
 from gridflow.model import Result, State
 from gridflow.store.detached import Detached
+from gridflow.store.files import read_text, replace_file
 from gridflow.store.folder import StateFolder
 from gridflow.workflow.plan.model import Plan
-from gridflow.workflow.run.checkpoint import InstanceRecord
+from gridflow.workflow.run.checkpoint import InstanceRecord, read_header
 from gridflow.workflow.show.progress import PlainProgress
 
 _BEGUN = "begun"
@@ -57,17 +58,26 @@ def carry(detached: Detached) -> None:
     former, work = detached.owners(), detached.work()
     if work is None or detached.is_carried(former) is not False:
         return
+    detached.check_place()
     os.environ.clear()
     os.environ.update(work["variables"])
     os.chdir(work["directory"])
     with launch.supervise(detached.folder, tuple) as driver:
         if not detached.take(former, driver.name):
             return
-        if not detached.ended():
+        if not detached.ended() and _has_been_followed(detached):
+            detached.give_up([0], "its driver died, and the folder has since been used by another run")
+        elif not detached.ended():
             result = _run(detached, work["words"], work["script"])
             driver.confirm()
             detached.save_result(0, result, is_error=result.state is not State.COMPLETED)
         detached.finish()
+
+
+def _has_been_followed(detached: Detached) -> bool:
+    """To start it again would then undo what the user has done since."""
+    own = read_text(f"{detached.home}/{_BEGUN}")
+    return own is not None and own != read_header(detached.folder.path).get("run")
 
 
 class _View(PlainProgress):
@@ -77,7 +87,7 @@ class _View(PlainProgress):
 
     def begin(self, records: Iterable[InstanceRecord]) -> None:
         super().begin(records)
-        self._detached.note(_BEGUN)
+        replace_file(f"{self._detached.home}/{_BEGUN}", read_header(self._detached.folder.path)["run"])
         # A request to cancel may have come before the run was listening.
         if self._detached.to_cancel():
             self._detached.ask_to_cancel([0])

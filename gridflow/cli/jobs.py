@@ -14,6 +14,7 @@ import click
 
 from gridflow.config import load_settings
 from gridflow.model.resources import format_walltime
+from gridflow.store.detached import has_carrier_coming
 from gridflow.store.folder import StateFolder
 from gridflow.store.liveness import identity_of, is_alive
 from gridflow.store.records import AttemptSummary, read_records, with_detached
@@ -21,7 +22,7 @@ from gridflow.store.records import AttemptSummary, read_records, with_detached
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _ENDED_SHOWN = 20
-_STATEMENT_WIDTH = 60
+_STATEMENT_WIDTH, _CAUSE_WIDTH = 60, 43
 _DRIVER_WORDS = {True: "alive", False: "dead", None: "elsewhere"}
 
 
@@ -71,6 +72,9 @@ def jobs(folder: StateFolder, show_all: bool, as_json: bool) -> None:
     """
     records = all_records(folder)
     drivers = {name: _DRIVER_WORDS[bool(name) and is_alive(folder, name)] for name in {r.driver for r in records}}
+    for record in {one.driver: one for one in records if one.key and not one.state.is_final}.values():
+        if drivers[record.driver] == "dead" and has_carrier_coming(folder, record.driver):
+            drivers[record.driver] = "starting"
     if as_json:
         pids = {name: identity_of(folder, name).get("pid") for name in drivers}
         described = [_as_json(record, drivers[record.driver], pids[record.driver]) for record in records]
@@ -96,16 +100,24 @@ def _row(record: AttemptSummary, driver: str) -> tuple[str, ...]:
     usage, statement = record.usage, record.statement
     is_running = usage.start_time is not None and not record.state.is_final
     seconds = time.time() - (usage.start_time or 0) if is_running else usage.wall_t
-    note = f"exit {usage.exit_status}" if record.state == "failed" and usage.exit_status else record.cause[:40]
+    note = (
+        f"exit {usage.exit_status}"
+        if record.state == "failed" and usage.exit_status
+        else _cut(record.cause, _CAUSE_WIDTH)
+    )
     cells = (
         record.job_id or record.array_id or "-",
         record.label,
         f"{record.state} ({note})" if note else record.state,
         "-" if seconds is None else format_walltime(max(0, round(seconds))),
         "-" if record.state.is_final else driver,
-        statement if len(statement) <= _STATEMENT_WIDTH else f"{statement[: _STATEMENT_WIDTH - 3]}...",
+        _cut(statement, _STATEMENT_WIDTH),
     )
     return tuple(map(printable, cells))
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
 def _as_json(record: AttemptSummary, driver: str, pid: int | None) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def logs(job: str | None, folder: StateFolder, follow: bool) -> None:
     if not records:
         raise ConfigError(f"no jobs have been submitted from {os.path.dirname(folder.path)}")
     submitted = [record for record in records if record.submitted] or records
-    if not (chosen := matching(records, job) if job else submitted[-1:]):
+    if not (chosen := matching(records, job) if job is not None else submitted[-1:]):
         nearest = did_you_mean(job or "", {record.label for record in records})
         raise ConfigError(f"no job of this folder has the id or name {job!r} (`gridflow jobs` lists them){nearest}")
     if follow and (unsubmitted := [record for record in chosen if not record.ref and not record.state.is_final]):

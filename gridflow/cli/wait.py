@@ -59,7 +59,8 @@ def wait(ctx: click.Context, wanted: tuple[str, ...], folder: StateFolder, as_js
     status = _report(awaited, as_json)
     for detached in whole:
         detached.note(attach.COLLECTED)
-    jobs = [one.job for one in awaited if not one.is_run]
+    # A run that has ended by itself has said why.
+    jobs = [one.job for one in awaited if not (one.is_run and one.job.id)]
     if any(job._is_error for job in jobs):
         raise job_error([launch.outcome(job, collect=False) for job in jobs])
     ctx.exit(status)

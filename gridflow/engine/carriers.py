@@ -11,8 +11,9 @@ import sys
 from gridflow import process
 from gridflow.node.shell import ATTEMPT_VARIABLE
 from gridflow.store.detached import Detached
-from gridflow.store.files import read_text
+from gridflow.store.files import read_text, replace_file
 from gridflow.store.folder import StateFolder
+from gridflow.store.liveness import describe_process
 
 _lifelines: dict[str, tuple[subprocess.Popen[bytes], int]] = {}
 """By driver: the shell that will become its carrier, and the pipe whose end that waits for."""
@@ -60,6 +61,7 @@ def start_after(driver: str, detached: Detached) -> None:
         _lifelines[driver] = shell, writing
     if lifeline is not None:
         os.close(lifeline)
+    replace_file(f"{detached.folder.home(driver)}/carrier.json", describe_process(shell.pid, 0))
 
 
 def _start(detached: Detached, prefix: list[str], stdin: int, mask: int, *more: str) -> subprocess.Popen[bytes]:

@@ -157,6 +157,8 @@ class Engine:
         done, self._adopted_and_done = self._adopted_and_done, []
         self.adopter.rest()
         self.history.forget_others()
+        for submission in self.submissions.values() if self.is_handing_over else ():
+            self.loop.in_background(partial(submission.backend.hand_over, submission.stored))
         self.loop.in_background(partial(cleanup.at_rest, self.driver, self.history, done))
 
     def submissions_of(self, backend: Backend) -> list[LiveSubmission]:

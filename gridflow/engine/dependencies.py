@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,9 @@ class Dependencies:
             cancel = Cancel(f"it was to come after {_named(job)}, which {ending}")
             self._engine.cancel([attempt.job for attempt in group], cancel)
         elif not awaited:
+            if paths := [path for earlier in group[0].after for path in earlier._paths]:
+                for attempt in (one for one in group if one.task.call):
+                    attempt.task = replace(attempt.task, inputs=(*attempt.task.inputs, *paths))
             self._engine.adopter.admit([attempt for attempt in group if attempt.state.phase is Phase.WAITING])
 
 

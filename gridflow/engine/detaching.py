@@ -16,15 +16,20 @@ from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.loop import Callback, Trouble
 from gridflow.job import Job
 from gridflow.model import Request, Result
+from gridflow.model.lifecycle import CANCELLED_FROM_OUTSIDE, Cancel, Phase
 from gridflow.store import calls
 from gridflow.store.detached import Detached
 from gridflow.store.disks import has_network_disks
+from gridflow.store.journal import AttemptRecord, Journals
 from gridflow.store.tasks import tasks_as_json
 
 if TYPE_CHECKING:
     from gridflow.engine.core import Engine
 
 logger = logging.getLogger(__name__)
+
+Ask = Callable[[Callable[[], Any]], Any]
+"""Has the engine's thread make a call, and returns its value."""
 
 _SAVE_AGAIN = 2.0
 
@@ -45,10 +50,11 @@ class DetachedJobs:
         self.by_key: dict[str, Job] = {}
         """Those that have not ended."""
         self._places: dict[Job, tuple[Detached, int]] = {}
+        self._journals = Journals(engine.driver.folder)
         self._unended: dict[Detached, set[int]] = {}
 
-    def detach(self, jobs: Sequence[Job], ask: Callable[[Callable[[], Any]], Any], facts: dict[str, Any]) -> str:
-        """For jobs of one call. Blocks, and has the engine's thread do what it hands to `ask`."""
+    def detach(self, jobs: Sequence[Job], ask: Ask, facts: dict[str, Any]) -> str:
+        """For jobs of one call. Blocks."""
         with _one_at_a_time:
             if jobs[0]._key:
                 return jobs[0]._key
@@ -60,7 +66,7 @@ class DetachedJobs:
                 detached.create(self._driver.name)
                 carriers.start_after(self._driver.name, detached)
                 self._driver.hold(len(jobs))
-                attempts = ask(partial(self.add, detached, dict(enumerate(jobs)), len(jobs)))
+                attempts = ask(partial(self._add, detached, dict(enumerate(jobs)), len(jobs)))
                 self._publish(detached, jobs, attempts, facts | {"after": after})
             except BaseException as error:
                 ask(partial(self._take_back, jobs))
@@ -70,7 +76,46 @@ class DetachedJobs:
                 raise
             return detached.key
 
-    def add(self, detached: Detached, jobs: dict[int, Job], size: int) -> list[LiveAttempt | None]:
+    def take_over(self, detached: Detached, attempts: dict[int, LiveAttempt], former: Sequence[str], ask: Ask) -> None:
+        """Blocks."""
+        engine, size, unwanted = self._engine, detached.size, detached.to_cancel()
+        adopted = self._adopt(detached, attempts, former)
+
+        def resume() -> None:
+            engine.attempts.update((attempt.job, attempt) for attempt in attempts.values())
+            self._add(detached, {index: attempt.job for index, attempt in attempts.items()}, size)
+            engine.adopter.resume(adopted)
+            cancel(unwanted)
+            engine.add([attempt for attempt in attempts.values() if attempt.state.phase is Phase.WAITING])
+
+        def cancel(indices: set[int]) -> None:
+            engine.cancel([attempts[i].job for i in indices if i in attempts], Cancel(CANCELLED_FROM_OUTSIDE))
+
+        self._driver.hold(len(attempts))
+        ask(resume)
+        # A request that came in between has found a driver that did not know the jobs yet.
+        ask(partial(cancel, detached.to_cancel() - unwanted))
+
+    def _adopt(
+        self, detached: Detached, attempts: dict[int, LiveAttempt], former: Sequence[str]
+    ) -> list[tuple[LiveAttempt, AttemptRecord]]:
+        groups: dict[tuple[str, str], dict[str, tuple[LiveAttempt, AttemptRecord]]] = {}
+        for index, (owner, record) in detached.records(former, self._journals).items():
+            if index in attempts:
+                groups.setdefault((owner, record.submission.token), {})[record.ref] = attempts[index], record
+        adopted = []
+        for (owner, _), pairs in groups.items():
+            stored = replace(next(iter(pairs.values()))[1].submission)
+            for record in self._driver.adopt(owner, [replace(one, submission=stored) for _, one in pairs.values()]):
+                attempt = pairs[record.ref][0]
+                attempt.key = record.key
+                adopted.append((attempt, record))
+                if not (attempt.backend.outlives_host or record.state.is_final):
+                    # The pool that it may have been waiting in has gone with its driver.
+                    stored.withdraw(record.position)
+        return adopted
+
+    def _add(self, detached: Detached, jobs: dict[int, Job], size: int) -> list[LiveAttempt | None]:
         """In the engine's thread, for jobs that the driver is held for. `None` stands for one that has ended."""
         attempts = [self._engine.attempts.get(job) for job in jobs.values()]
         self._unended[detached] = set(jobs)
@@ -106,7 +151,7 @@ class DetachedJobs:
                 calls.remove_call(self._driver.folder, attempt.task.call)
 
         def on_answer(trouble: Trouble | None) -> None:
-            if trouble and job._key and loop.now() < deadline:
+            if trouble and not isinstance(trouble, FileNotFoundError) and job._key and loop.now() < deadline:
                 loop.later(_SAVE_AGAIN, partial(loop.in_background, save, on_answer))
                 return
             if trouble:
@@ -124,6 +169,10 @@ class DetachedJobs:
     def _publish(
         self, detached: Detached, jobs: Sequence[Job], attempts: Sequence[LiveAttempt | None], facts: dict[str, Any]
     ) -> None:
+        ended = (job for job, attempt in zip(jobs, attempts, strict=True) if not attempt)
+        self._driver.journal.detach(
+            {ref: str(job._key) for job in ended if job._outcome and (ref := job._outcome._ref)}
+        )
         # Once the work is published, an attempt that the journal does not mark would be sent again.
         self._driver.flush(durably=True)
         live, described = {}, []

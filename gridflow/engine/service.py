@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,12 +24,12 @@ from gridflow.engine.dependencies import why_pending
 from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
 from gridflow.errors import JobError
 from gridflow.job import Job
-from gridflow.model.lifecycle import CANCELLED_FROM_OUTSIDE, Cancel, Phase
+from gridflow.model.lifecycle import Cancel
 from gridflow.store.detached import Detached
 from gridflow.store.driver import Driver
 from gridflow.store.files import remove_file
 from gridflow.store.folder import StateFolder
-from gridflow.store.journal import AttemptRecord, Journals
+from gridflow.store.journal import AttemptRecord
 from gridflow.store.prune import prune
 from gridflow.store.records import NOT_SUBMITTED
 from gridflow.store.submission import Submission
@@ -69,7 +68,6 @@ class Service:
         self.history = self._engine.history
         self.place = folder.path, folder.directory
         self._thread: int | None = None
-        self._journals = Journals(folder)
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._is_running = self._is_leaving = self._is_flushing = self._has_warned = False
@@ -130,34 +128,8 @@ class Service:
 
     def take_over(self, detached: Detached, attempts: dict[int, LiveAttempt], former: Sequence[str]) -> None:
         """Go on with the jobs of a dead driver, by index. Blocks."""
-        engine, adopted = self._engine, []
-        groups: dict[tuple[str, str], dict[str, tuple[LiveAttempt, AttemptRecord]]] = {}
-        for index, (owner, record) in detached.records(former, self._journals).items():
-            if index in attempts:
-                groups.setdefault((owner, record.submission.token), {})[record.ref] = attempts[index], record
-        for (owner, _), pairs in groups.items():
-            stored = replace(next(iter(pairs.values()))[1].submission)
-            for record in self.driver.adopt(owner, [replace(one, submission=stored) for _, one in pairs.values()]):
-                attempt = pairs[record.ref][0]
-                attempt.key = record.key
-                adopted.append((attempt, record))
-
-        def resume() -> None:
-            engine.attempts.update((attempt.job, attempt) for attempt in attempts.values())
-            engine.detached.add(detached, {index: attempt.job for index, attempt in attempts.items()}, size)
-            engine.adopter.resume(adopted)
-            cancel(unwanted)
-            engine.add([attempt for attempt in attempts.values() if attempt.state.phase is Phase.WAITING])
-
-        def cancel(indices: set[int]) -> None:
-            engine.cancel([attempts[i].job for i in indices if i in attempts], Cancel(CANCELLED_FROM_OUTSIDE))
-
-        size, unwanted = detached.size, detached.to_cancel()
         _watch_for_exit()
-        self.driver.hold(len(attempts))
-        self._ask(resume)
-        # A request that came in between has found a driver that did not know the jobs yet.
-        self._post(partial(cancel, detached.to_cancel() - unwanted))
+        self._engine.detached.take_over(detached, attempts, former, self._ask)
 
     def cancel_orphans(self, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
         def answer(ids: list[str] | Trouble) -> None:

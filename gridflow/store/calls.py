@@ -6,6 +6,7 @@
     DRIVER/N.attempts   the attempts that have started it, by which their values are found
     DRIVER/N.kept       says that it is detached
     values/REF          what an attempt returned; or REF.error, with what it raised
+    values/REF.left     those of its arguments that were the names of files when it had returned
     runner-DIGEST.py    the program that runs a call
 
 The disk counts the links, so any process can remove a call without knowing of the others.
@@ -26,6 +27,7 @@ from typing import IO, NamedTuple
 
 from gridflow.model import Result
 from gridflow.model.rereading import reread
+from gridflow.model.settings import Settings
 from gridflow.store.disks import refresh
 from gridflow.store.driver import owner_of
 from gridflow.store.files import file_status, fresh_listing, make_folder, read_text, remove_file
@@ -134,6 +136,16 @@ def has_value(folder: StateFolder, ref: str) -> bool:
     return wait_for(value_path(folder, ref), 0)
 
 
+def files_left(folder: StateFolder, ref: str) -> list[str]:
+    return (read_text(f"{value_path(folder, ref)}.left") or "").splitlines()
+
+
+def folder_of(result: Result) -> StateFolder:
+    """Where a job that has run has its records, which need not be where the jobs after it have theirs."""
+    state = str(result._log).rsplit("/", 5)[0]
+    return StateFolder(os.path.dirname(state), Settings(), path=state)
+
+
 def write_whole(path: str, write: Callable[[IO[bytes]], object]) -> None:
     draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:
@@ -173,7 +185,7 @@ def pass_values(folder: StateFolder, call: str, results: Sequence[Result]) -> No
             continue
         if kind == OF_STATEMENT:
             write_value(path, result, pickle.dump)
-        elif wait_for(source := value_path(folder, str(result._ref)), folder.settings.latency_wait):
+        elif wait_for(source := value_path(folder_of(result), str(result._ref)), folder.settings.latency_wait):
             link_value(source, path)
         else:
             raise OSError(f"the value of job {result.job_id}, which is among its arguments, is missing from {source}")
@@ -272,7 +284,7 @@ def _remove_files(call: str) -> None:
 
 
 def _remove_values(folder: StateFolder, refs: Iterable[str]) -> None:
-    for ref, suffix in itertools.product(refs, ("", ".error", ".draft")):
+    for ref, suffix in itertools.product(refs, ("", ".error", ".draft", ".left")):
         remove_file(value_path(folder, ref) + suffix)
 
 

@@ -13,11 +13,11 @@ import re
 import shutil
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from gridflow.errors import ConfigError
-from gridflow.model import Result
+from gridflow.model import Result, State
 from gridflow.store.driver import owned
 from gridflow.store.files import (
     file_status,
@@ -31,7 +31,7 @@ from gridflow.store.files import (
 )
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journals
-from gridflow.store.liveness import is_alive
+from gridflow.store.liveness import is_alive, process_is_alive
 from gridflow.store.requests import send_cancel_request
 from gridflow.store.tasks import result_as_json, result_from_json
 
@@ -72,6 +72,7 @@ class Detached:
     def publish(self, jobs: Sequence[Mapping[str, Any]], work: Mapping[str, Any], **facts: Any) -> None:
         """`work` is all that another driver needs to go on. It holds the caller's variables, and goes at the end."""
         about = {"time": time.time(), "settings": asdict(self.folder.settings), "jobs": jobs, "after": [], **facts}
+        about["place"] = self.folder.path
         _write(self.home + _WORK, work)
         _write(f"{self.home}/about.json", about)
 
@@ -89,6 +90,30 @@ class Detached:
     def is_run(self) -> bool:
         return bool(self.about.get("is_run"))
 
+    @functools.cached_property
+    def has_moved(self) -> bool:
+        """Its tasks name the old directory, so to go on from a copy would run them there a second time."""
+        if self.about["place"] == self.folder.path:
+            return False
+        old, new = file_status(self.about["place"]), file_status(self.folder.path)
+        return not (old and new and os.path.samestat(old, new))
+
+    def check_place(self) -> None:
+        if self.has_moved:
+            raise ConfigError(
+                f"{self.key} had not ended when {self.about['place']} was moved or copied here, and cannot go on here: "
+                f"wait for it there, or give it up with `gridflow cancel {self.key}`"
+            )
+
+    def give_up(self, indices: Iterable[int], cause: str) -> None:
+        """For work that no driver has, or will have."""
+        for index in set(indices) - self.ended():
+            self.save_result(
+                index, Result(self.about["jobs"][index]["statement"], None, "", State.CANCELLED, cause=cause), True
+            )
+        if len(self.ended()) == self.size:
+            self.finish()
+
     @property
     def size(self) -> int:
         return len(self.about["jobs"])
@@ -103,7 +128,9 @@ class Detached:
         for key, path, directory in self.about["after"]:
             whole, _, index = key.partition(".")
             if whole not in known:
-                known[whole] = Detached(StateFolder(directory, self.folder.settings, path=path), whole)
+                is_here = path == self.about["place"]
+                folder = self.folder if is_here else StateFolder(directory, self.folder.settings, path=path)
+                known[whole] = Detached(folder, whole)
             before.append((known[whole], int(index or 0)))
         return before
 
@@ -144,13 +171,17 @@ class Detached:
         return {int(name) for name in fresh_listing(f"{self.home}/ended") if name.isdigit()}
 
     def save_result(self, index: int, result: Result, is_error: bool, changed: Sequence[str] = ()) -> None:
+        # The state folder may be moved, with the directory that holds it.
+        result = replace(result, _log=result._log and result._log.removeprefix(f"{self.folder.path}/"))
         content = {"result": result_as_json(result), "is_error": is_error, "changed": changed}
         _write(f"{self.home}/ended/{index}", content)
 
     def result(self, index: int) -> StoredResult:
         if (content := _read(f"{self.home}/ended/{index}")) is None:
             raise FileNotFoundError(f"the result of {self.job_key(index)} is missing from {self.home}")
-        return StoredResult(result_from_json(content["result"]), content["is_error"], content["changed"])
+        result = result_from_json(content["result"])
+        result = replace(result, _log=result._log and os.path.join(self.folder.path, result._log))
+        return StoredResult(result, content["is_error"], content["changed"])
 
     def ask_to_cancel(self, indices: Sequence[int]) -> None:
         """The request is stored before the owner is told, and a new owner reads those after it has taken over."""
@@ -192,6 +223,12 @@ def all_detached(folder: StateFolder, *, only_unended: bool = False) -> list[Det
 def is_detached(folder: StateFolder, record: AttemptRecord) -> bool:
     """For a dead driver's record. One that died before `detach` returned has left an ordinary orphan."""
     return bool(record.detached) and Detached(folder, record.detached.partition(".")[0]).is_published
+
+
+def has_carrier_coming(folder: StateFolder, driver: str) -> bool:
+    """For a moment after a program's end, the carrier that it has left has yet to take over."""
+    text = read_text(f"{folder.home(driver)}/carrier.json")
+    return bool(text and process_is_alive(json.loads(text)))
 
 
 def unended_keys(folder: StateFolder) -> set[str]:

@@ -19,7 +19,7 @@ from gridflow.store.liveness import (
     ALIVE,
     BEATS_PER_TIMEOUT,
     DEAD,
-    describe_this_process,
+    describe_process,
     give_verdict,
     start_of,
     verdict_on,
@@ -54,7 +54,7 @@ class Driver:
         try:
             for part in ("inbox", "work", "logs", "taken"):
                 os.makedirs(f"{self.home}/{part}")
-            replace_file(f"{self.home}/driver.json", describe_this_process(folder.settings.driver_timeout))
+            replace_file(f"{self.home}/driver.json", describe_process(os.getpid(), folder.settings.driver_timeout))
         except OSError as error:
             raise folder.unwritable(error) from None
         self.is_on_network = is_on_network(self.home)

@@ -24,8 +24,7 @@ ALIVE, DEAD = "alive", "dead"
 _CHECKS_PER_SECOND = 20
 
 
-def describe_this_process(timeout: float) -> str:
-    pid = os.getpid()
+def describe_process(pid: int, timeout: float) -> str:
     identity = {"host": os.uname().nodename, "boot": _boot(), "pid": pid, "start": _start(pid)}
     return json.dumps({"format": FORMAT, **identity, "timeout": timeout})
 
@@ -37,7 +36,7 @@ def start_of(pid: int) -> float | None:
 
 
 def identity_of(folder: StateFolder, driver: str) -> dict[str, Any]:
-    """As `describe_this_process` gave it; empty if the driver has left no trace."""
+    """As `describe_process` gave it; empty if the driver has left no trace."""
     try:
         return dict(json.loads(read_text(f"{folder.home(driver)}/driver.json") or ""))
     except ValueError:

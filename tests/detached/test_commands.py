@@ -161,3 +161,24 @@ def test_a_cancelled_run_is_not_started_again(is_carried):
     until(lambda: has_gone(pid) and not still_running())
     command("wait", key, status=1)
     assert gridflow.attach(key).outcome.state == "cancelled" and started() == ["first"]
+
+
+def test_a_healthy_hand_over_shows_no_death_and_loses_no_attempt():
+    Path("list").write_text("true\n" * 40 + gated("last"))
+    key = detach("exec", "-f", "list")
+    assert "died" not in command("jobs").stdout
+    go()
+    assert not command("wait", key).stderr
+    assert [job["state"] for job in listed()] == ["completed"] * 41
+
+
+def test_a_run_that_another_has_followed_is_not_started_again(monkeypatch):
+    monkeypatch.setenv("STATUS", "0")
+    Path("two.oxoflow").write_text(RULES)
+    detach("run")
+    await_starts(1)
+    kill_carrier()
+    go()
+    command("run")
+    command("clean", "--force")
+    assert "used by another run" in command("wait", status=1).stderr and not Path("b.txt").exists()

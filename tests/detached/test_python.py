@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -252,3 +253,64 @@ def test_the_variables_are_private_and_go_at_the_end(program):
     go()
     until(lambda: has_gone(carrier))
     assert gridflow.attach(key).result() and not holders()
+
+
+FUNCTIONS = """
+    pool = gridflow.JobPoolExecutor()
+    first = pool.submit(abs, -7)
+    os.chdir(os.environ["THEN"])
+    print(pool.submit(str, first).detach())
+"""
+
+
+def test_results_move_with_their_folder(program, monkeypatch, tmp_path):
+    Path("old").mkdir()
+    monkeypatch.chdir("old")
+    (value,) = keys_of(program(FUNCTIONS, THEN="."))
+    text = command("exec", "--detach", "echo kept").stdout.strip()
+    command("wait")
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert (gridflow.attach(value).result(), gridflow.attach(text).result().stdout) == ("7", "kept\n")
+
+
+def test_a_function_gets_the_value_of_another_folders(program, monkeypatch):
+    Path("sub").mkdir()
+    (key,) = keys_of(program(FUNCTIONS, THEN="sub"))
+    monkeypatch.chdir("sub")
+    assert gridflow.attach(key).result() == "7"
+
+
+def test_a_copy_of_the_folder_runs_no_step_and_cancels_none(program, tmp_path_factory):
+    (key,) = keys_of(program(CHAIN + "    print(last.detach())", COLOUR=""))
+    await_starts(1)
+    kill_carrier()
+    copy = str(shutil.copytree(".", tmp_path_factory.mktemp("elsewhere") / "copy", symlinks=True))
+    assert "moved or copied" in command("wait", "-d", copy, status=2).stderr
+    assert "Cancelled 3 jobs" in command("cancel", "--all", "-d", copy).stdout
+    go()
+    assert gridflow.attach(key).result() and started() == ONCE_EACH
+
+
+def test_a_carrier_ends_with_its_state_folder(program):
+    keys_of(program(CHAIN + "    last.detach()"))
+    await_starts(1)
+    (carrier,) = carriers()
+    os.rename(".gridflow", "removed")
+    until(lambda: has_gone(carrier))
+    assert command("wait", command("exec", "--detach", "echo anew").stdout.strip()).stdout == "anew\n"
+
+
+def test_a_name_means_the_latest_job_whether_or_not_it_was_detached():
+    old = gridflow.submit("echo old", job_name="prep")
+    assert old.result() and old.detach() and len(listed()) == 1
+    assert gridflow.submit("exit 1", job_name="prep").exception()
+    assert gridflow.attach("prep").outcome.state == "failed"
+    new = gridflow.submit("echo new", job_name="prep")
+    assert new.detach() == gridflow.attach("prep").detach()
+
+
+def test_a_function_that_was_not_detached_has_no_value_to_attach_to():
+    with gridflow.JobPoolExecutor() as pool:
+        assert pool.submit(abs, -7).result() == 7
+    with pytest.raises(gridflow.ConfigError, match="its value has not been kept"):
+        gridflow.attach("abs")

@@ -195,3 +195,34 @@ def test_a_call_whose_value_has_gone_runs_again(killed):
     for value in Path(folder().calls, "values").glob("*[0-9]"):
         value.unlink()
     assert rerun() == ["module", True]
+
+
+INDIRECT = """
+import json, gridflow, helper
+from tests.functions.subjects import gated
+def read(path):
+    return gated("read") and open(path).read()
+def make(path):
+    open(path, "w").write(gated("make"))
+with gridflow.JobPoolExecutor() as pool:
+    passed = pool.submit(lambda: {"path": "data" + ".csv"})
+    jobs = [pool.submit(helper.cached), pool.submit(read, b"data.csv"), pool.submit(make, "made.txt")]
+    jobs.append(pool.submit(lambda found: read(found["path"]), passed))
+print(json.dumps([job.result() for job in jobs]))
+"""
+CACHED = "import functools\n" + HELPER.replace("def work(name)", "@functools.cache\ndef cached(name='cached')")
+
+
+def test_a_cached_function_a_passed_path_and_a_removed_output_count(write):
+    for name, text in {"script.py": INDIRECT, "helper.py": CACHED.format("old"), "data.csv": "old"}.items():
+        write(name, text)
+    with start() as killed:
+        await_starts(4)
+        killed.kill()
+    go()
+    until(lambda: all(record.state.is_final for record in records()))
+    write("helper.py", CACHED.format("newer"))
+    write("data.csv", "newer")
+    os.unlink("made.txt")
+    assert json.loads(start().communicate(timeout=PATIENCE)[0]) == ["cachednewer", "newer", None, "newer"]
+    assert Path("made.txt").exists()

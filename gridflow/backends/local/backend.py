@@ -128,6 +128,10 @@ class LocalBackend(Backend):
     def find(self, submission: Submission) -> str | None:
         return submission.token if _taken_positions(submission) else None
 
+    def hand_over(self, submission: Submission) -> None:
+        for run in reversed(_runs.get(submission.token, ())):
+            run.leave_unstarted()
+
     def release(self, submission: Submission, job: str) -> None:
         if runs := _runs.pop(job, None):
             runs[0].scratch.remove_spares()

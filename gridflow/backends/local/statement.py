@@ -138,6 +138,11 @@ class LocalRun:
                 self._record(f"for={reason}")
             return is_running
 
+    def leave_unstarted(self) -> None:
+        """If the process ended between a claim and its start, the statement would look as if it had been killed."""
+        with self._lock:
+            self.is_withdrawn |= self.status.state is State.PENDING
+
     def _withdraw(self, cause: str) -> None:
         self.is_withdrawn = True
         self._record(f"for=stop status={claims.TERMINATED}")

@@ -14,9 +14,14 @@ _is_file_name = re.compile(r"/|\.(?!py$)[A-Za-z]\w*$").search
 
 
 def describe_call(task: Task) -> list[str]:
-    """The function, the digest of its source, and those of its arguments that look like the names of files."""
-    names = (name for name in task.inputs if _is_file_name(name) and not name.endswith(".py"))
-    return [*task.function, *itertools.islice(names, _MOST_NAMES)]
+    """The function, the digest of its source, and its `file_names`."""
+    return [*task.function, *file_names(task.inputs)]
+
+
+def file_names(arguments: Iterable[str]) -> list[str]:
+    """Those that look like the names of files, which the function may write."""
+    names = (name for name in arguments if _is_file_name(name) and not name.endswith(".py"))
+    return list(itertools.islice(names, _MOST_NAMES))
 
 
 class EarlierCalls:

@@ -180,9 +180,12 @@ def _why_not(
     if state.is_final and time.time() - (usage.end_time or submission.time) > request.settings.reattach_expiry:
         return "its result has expired"
     if state is State.COMPLETED:
-        if attempt.task.call and not calls.has_value(StateFolder(request.directory, request.settings), record.ref):
-            return "its value is missing"
-        if gone := missing(submission.directory, [*attempt.task.outputs, *inputs.promised(attempt.task)]):
+        made = [*attempt.task.outputs, *inputs.promised(attempt.task)]
+        if attempt.task.call:
+            if not calls.has_value(folder := StateFolder(request.directory, request.settings), record.ref):
+                return "its value is missing"
+            made += calls.files_left(folder, record.ref)
+        if gone := missing(submission.directory, made):
             return f"its output {gone[0]} is missing"
         for path in _outputs(record) if ended else ():
             if (found := file_status(path)) and stat.S_ISREG(found.st_mode) and found.st_mtime > (ended or 0):
