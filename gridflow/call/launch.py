@@ -11,6 +11,7 @@ from functools import partial
 from gridflow.backends import selection
 from gridflow.backends.base import Backend
 from gridflow.call.progress import wait_with_progress
+from gridflow.call.request import check_warning
 from gridflow.call.ruffus import distrust_unfinished_outputs
 from gridflow.engine import interrupts
 from gridflow.engine.attempt import LiveAttempt
@@ -19,7 +20,6 @@ from gridflow.engine.service import Service, service_for
 from gridflow.errors import ConfigError
 from gridflow.job import Job, job_error
 from gridflow.model import Request, Result, Task
-from gridflow.model.resources import format_walltime
 from gridflow.model.settings import Settings
 from gridflow.node.launch import check_launcher
 from gridflow.store.driver import Driver
@@ -81,15 +81,7 @@ def prepare(backend: Backend, request: Request) -> Request:
     """Check and complete a request. Raises `ConfigError`."""
     request = backend.prepare(request)
     check_launcher(request, backend.name)
-    if request.warn_before:
-        warning, limit = format_walltime(request.warn_before), request.resources.walltime
-        if request.auto_time or not limit:
-            raise ConfigError(f'a warning {warning} before the time limit needs a fixed limit: give one, such as "4h"')
-        if request.warn_before >= limit:
-            raise ConfigError(
-                f"a warning {warning} before a time limit of {format_walltime(limit)} leaves no time to work: "
-                "warn later, or allow more time"
-            )
+    check_warning(request, is_complete=True)
     return request
 
 

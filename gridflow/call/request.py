@@ -10,7 +10,7 @@ from gridflow.call.context import Context
 from gridflow.config.variables import interned
 from gridflow.errors import ConfigError
 from gridflow.model import Request
-from gridflow.model.resources import Resources, parse_memory, parse_walltime
+from gridflow.model.resources import Resources, format_walltime, parse_memory, parse_walltime
 from gridflow.model.settings import (
     OTHER_BACKENDS,
     Settings,
@@ -85,7 +85,7 @@ def make_request(context: Context, directory: str, caller: str, image: str | Non
     settings = context.config.settings_with(context.call_settings())
     memory_key = _memory_key(context)
     name = context.option("job_name", _name)
-    return interned(
+    request = interned(
         Request(
             directory=directory,
             variables=context.config.variables,
@@ -107,6 +107,22 @@ def make_request(context: Context, directory: str, caller: str, image: str | Non
             image=image,
         )
     )
+    return check_warning(request)
+
+
+def check_warning(request: Request, *, is_complete: bool = False) -> Request:
+    """Until its backend has completed a request, an extra option may yet give it another limit."""
+    if not request.warn_before or (request.resources.extra and not is_complete):
+        return request
+    warning, limit = format_walltime(request.warn_before), request.resources.walltime
+    if request.auto_time or not limit:
+        raise ConfigError(f'a warning {warning} before the time limit needs a fixed limit: give one, such as "4h"')
+    if request.warn_before >= limit:
+        raise ConfigError(
+            f"a warning {warning} before a time limit of {format_walltime(limit)} leaves no time to work: "
+            "warn later, or allow more time"
+        )
+    return request
 
 
 def is_on(context: Context, key: str) -> bool:

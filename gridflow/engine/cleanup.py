@@ -27,7 +27,7 @@ def after_failure(folder: StateFolder, attempt: LiveAttempt, ending: Ending) -> 
     if state.claim and not state.has_proof:
         record.submission.ask_to_stop(record.position)
     try:
-        if record.writes and not state.is_withdrawn:
+        if record.writes and (not state.is_withdrawn or unfinished.begun_for(record)):
             unfinished.seal(folder, record, was_seen=ending.state is not State.CANCELLED)
     except OSError as error:
         logger.warning("%s may be half-written, which gridflow cannot note: %s", ", ".join(record.writes), error)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 class Dependencies:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._ends: deque[Callable[[], None]] = deque()
 
     def hold(self, attempts: list[LiveAttempt]) -> None:
         # The statements of a list share their jobs, and so one wait.
@@ -31,8 +34,14 @@ class Dependencies:
                 # A job of another folder, or an attached one, ends in another thread.
                 job.add_done_callback(partial(self._post, partial(self._on_end, group, awaited, job)))
 
-    def _post(self, callback: partial[None], _: object) -> None:
-        self._engine.loop.post(callback)
+    def _post(self, callback: Callable[[], None], _: object) -> None:
+        self._ends.append(callback)
+        self._engine.loop.post(self._take_ends)
+
+    def _take_ends(self) -> None:
+        """With those that they bring about, so that a long chain is cancelled in one turn of the loop."""
+        while self._ends:
+            self._ends.popleft()()
 
     def _on_end(self, group: list[LiveAttempt], awaited: set[Job], job: Job) -> None:
         if job not in awaited:

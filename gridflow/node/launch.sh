@@ -37,9 +37,20 @@ gf_kind_of() {
     esac
 }
 
+# Of the program, which may stand behind commands that only start it.
+gf_libraries() {
+    case ${1##*/} in
+        env | nice | ionice | nohup | setsid | stdbuf | time | timeout | taskset | numactl | chrt | valgrind | strace | perf) ;;
+        *) set -- "$1" ;;
+    esac
+    for gf_word; do
+        gf_word=$(command -v -- "$gf_word") && [ -f "$gf_word" ] && [ -x "$gf_word" ] && ldd "$gf_word"
+    done 2>/dev/null
+}
+
 # Under another MPI's mpiexec, or none, each process would take itself for the only one, and succeed.
 gf_choose_mpiexec() {
-    case $(ldd "$(command -v "$1")" 2>/dev/null) in
+    case $(gf_libraries "$@") in
         *libopen-pal* | *libmpi.so.[24]0*) gf_needed=openmpi ;;
         *libmpich* | *libmpi.so.12*) gf_needed=hydra ;;
         *) gf_needed= ;;
@@ -49,7 +60,7 @@ gf_choose_mpiexec() {
         gf_kind=$(gf_kind_of "$gf_mpiexec")
         [ "$gf_needed" ] && [ "$gf_kind" ] && [ "$gf_kind" != "$gf_needed" ] || return 0
     done
-    [ -z "$gf_needed" ] || gf_fail "$1 is an MPI program, and the mpiexec of its MPI is not on PATH:" \
+    [ -z "$gf_needed" ] || gf_fail "$* is an MPI program, and the mpiexec of its MPI is not on PATH:" \
         "load that MPI, or name the site's launcher in cluster_launcher"
     return 1
 }
@@ -125,7 +136,7 @@ gf_side_by_side() {
     exit "$gf_status"
 }
 
-if gf_choose_mpiexec "$1"; then
+if gf_choose_mpiexec "$@"; then
     gf_by_mpiexec "$@"
 elif [ "$gf_own_launcher" ]; then
     exec $gf_own_launcher sh -c "$gf_rank" sh "$@"

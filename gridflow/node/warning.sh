@@ -29,13 +29,14 @@ gridflow_words() { tr '\0' '\n' <"/proc/$1/$2"; }
 
 gridflow_is_fork() { [ "$(gridflow_words "$1" cmdline)" = "$(gridflow_words "$2" cmdline)" ]; }
 
-# Only its text can show that a shell traps the signal. Quoted text and comments become a Q, and `trap -` is a veto.
+# Only its text can show that a shell traps the signal. Quoted text, comments and subshells become a Q, and `trap -` is a veto.
 gridflow_has_trap() {
     gridflow_trap='(^|[;&{[:space:]])trap( +--)? +' gridflow_names='( +[[:alnum:]]+)* +((SIG)?USR1|10)([^[:alnum:]]|$)'
     gridflow_text=$(
         { gridflow_words "$1" cmdline; [ ! -f "/proc/$1/fd/255" ] || head -c 1000000 "/proc/$1/fd/255"; } |
-            sed -E -e ':a' -e '$!{N;ba' -e '}' -e 's/\n/\r/g' \
-                -e 's/\\.|\$'"'"'(\\.|[^\\'"'])*'|'[^']*'"'|"(\\.|[^\\"])*"|(^|[[:space:]])#[^\r]*/Q/g' -e 's/\r/\n/g'
+            sed -E -e ':a' -e '$!{N;ba' -e '}' -e 's/\n/\r/g' -e "s/([\"'])((SIG)?USR1)\\1/\\2/g" \
+                -e 's/\\.|\$'"'"'(\\.|[^\\'"'])*'|'[^']*'"'|"(\\.|[^\\"])*"|(^|[[:space:]])#[^\r]*/Q/g' \
+                -e ':b' -e 's/\([^()]*\)/Q/g' -e 'tb' -e 's/\r/\n/g'
     )
     printf '%s\n' "$gridflow_text" | grep -Eiq "$gridflow_trap[^ ;]+$gridflow_names" &&
         ! printf '%s\n' "$gridflow_text" | grep -Eiq "$gridflow_trap-$gridflow_names"

@@ -149,12 +149,13 @@ def seal_path(folder: StateFolder, record: AttemptRecord) -> str:
 
 
 def seal(folder: StateFolder, record: AttemptRecord, *, was_seen: bool = False) -> None:
-    """For an attempt that started, and is over without having completed. `was_seen`: its caller is told of it."""
+    """For an attempt that is over without having completed. `was_seen`: its caller is told of it."""
     if not record.writes or file_status(seal_path(folder, record)):
         return
     latest = (exit_time(record) or float("inf")) + _WRITE_LAG
     stamps = {path: stamp_of(path) for path in record.writes}
-    left = {path: now for path, now in stamps.items() if now and now != record.writes[path] and now[1] / 1e9 <= latest}
+    before = record.writes | dict.fromkeys(begun_for(record))
+    left = {path: now for path, now in stamps.items() if now and now != before[path] and now[1] / 1e9 <= latest}
     files = [(path, record.position, stamp) for path, stamp in left.items()]
     replace_file(seal_path(folder, record), json.dumps({"format": FORMAT, "files": files, "by": _author(record)}))
     if "ruffus" in sys.modules and not was_seen:
@@ -162,6 +163,13 @@ def seal(folder: StateFolder, record: AttemptRecord, *, was_seen: bool = False) 
         for path in left:
             with contextlib.suppress(OSError):
                 os.utime(path, (0, 0))
+
+
+def begun_for(record: AttemptRecord) -> list[str]:
+    """The files that its program has started for it to add to. Without its lines they are not whole."""
+    if record.submission.script is None:
+        return []
+    return [path for path in record.inputs.get("prepared", ()) if path in record.inputs.get("appended", ())]
 
 
 def unseal(folder: StateFolder, record: AttemptRecord) -> None:

@@ -52,8 +52,11 @@ def test_a_warned_attempt_times_out_whatever_its_exit_status(site, status):
 @on("local", "slurm")
 def test_each_handler_gets_it_once_and_no_other_process_does(site):
     Path("both.sh").write_text(
-        "# It's a script.\ntrap 'echo \"bye\"' EXIT\ntrap 'printf x >> script' INT USR1\n"
+        "# It's a script.\ntrap 'echo \"bye\"' EXIT\ntrap 'printf x >> script' INT 'USR1'\n"
         "until [ -e go ]; do ( trap : EXIT; sleep 0.3; : ); done\n"
+    )
+    Path("outer.sh").write_text(
+        "trap : EXIT\n(\n  trap 'printf x >> subshell' USR1\n  until [ -e go ]; do (sleep 0.1); done\n)\n:\n"
     )
     inner = "trap 'printf x >> inner' USR1; until [ -e go ]; do sleep 0.1; done"
     parts = [
@@ -61,6 +64,7 @@ def test_each_handler_gets_it_once_and_no_other_process_does(site):
         f"timeout 600 {counter('forwarded')}",
         f"env -i {counter('bare')}",
         "bash both.sh",
+        "bash outer.sh",
         f"bash -c {shlex.quote(inner)}",
         f"echo | xargs {AWAIT_GATE} until-go",
     ]
@@ -68,7 +72,7 @@ def test_each_handler_gets_it_once_and_no_other_process_does(site):
     # Bash then catches the signal, and would die of it.
     statement = f"trap 'echo ended' EXIT; pids=; ({counter('orphan')} &); {started}for p in $pids; do wait $p; done"
     job = gridflow.submit(f"{statement}; echo survived", verbatim=True, **AT_ONCE)
-    names = ("piped", "forwarded", "bare", "script", "inner", "orphan")
+    names = ("piped", "forwarded", "bare", "script", "subshell", "inner", "orphan")
     until(lambda: all(map(heard, names)) or job.done())
     go()
 

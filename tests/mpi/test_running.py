@@ -114,15 +114,16 @@ def test_grid_engine_spreads_by_the_environment_whose_rule_fits(site):
             gridflow.run("true", job_tasks=6, job_nodes=2)
 
 
+@pytest.mark.parametrize("before", ["", "env X=1 nice -n 5"])
 @on("local", "slurm")
-def test_a_program_gets_the_mpiexec_of_its_own_mpi(site, built_with):
+def test_a_program_gets_the_mpiexec_of_its_own_mpi(site, built_with, before):
     """Under Open MPI's, which is the one on PATH, this one runs as copies of rank 0."""
     program = built_with("mpich")
     wrong = ["mpiexec.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2", program]
     by_hand = subprocess.run(wrong, capture_output=True, text=True)
     assert by_hand.stdout == f"0 1 {HERE} 0\n" * 2
 
-    printed = lines(f"$GRIDFLOW_LAUNCH {program}", job_tasks=2, **spread(site))
+    printed = lines(f"$GRIDFLOW_LAUNCH {before} {program}", job_tasks=2, **spread(site))
     assert printed == [f"0 2 {HERE} 1", f"1 2 {'node2' if site == 'slurm' else HERE} 1"]
 
 

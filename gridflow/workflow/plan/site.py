@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from gridflow.call import SITE_DEFAULT, current_variables, resources_for
+from gridflow.call.request import check_warning
 from gridflow.config import load_settings, setting_sources
 from gridflow.config.layers import nearest_setting
 from gridflow.errors import ConfigError, did_you_mean
@@ -64,7 +65,7 @@ class Site:
             tasks=asked.tasks,
             nodes=nodes,
         )
-        return Request(
+        request = Request(
             directory=self.options.directory,
             variables=self.variables,
             resources=resources,
@@ -85,6 +86,7 @@ class Site:
             image=image,
             script=self.options.script,
         )
+        return check_warning(request)
 
     def capacity(self) -> tuple[int, int]:
         """The threads and the MiB that a job on this machine can have."""

@@ -85,6 +85,22 @@ def test_a_reader_is_refused_what_a_writer_left_unfinished(site, program, cli, f
     assert program(SKIP_WHAT_EXISTS).outputs() == ["2"]
 
 
+@pytest.mark.parametrize("has_started", [True, False])
+def test_a_header_alone_is_not_whole(program, monkeypatch, has_started):
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_MAX_THREADS", "1")
+    before = "" if has_started else f"gridflow.submit({gated('in-the-way')!r}); "
+    statement = f"{{ {gated('a')}; }} | sort >> reads"
+    write = f"gridflow.run('echo header > reads'); {before}gridflow.run({statement!r}, outfile='reads')"
+    code = f"if not os.path.exists('reads'): {write}\n{COUNT}"
+    first = program(code)
+    await_starts(1)
+    await_ids(3 - has_started)
+    first.kill(signal.SIGINT)
+    second = program(code)
+    second.finish(status=1)
+    assert "reads is half-written" in second.stderr and Path("reads").read_text() == "header\n"
+
+
 def test_a_failure_that_no_program_saw_counts_too(program):
     code = SKIP_WHAT_EXISTS.replace("; } > reads", "; exit 3; } > reads")
     orphan(program, code)
