@@ -166,10 +166,9 @@ def seal(folder: StateFolder, record: AttemptRecord, *, was_seen: bool = False) 
 
 
 def begun_for(record: AttemptRecord) -> list[str]:
-    """The files that its program has started for it to add to. Without its lines they are not whole."""
-    if record.submission.script is None:
-        return []
-    return [path for path in record.inputs.get("prepared", ()) if path in record.inputs.get("appended", ())]
+    """The declared outputs that its program has begun, as with a header. Even untouched, they are not whole."""
+    prepared = record.inputs.get("prepared", ()) if record.submission.script is not None else ()
+    return [path for path in record.real_outputs() if path in prepared] if prepared else []
 
 
 def unseal(folder: StateFolder, record: AttemptRecord) -> None:

@@ -96,5 +96,5 @@ def test_a_running_attempt_is_adopted(site, start, monkeypatch):  # noqa: F811
 def test_the_checks_refuse_a_warning_that_the_run_would(cli):
     workflow(rule("train", "true", output=["model"], resources={"time_limit": "1m", "warn_before": "2m"}))
     refusal = cli("validate", status=2)
-    assert "leaves no time to work" in refusal.stderr and "train" in refusal.stderr
+    assert "leaves no time to work" in refusal.stdout and "train" in refusal.stdout
     assert "needs a fixed limit" in cli("exec", "--dry-run", "--warn-before", "5m", "true", status=2).stderr
