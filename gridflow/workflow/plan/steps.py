@@ -88,7 +88,10 @@ class StepBuilder:
         rule, source = self._rule, self._source
         is_builtin = self._combine is not None and not self._combine.shell
         environment = None if is_builtin else self._environment()
-        request = self._site.request(source, environment.image if environment else None)
+        try:
+            request = self._site.request(source, environment.image if environment else None)
+        except ConfigError as error:
+            raise ConfigError(f'rule "{rule.name}": {error}') from None
         config = dict(self._parser.config_used)
         command = self._bind(self.pieces, wildcards, request, self.key)
         # The directory is left out, so that a folder can move without all of it being run again.
