@@ -51,7 +51,7 @@ class EngineExecutor(BaseExecutor):
         if tasks and not tasks[0].request.local:
             self._check(tasks[0].request.settings)
         try:
-            self._results = results = launch.run_tasks(tasks)
+            self._results = results = launch.run_tasks(tasks, launch.jobs_in(keywords.get("job_after")))
         except JobError as error:
             self._results = error.results
             raise

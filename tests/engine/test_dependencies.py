@@ -58,6 +58,12 @@ def test_a_list_waits_as_one_and_a_job_of_another_folder_serves():
     assert [one.stdout for one in gridflow.run(["cat other/n"] * 3, job_after=(job for job in [first]))] == ["7\n"] * 3
 
 
+def test_an_executor_waits_too():
+    with pytest.raises(gridflow.JobError, match="which ended as failed"):
+        gridflow.get_executor({"job_after": gridflow.submit("false")}).run([quick("never")])
+    assert not started()
+
+
 def test_a_chain_longer_than_pythons_stack_is_cancelled_to_its_end():
     job = first = gridflow.submit(gated("first"))
     for _ in range(1500):
