@@ -41,7 +41,7 @@ _OWN_CODE = [*_PROMISES, "backends/*", "doctor/*", "node/*", "faults/test_kills.
 _OWN_CODE += ["continuation/test_warning.py::test_a_program_behind*"]
 BESIDE_SLURM = {
     "slurm24": [*_PROMISES, "mpi/test_running.py::test_two_nodes*"],
-    "sge-drmaa": [*_OWN_CODE, "detached/test_python.py::test_a_chain_goes*"],
+    "sge-drmaa": [*_OWN_CODE, "detached/test_python.py::test_a_chain_goes*", "engine/adopt/test_stopping.py*"],
     "sge": [
         *_OWN_CODE,
         "mpi/*",

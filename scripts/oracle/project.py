@@ -62,6 +62,7 @@ class Project:
         self.folder, self.control = root / "project", root / "control"
         self.variables = {"FLAVOUR": "flavour0"}
         self.edits: list[Edit] = []
+        self._has_lost_input = False
         self._config = dict.fromkeys(program.steps, 0)
         for name in ("busy", "gates", "done", "fails", "fails-once", "legs"):
             (self.control / name).mkdir(parents=True)
@@ -112,8 +113,9 @@ class Project:
             path.unlink()
 
     def contents(self) -> dict[str, str]:
-        # A rule that can be continued has its unfinished output set aside, since that may hold its checkpoint.
-        names = (name for name in self.stamps() if not (self.program.continuations and ".oxo-kept" in name))
+        # A rule's unfinished output is set aside if it may hold a checkpoint, or all that is left of an input.
+        may_be_kept = self.program.continuations or self._has_lost_input
+        names = (name for name in self.stamps() if not (may_be_kept and ".oxo-kept" in name))
         return {name: (self.folder / name).read_text(errors="replace") for name in names}
 
     def stamps(self) -> dict[str, tuple[int, int, int]]:
@@ -145,6 +147,7 @@ class Project:
             case "add file":
                 path = self._write(path.with_name(f"more{version}.txt"), same_size, old.st_mtime_ns)
             case "remove file":
+                self._has_lost_input = True
                 path.with_name("extra.txt").unlink(missing_ok=True)
             case "retarget":
                 self._write(self.folder / elsewhere / "data.txt", same_size, old.st_mtime_ns)

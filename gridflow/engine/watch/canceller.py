@@ -53,7 +53,7 @@ class Canceller:
         for submission in dict.fromkeys(attempt.submission for attempt in attempts):
             ids.setdefault(submission.backend, {}).update(dict.fromkeys(_ids_to_cancel(submission, attempts)))
         for backend, its_ids in ids.items():
-            its_attempts = [attempt for attempt in attempts if attempt.backend is backend]
+            its_attempts = [attempt for attempt in attempts if attempt.submission.backend is backend]
             answer = partial(self._on_answer, backend, its_attempts, its_ids)
             adopted_packs = {
                 a.submission for a in its_attempts if a.submission.is_adopted and a.submission.stored.packed

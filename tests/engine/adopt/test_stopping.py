@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.adopt.helpers import orphan
-from tests.programs import go, on, started
+from tests.programs import await_starts, gated, go, on, started
 from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
@@ -68,3 +68,16 @@ def test_another_script_does_not_read_what_an_orphan_writes_while_it_is_being_st
     reader.finish(status=1)
 
     assert "reads is half-written" in reader.stderr
+
+
+@on("slurm", "sge-drmaa")
+def test_one_element_of_an_array_is_adopted_and_another_stopped(site, program):
+    statements = [gated("kept"), f"{gated('stale')}; cat source"]
+    code = f"show(gridflow.run({statements!r}))"
+    Path("source").write_text("old")
+    orphan(program, code, starts=2, ids=2)
+    Path("source").write_text("newer")
+    again = program(code)
+    await_starts(3)
+    go()
+    assert (again.outputs(), started()) == (["kept", "stale\nnewer"], ["kept", "stale", "stale"])
