@@ -60,8 +60,8 @@ _COMMAND = (
     "exit $((gridflow_status ? gridflow_status : 1)); fi"
 )
 _NOTE_FILES = (
-    '; for gridflow_name in {names}; do [ ! -e "$gridflow_name" ] || printf "%s\\n" "$gridflow_name"; done '
-    '>"$gridflow_value.left"'
+    "; umask 077; for gridflow_name in {names}; do "
+    '[ ! -e "$gridflow_name" ] || printf "%s\\n" "$gridflow_name" >>"$gridflow_value.left"; done'
 )
 
 _writers: WeakKeyDictionary[Driver, calls.CallWriter] = WeakKeyDictionary()

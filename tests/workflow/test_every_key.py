@@ -48,7 +48,7 @@ SCRIPT = {"rules.1.script": "s.m"}
 KEYS = [
     ("workflow.name", "other", EFFECT),
     *((f"rules.0.resources.{key}", 2, EFFECT) for key in ("tasks", "nodes", "continuations")),
-    ("rules.0.resources.warn_before", "2m", EFFECT),
+    ("rules.0.resources.warn_before", "2m", EFFECT, {"rules.0.resources.time_limit": "1h"}),
     *((f"workflow.{key}", "text", NOTHING) for key in ("version", "description", "author", "genome_build")),
     ("workflow.min_version", "0.9", NOTHING),
     ("workflow.min_version", "0.15.0", WARNING),
