@@ -18,7 +18,7 @@ from gridflow.backends.base import Backend
 from gridflow.engine import carriers
 from gridflow.errors import ConfigError, JobError, did_you_mean
 from gridflow.job import Job, job_error
-from gridflow.model import Result, State, Task, read_log
+from gridflow.model import Result, State, Task, read_log, shown
 from gridflow.store.detached import Detached, all_detached, has_carrier_coming, split_key
 from gridflow.store.disks import is_on_network, refresh_paths
 from gridflow.store.folder import StateFolder
@@ -284,8 +284,7 @@ def _function_job(follower: Follower) -> Job:
 
 
 def _ids_of(record: AttemptRecord) -> list[str]:
-    whole = (record.submission.job or "").partition(";")[0]
-    return list(filter(None, (record.job_id, whole)))
+    return list(filter(None, (record.job_id, shown(record.submission.job or ""))))
 
 
 def _ended_job(record: AttemptRecord, wanted: str) -> Job:

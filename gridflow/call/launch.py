@@ -63,13 +63,9 @@ def check(request: Request) -> Service:
 
 def jobs_in(value: object) -> tuple[Job, ...]:
     """The value of `job_after`."""
-    given = (
-        ()
-        if value is None
-        else tuple(value)
-        if isinstance(value, Iterable) and not isinstance(value, str)
-        else (value,)
-    )
+    if value is None:
+        return ()
+    given = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     for one in given:
         if not isinstance(one, Job):
             advice = "pass gridflow.attach(key)" if isinstance(one, str) else "pass what gridflow.submit returned"

@@ -76,6 +76,10 @@ def _report(awaited: list[_Awaited], as_json: bool) -> int:
     results = [launch.outcome(one.job, collect=False) for one in awaited]
     if as_json:
         print_results(results, [one.line for one in awaited], as_json=True)
-    for one, result in zip(awaited, results, strict=True) if not as_json else ():
-        print_logs(result) if one.is_run else print_results([result], [one.line], as_json=False)
+    else:
+        for one, result in zip(awaited, results, strict=True):
+            if one.is_run:
+                print_logs(result)
+            else:
+                print_results([result], [one.line], as_json=False)
     return max((result.exit_status or 0 for one, result in zip(awaited, results, strict=True) if one.is_run), default=0)

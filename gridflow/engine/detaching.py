@@ -124,10 +124,14 @@ class DetachedJobs:
             self._places[job] = detached, index
             if attempt:
                 self.by_key[key] = job
-                self._driver.detach(dict.fromkeys(attempt.open_refs, key))
-                if hasattr(attempt, "record"):
-                    attempt.record.detached = key
+                self._mark(attempt, key)
         return attempts
+
+    def _mark(self, attempt: LiveAttempt, key: str) -> None:
+        """An empty key says that the attempt is not detached."""
+        self._driver.detach(dict.fromkeys(attempt.open_refs, key))
+        if hasattr(attempt, "record"):
+            attempt.record.detached = key
 
     def note_cancelled(self, jobs: Iterable[Job]) -> None:
         """Blocks. Were the driver to die now, its heir would otherwise send these jobs again."""
@@ -216,9 +220,7 @@ class DetachedJobs:
             self.forget(job)
             job._key = None
             if attempt := self._engine.attempts.get(job):
-                self._driver.detach(dict.fromkeys(attempt.open_refs, ""))
-                if hasattr(attempt, "record"):
-                    attempt.record.detached = ""
+                self._mark(attempt, "")
 
 
 def _detach_those_before(last: Job) -> list[list[str]]:

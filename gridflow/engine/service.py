@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import logging
 import os
 import sys
@@ -12,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from gridflow import process
@@ -284,7 +283,7 @@ class Service:
                     self._engine.attempts.update((attempt.job, attempt) for attempt in callback.args[0])
 
 
-@functools.cache
+@cache
 def _watch_for_exit() -> None:
     """Unlike `atexit`, this hook comes before the interpreter waits for its threads."""
     try:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
-from pathlib import Path
 from shlex import quote
 
+from gridflow.environments.shell import shell_file
 from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.model.resources import Resources
@@ -51,7 +50,7 @@ def launch_variables(request: Request, scheduler: Scheduler | None) -> dict[str,
     }
     lines = [f"gf_{name}={quote(str(value))}" for name, value in facts.items()]
     lines.append(f"gf_list_hosts() {{ {(scheduler and scheduler.hosts_command(resources)) or ':'}; }}")
-    return {_SCRIPT_VARIABLE: "\n".join([*lines, _script()])}
+    return {_SCRIPT_VARIABLE: "\n".join([*lines, shell_file("launch.sh", __package__), ""])}
 
 
 def launch_prelude(request: Request, scheduler: Scheduler | None) -> str:
@@ -89,8 +88,3 @@ def _count(name: str, resources: Resources) -> str:
             f"cluster_launcher names {{{name}}}, and this job leaves that open: give it a number of nodes"
         )
     return str(resources.nodes or 1) if name == "nodes" else str(tasks_per_node(resources))
-
-
-@functools.cache
-def _script() -> str:
-    return re.sub(r"(?m)^ *(#.*\n|\n)?", "", Path(__file__).with_name("launch.sh").read_text(encoding="utf-8"))

@@ -212,11 +212,9 @@ def split_key(folder: StateFolder, key: str) -> tuple[Detached, int | None] | No
     return match and (Detached(folder, match[1]), None if match[2] is None else int(match[2]))
 
 
-def all_detached(folder: StateFolder, *, only_unended: bool = False) -> list[Detached]:
+def all_detached(folder: StateFolder) -> list[Detached]:
     """The oldest first."""
-    names = set(fresh_listing(folder.detached))
-    keys = (name for name in names if _KEY.fullmatch(name) and (not only_unended or name + _WORK in names))
-    found = (Detached(folder, key) for key in keys)
+    found = (Detached(folder, name) for name in set(fresh_listing(folder.detached)) if _KEY.fullmatch(name))
     return sorted((one for one in found if one.is_published), key=lambda one: one.about["time"])
 
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import time
+from collections.abc import Iterator
 
 from gridflow.model import State
 from gridflow.store import calls
@@ -13,7 +14,7 @@ from gridflow.store.detached import Detached, all_detached, unended_keys
 from gridflow.store.driver import owned
 from gridflow.store.files import file_status, fresh_listing, remove_file
 from gridflow.store.folder import StateFolder
-from gridflow.store.journal import read_journal
+from gridflow.store.journal import AttemptRecord, read_journal
 from gridflow.store.liveness import close_dead, is_alive
 from gridflow.store.records import progress, read_owned
 from gridflow.store.unfinished import Marks, seal, stopping_path
@@ -45,14 +46,16 @@ def prune(folder: StateFolder) -> None:
 
 def tokens_in_use(folder: StateFolder) -> set[str]:
     """The submissions whose claims some driver, or its heir, has yet to read."""
-    # Twice, since an record that is adopted during one reading can be missed in both journals.
-    readings = (record for _ in range(2) for _, record in read_owned(folder, only_open=True))
-    return {record.submission.token for record in readings if not record.state.is_final}
+    return {record.submission.token for record in _open_records(folder) if not record.state.is_final}
 
 
 def _calls_in_use(folder: StateFolder) -> set[str]:
-    readings = (record for _ in range(2) for _, record in read_owned(folder, only_open=True))
-    return {str(record.inputs.get("call")) for record in readings if record.closed is None}
+    return {str(record.inputs.get("call")) for record in _open_records(folder) if record.closed is None}
+
+
+def _open_records(folder: StateFolder) -> Iterator[AttemptRecord]:
+    # Twice, since a record that is adopted during one reading can be missed in both journals.
+    return (record for _ in range(2) for _, record in read_owned(folder, only_open=True))
 
 
 def _is_spent(folder: StateFolder, driver: str) -> bool:
@@ -61,7 +64,8 @@ def _is_spent(folder: StateFolder, driver: str) -> bool:
     if silence < folder.settings.reattach_expiry or is_alive(folder, driver):
         return False
     left = [e for e in owned(folder, driver, read_journal(folder.home(driver)).values()) if e.closed is None]
-    if any(record.detached.partition(".")[0] in unended_keys(folder) for record in left if record.detached):
+    keys = {record.detached.partition(".")[0] for record in left if record.detached}
+    if keys and not keys.isdisjoint(unended_keys(folder)):
         return False
     oldest_usable = time.time() - folder.settings.reattach_expiry
     endings = map(progress, left)

@@ -49,6 +49,15 @@ def test_when_no_continuation_is_left_the_files_are_set_aside():
     assert legs() == [0, 1, 0, 1]
 
 
+def crash_in_the_second_attempt(start, monkeypatch):  # noqa: F811
+    training()
+    monkeypatch.setenv("HOLD_AT", "1")
+    first = start(*RUN)
+    until(Path("held").exists)
+    await_ids(2)
+    first.kill()
+
+
 def edit_and_undo():
     write("data", "2")
     write("data", "1")
@@ -66,12 +75,7 @@ def edit_and_undo():
     ids=["nothing", "input", "undone", "command", "rerun"],
 )
 def test_after_a_crash_it_goes_on_only_if_nothing_has_changed(start, monkeypatch, change, arguments, expected):  # noqa: F811
-    training()
-    monkeypatch.setenv("HOLD_AT", "1")
-    first = start(*RUN)
-    until(Path("held").exists)
-    await_ids(2)
-    first.kill()
+    crash_in_the_second_attempt(start, monkeypatch)
     go()
     until(lambda: [record.state for record in records()] == ["timeout", "timeout"])
     change()
@@ -81,12 +85,7 @@ def test_after_a_crash_it_goes_on_only_if_nothing_has_changed(start, monkeypatch
 
 @on("slurm")
 def test_a_running_attempt_is_adopted(site, start, monkeypatch):  # noqa: F811
-    training()
-    monkeypatch.setenv("HOLD_AT", "1")
-    first = start(*RUN)
-    until(Path("held").exists)
-    await_ids(2)
-    first.kill()
+    crash_in_the_second_attempt(start, monkeypatch)
     second = start(*RUN)
     assert any("adopted" in line for line in second.stdout)
     go()

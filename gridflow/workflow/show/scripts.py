@@ -14,6 +14,7 @@ from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.node import standalone
 from gridflow.node.launch import check_launcher, launch_prelude, launch_variables
+from gridflow.node.warning import may_stop_early
 from gridflow.schedulers.base import Option, Scheduler
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step
 from gridflow.workflow.read.text import file_name
@@ -39,7 +40,7 @@ class Scripts:
         self._settings: dict[Resources, Settings] = {}
         self._stems = _stems([instance for instance in plan.instances if instance.step.command])
         for step in dict.fromkeys(instance.step for instance in self._stems):
-            if step.request.warn_before or step.request.continuations:
+            if may_stop_early(step.request):
                 logger.warning('the scripts of rule "%s" are not warned or continued: use gridflow run', step.rule.name)
 
     def __iter__(self) -> Iterator[Script]:
