@@ -142,8 +142,8 @@ class Job(Future[Result]):
     def __repr__(self) -> str:
         return f"<Job {self.id or self._key or 'not yet submitted'}: {self.state}>"
 
-    def _fetch(self, result: Result) -> None:
-        """For a function's job, to read its value. It may block, comes before `_settle`, and raises nothing."""
+    def _fetch(self, result: Result, value: bytes | None = None) -> None:
+        """For a function's job, to load its value. It may block, comes before `_settle`, and raises nothing."""
 
     def _settle(self, result: Result, error: JobError | None) -> None:
         """Ends the future. `error` is `None` for a job that completed, or whose failure is to be ignored."""

@@ -7,6 +7,10 @@ import sys
 import threading
 from collections.abc import Callable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from subprocess import Popen
+
 FAMILY = os.urandom(4).hex()
 """Shared by a pipeline and the workers that it forks."""
 
@@ -34,6 +38,36 @@ def run_in_thread(work: Callable[[], object], *, daemon: bool = True) -> None:
         work()
 
 
+_waiting_shells: dict[str, tuple[Popen[bytes], int]] = {}
+"""Each with the pipe whose end it waits for."""
+
+
+def start_waiting_shell(purpose: str, start: Callable[[int], Popen[bytes]]) -> Popen[bytes] | None:
+    """`start` is given a pipe that ends when this process has gone, in whatever way. `None` if one still waits."""
+    with spawning:
+        shell, old_pipe = _waiting_shells.get(purpose, (None, None))
+        if shell and shell.poll() is None:
+            return None
+        reading, writing = os.pipe()
+        try:
+            shell = start(reading)
+        except OSError:
+            os.close(writing)
+            raise
+        finally:
+            os.close(reading)
+        _waiting_shells[purpose] = shell, writing
+    if old_pipe is not None:
+        os.close(old_pipe)
+    return shell
+
+
+def _let_shells_go() -> None:
+    """A forked worker that kept a pipe would keep its shell waiting."""
+    while _waiting_shells:
+        os.close(_waiting_shells.popitem()[1][1])
+
+
 def is_at_prompt() -> bool:
     ipython = sys.modules.get("IPython")
     return hasattr(sys, "ps1") or bool(ipython and ipython.get_ipython())
@@ -54,4 +88,5 @@ def _find_main_file() -> str:
 main_file = _find_main_file()
 """The program's resolved path. A prompt, `python -c` and gridflow's own command have none."""
 
+os.register_at_fork(after_in_child=_let_shells_go)
 os.register_at_fork(before=spawning.acquire, after_in_parent=spawning.release, after_in_child=spawning.release)

@@ -118,6 +118,8 @@ def site(request, monkeypatch, use_testbed):
     monkeypatch.setenv("GRIDFLOW_CLUSTER_DRMAA", drmaa)
     monkeypatch.setenv("GRIDFLOW_CLUSTER_FALLBACK", "error")
     monkeypatch.setenv("GRIDFLOW_CLUSTER_POLL_INTERVAL", "1s")
+    # A test's allocations would otherwise keep the next test waiting.
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_PACK_LINGER", "0.5s")
     if site == "slurm-drmaa":
         monkeypatch.setenv("DRMAA_LIBRARY_PATH", _SLURM_DRMAA or pytest.skip("no library"))
     if site == "plugin":

@@ -30,6 +30,14 @@ def test_success_has_output_and_figures(site):
         assert 300 << 20 < result.max_rss < 400 << 20
 
 
+@pytest.mark.parametrize("pack", [None, 2])
+def test_peak_memory_is_that_of_the_processes_together(site, pack):
+    hog = f"{sys.executable} -S -c 'import time; x = b\"x\" * (100 << 20); time.sleep(3)'"
+    (result,) = gridflow.run(" | ".join([hog] * 3), job_pack=pack)
+
+    assert 300 << 20 < result.max_rss < 380 << 20
+
+
 def test_failure_reports_status_statement_and_stderr(site):
     with pytest.raises(gridflow.JobError) as caught:
         gridflow.run("echo no such $(echo genome) >&2; exit 3")

@@ -41,7 +41,12 @@ _OWN_CODE = [*_PROMISES, "backends/*", "doctor/*", "node/*", "faults/test_kills.
 _OWN_CODE += ["continuation/test_warning.py::test_a_program_behind*"]
 BESIDE_SLURM = {
     "slurm24": [*_PROMISES, "mpi/test_running.py::test_two_nodes*"],
-    "sge-drmaa": [*_OWN_CODE, "detached/test_python.py::test_a_chain_goes*", "engine/adopt/test_stopping.py*"],
+    "sge-drmaa": [
+        *_OWN_CODE,
+        "detached/test_python.py::test_a_chain_goes*",
+        "engine/adopt/test_stopping.py*",
+        "packs/test_[alw]*",
+    ],
     "sge": [
         *_OWN_CODE,
         "mpi/*",
@@ -49,6 +54,7 @@ BESIDE_SLURM = {
         "faults/test_submission.py*",
         "workflow/test_clusters.py*",
         "engine/*",
+        "packs/*",
     ],
 }
 # In CI, a test that runs locally runs on Slurm too, except in these places.
@@ -59,7 +65,7 @@ FULL = [
     "continuation/test_preemption.py::test_the_real_time_limit?slurm24?",
     "mpi/test_running.py::test_the_time_limit*slurm*",
     "test_contract.py::test_time_limit?slurm24?",
-    "engine/test_packing.py::test_no_statement_starts_with_too_little*",
+    "packs/test_packing.py::test_no_statement_starts_with_too_little*",
     "web/test_copies.py::test_a_twin_can*",
     "web/test_copies.py::test_a_second_terminal*",
     "web/test_copies.py::test_a_backup*",

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from gridflow.model import Request, Status, Task
+from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.schedulers.base import Inquiry, Queue
 from gridflow.store.submission import Submission
 
-Report = Callable[[int, Status], None]
-"""Tells the engine, from any thread and without waiting for a poll, of the statement at a position.
+Report = Callable[[Mapping[int, Status]], None]
+"""Tells the engine, from any thread and without waiting for a poll, of the statements at these positions.
 
 By the time of a final status with `is_proof`, the output is in `submission.log(position)` plus `.out` and `.err`.
 """
@@ -34,6 +35,22 @@ class Listing:
     """How long before the call the question was put: a job submitted since then is absent without having ended."""
 
 
+@dataclass(frozen=True, slots=True)
+class AllocationSize:
+    """Of one of a pack's allocations."""
+
+    asked: Resources
+    """Its request, but for its time."""
+    room: Resources | None = None
+    """What it is expected to share out. `None` if it runs one statement at a time."""
+
+    def slots_for(self, need: Resources) -> int:
+        if self.room is None:
+            return 1
+        pairs = ((self.room.threads, need.threads), (self.room.memory, need.memory), (self.room.gpus, need.gpus))
+        return min(whole // each for whole, each in pairs if each and whole is not None)
+
+
 class Backend(ABC):
     name: str
     """The `cluster_queue_manager` whose jobs this backend watches."""
@@ -44,6 +61,11 @@ class Backend(ABC):
     job_variables: tuple[str, ...] = ()
     """Prefixes of the variables that the scheduler sets inside a job, which adoption ignores."""
 
+    fixed_allocations = 0
+    """For a backend that cannot have more or fewer allocations than this."""
+
+    has_workers: ClassVar[bool] = False
+    """Whether a worker runs its statements even when they are not packed."""
     outlives_host: ClassVar[bool] = True
     """Whether jobs survive a crash of the driver's host, so that their record must."""
     opens_logs: ClassVar[bool] = True
@@ -62,6 +84,25 @@ class Backend(ABC):
     @abstractmethod
     def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
         """Submit `submission.elements` elements that ask for `submission.resources`. Raises a `BackendError`."""
+
+    def offer(self, submission: Submission, request: Request, tasks: Sequence[Task]) -> None:
+        """Write a pack that asks for no allocation, for the workers of those that its group has."""
+        raise NotImplementedError(f"{self.name} runs no packs")
+
+    def allocation_for(self, request: Request) -> AllocationSize:
+        """For a request that `prepare` has passed. Does not block."""
+        return AllocationSize(request.resources)
+
+    def group_key(self, request: Request) -> Hashable:
+        """Equal for the requests whose statements may run in each other's allocations. Does not block."""
+        size = self.allocation_for(request)
+        kind = replace(size.asked, walltime=bool(request.resources.walltime))
+        if size.room:
+            kind = replace(kind, threads=1, memory=None, gpus=bool(kind.gpus))
+        return self, kind, request.pack, request.settings, request.variables
+
+    def linger(self, settings: Settings) -> float:
+        return settings.pack_linger
 
     @abstractmethod
     def element_id(self, submission: Submission, job: str, position: int) -> str:
@@ -96,9 +137,6 @@ class Backend(ABC):
 
     def release(self, submission: Submission, job: str) -> None:  # noqa: B027
         """Remove what the backend keeps of a job, once the journal holds how all of its statements ended."""
-
-    def hand_over(self, submission: Submission) -> None:  # noqa: B027
-        """This process is about to end, and another will watch the submission."""
 
     def queues(self) -> Sequence[Queue]:
         """The queues as `prepare` last saw them. Does not block."""

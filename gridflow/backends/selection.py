@@ -1,6 +1,6 @@
-"""Which backend a request goes to: this machine, Kubernetes, or the site's batch scheduler.
+"""Which backend a request goes to: this machine, the caller's own job, Kubernetes, or the site's batch scheduler.
 
-The last two are imported only when they are wanted, so that a local run starts quickly.
+All but the first are imported only when they are wanted, so that a local run starts quickly.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from gridflow.backends.local import LocalBackend
 from gridflow.config import load_settings
 from gridflow.errors import ConfigError
 from gridflow.model import Request, Variables
-from gridflow.model.settings import OTHER_BACKENDS, Settings
+from gridflow.model.settings import ALLOCATION, OTHER_BACKENDS, Settings
 from gridflow.schedulers import load
 from gridflow.store.folder import StateFolder
 
@@ -38,6 +38,8 @@ def choose(request: Request) -> Backend:
         return _local()
     if settings.queue_manager == "kubernetes":
         return _kubernetes(settings, request.variables, request.directory)
+    if settings.queue_manager == ALLOCATION:
+        return _allocation(settings, request.directory)
     site = _site(settings, request.variables)
     scheduler, why = site.detect()
     return site.backend(scheduler, request.directory) if scheduler else _fall_back(settings, why)
@@ -49,6 +51,8 @@ def backend_named(name: str, settings: Settings, directory: str) -> Backend:
         return _local()
     if name == "kubernetes":
         return _kubernetes(settings, tuple(os.environ.items()), directory)
+    if name == ALLOCATION:
+        return _allocation(settings, directory)
     return _site(settings).command_line(load(name), directory)
 
 
@@ -116,6 +120,15 @@ def _kubernetes(settings: Settings, variables: Variables, directory: str) -> Bac
 
     key = ("kubernetes", settings, directory, dict(variables).get("KUBECONFIG"))
     return _once(key, lambda: KubernetesBackend(settings, StateFolder(directory, settings).cache))
+
+
+def _allocation(settings: Settings, directory: str) -> Backend:
+    from gridflow.backends.allocation import AllocationBackend
+
+    variables = dict(os.environ)
+    return _once(
+        ALLOCATION, lambda: AllocationBackend(variables, lambda name: backend_named(name, settings, directory))
+    )
 
 
 def _site(settings: Settings, variables: Variables | None = None) -> Site:

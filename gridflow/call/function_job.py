@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import InvalidStateError
-from typing import Any
+from typing import IO, Any
 
 from gridflow import process
 from gridflow.call.pickling import paths_in
@@ -57,6 +57,7 @@ class FunctionJob(Job):
         self._value: Any = None
         self._error: BaseException | None = None
         self._is_value_removed = False
+        self._has_files = True
         self._takers: list[str] = []
         """Where waiting calls want the value."""
         self._last_passed = ""
@@ -75,8 +76,8 @@ class FunctionJob(Job):
                 calls.remove_call(self._folder, self._call, self._outcome)
         return key
 
-    def _own(self, call: str, classes: dict[str, type]) -> None:
-        self._call, self._classes = call, classes
+    def _own(self, call: str, classes: dict[str, type], has_file: bool) -> None:
+        self._call, self._classes, self._has_files = call, classes, has_file
         _on_disk.add(self)
 
     def _pass_value_to(self, path: str) -> None:
@@ -99,11 +100,17 @@ class FunctionJob(Job):
         if self._error is None:
             calls.write_value(path, self._value, cloudpickle.dump)
 
-    def _fetch(self, result: Result) -> None:
+    def _fetch(self, result: Result, value: bytes | None = None) -> None:
         if result._log and not self._folder:
             self._folder = calls.folder_of(result)
+        # An attempt that has failed, or has gone unpacked, may have left files of its own.
+        self._has_files |= value is None or len(result.attempts) > 1
         try:
-            if self._folder and result._ref and not self.cancelled():
+            if value is not None:
+                self._is_value_removed = not self._key
+                self._value = self._unpickle(io.BytesIO(value))
+                self._paths = paths_in(self._value)
+            elif self._folder and result._ref and not self.cancelled():
                 self._read(result, calls.value_path(self._folder, result._ref))
         except BaseException as error:
             words = f"{type(error).__name__}: {error}"
@@ -111,13 +118,17 @@ class FunctionJob(Job):
             self._error.__cause__ = error
         with _lock, contextlib.suppress(OSError):
             self._fetched = result
+            if value is not None and self._takers and self._folder:
+                self._has_files, self._is_value_removed = True, False
+                calls.write_bytes(calls.value_path(self._folder, str(result._ref)), value)
             self._serve_takers(result)
         with contextlib.suppress(OSError):
             if result.state is State.LOST and result._log and not self._uncollected and not self.cancelled():
                 # The engine gave up on it and left its record open, so it may still run, and be adopted.
                 _on_disk.discard(self)
             elif self._call and not self._key:
-                calls.remove_arguments(self._call)
+                if self._has_files:
+                    calls.remove_arguments(self._call)
                 if self.cancelled():
                     self._release()
 
@@ -152,6 +163,8 @@ class FunctionJob(Job):
                     calls.remove_call(self._folder, call, self._fetched)
                 return
             self._is_value_removed = True
+            if not self._has_files and self._fetched and self._made_by in (None, self._call):
+                return
             for call in filter(None, {self._call, self._made_by}):
                 calls.remove_all(self._folder, call)
             if self._fetched:
@@ -189,12 +202,15 @@ class FunctionJob(Job):
                 self._error = _job_error(f"the function crashed the interpreter, or it was killed ({name})", result)
 
     def _load(self, path: str) -> Any:
-        assert self._folder
         with open(path, "rb") as file:
-            unpickler = runner.ValueUnpickler(file, self._class_named)
-            if unpickler.call.count("/") == 1 and "." not in unpickler.call:
-                self._made_by = f"{self._folder.calls}/{unpickler.call}"
-            return unpickler.load()
+            return self._unpickle(file)
+
+    def _unpickle(self, file: IO[bytes]) -> Any:
+        assert self._folder
+        unpickler = runner.ValueUnpickler(file, self._class_named)
+        if unpickler.call.count("/") == 1 and "." not in unpickler.call:
+            self._made_by = f"{self._folder.calls}/{unpickler.call}"
+        return unpickler.load()
 
     def _rebuilt(self, result: Result, kind: str, message: str, trace: str, pickled: bytes | None) -> BaseException:
         error: BaseException | None = CannotPickle(message) if kind == runner.PICKLING_ERROR else None

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from shlex import quote
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,7 +33,8 @@ from gridflow.engine.service import Service
 from gridflow.engine.submit.gathering import storing_a_call
 from gridflow.errors import ConfigError
 from gridflow.job import Job
-from gridflow.model import Request, Result, State, Task
+from gridflow.model import Request, Result, State, Task, WarmCall
+from gridflow.model.settings import ALLOCATION
 from gridflow.node import call as runner
 from gridflow.node.shell import ATTEMPT_VARIABLE
 from gridflow.store import calls
@@ -87,6 +88,23 @@ class _Setting:
     is_same_python: bool
     requests: dict[str, Request] = field(default_factory=dict)
 
+    _imports: tuple[list[str], bytes] = ([], b"")
+
+    @property
+    def is_warm(self) -> bool:
+        """A container's engine may pass on no descriptor, and a warning is for one call alone."""
+        request = self.request
+        is_alone = request.image or request.warn_before or request.continuations or request.resources.tasks > 1
+        is_packed = request.pack not in (None, 1) or request.settings.queue_manager == ALLOCATION
+        return is_packed and not (is_alone or _is_for_pods(request))
+
+    def imports(self) -> bytes:
+        """Where the node is to look for modules."""
+        if self._imports[0] != sys.path or not self._imports[1]:
+            facts = (sources.import_folders(self.is_same_python), self.is_same_python, process.main_file)
+            self._imports = list(sys.path), pickle.dumps(facts)
+        return self._imports[1]
+
     def request_for(self, kind: str) -> Request:
         """History sizes each function for itself."""
         if kind not in self.requests:
@@ -108,6 +126,7 @@ class FunctionLauncher:
         self._options = dict(options)
         self._after = launch.jobs_in(options.get("job_after"))
         self._pickler, self._lock = CallPickler(), threading.RLock()
+        self._digests: dict[frozenset[str], tuple[bytes, list[str]]] | None = None
         self._setting = self._read_options(current_config())
         self.settings = self._setting.request.settings
         if not self._setting.is_dry:
@@ -150,7 +169,19 @@ class FunctionLauncher:
     @contextlib.contextmanager
     def _frozen(self) -> Iterator[None]:
         with self._lock, self._pickler.frozen():
-            yield
+            self._digests = {}
+            try:
+                yield
+            finally:
+                self._digests = None
+
+    def _digest_of(self, modules: Iterable[str]) -> tuple[bytes, list[str]]:
+        """The calls of one frozen map share a look at the files."""
+        if self._digests is None:
+            return sources.digest_of_modules(modules)
+        if (names := frozenset(modules)) not in self._digests:
+            self._digests[names] = sources.digest_of_modules(names)
+        return self._digests[names]
 
     def _place(self) -> tuple[_Setting, Service | None]:
         """As with `run`, a call has the directory and the variables of the moment."""
@@ -186,57 +217,77 @@ class FunctionLauncher:
             failure = _cannot_pickle(call, error)
             return _ended(label, Result(statement, None, "", State.FAILED, cause=str(failure)), failure)
         kinds = (calls.OF_FUNCTION if isinstance(job, FunctionJob) else calls.OF_STATEMENT for job in pickled.jobs)
-        imports = (sources.import_folders(setting.is_same_python), setting.is_same_python, process.main_file)
+        imports = setting.imports()
         job = FunctionJob(None, folder)
         try:
-            path = writer.write(runner.PYTHON, "".join(kinds), pickle.dumps(imports), pickled.parts)
+            path, data = writer.write(runner.PYTHON, "".join(kinds), imports, pickled.parts, setting.is_warm)
         except OSError as error:
             raise folder.unwritable(error) from None
-        job._own(path, pickled.classes)
+        job._own(path, pickled.classes, has_file=data is None)
         try:
             for index, earlier in enumerate(pickled.jobs):
                 if isinstance(earlier, FunctionJob):
                     job._classes = earlier._classes | job._classes
                     earlier._pass_value_to(calls.passed_path(path, index))
             request = setting.request_for(setting.request.name or f"{module}.{name}")
-            function = f"{module}.{name}", sources.digest_of_modules([module])[0][:8].hex()
-            task = Task(statement, "", request, label, call=path, function=function)
-            task = _completed(task, setting, pickled, writer.runner)
+            function = f"{module}.{name}", self._digest_of([module])[0][:8].hex()
+            of_modules = self._digest_of(pickled.modules)
+            command, inputs, identity, warm = _completed(
+                path, data, request, setting, pickled, of_modules, writer.runner
+            )
+            task = Task(statement, command, request, label, inputs, (), identity, (), path, function, warm)
         except BaseException:
             release([job])
             raise
         return _Ready(task, job, (*pickled.jobs, *self._after) if pickled.jobs else self._after)
 
 
-def _completed(task: Task, setting: _Setting, pickled: Pickled, runner_path: str) -> Task:
-    root, _, runner_name = runner_path.rpartition("/")
-    python = quote(sys.executable) if setting.is_same_python else _PYTHON_OF_ENVIRONMENT
-    in_container = task.request.image is not None and not _is_for_pods(task.request)
-    call = str(task.call).removeprefix(f"{root}/")
-    command = _COMMAND.format(
-        calls=quote(root),
-        attempt=_ATTEMPT_IN_CONTAINER if in_container else _ATTEMPT,
-        python=python,
-        runner=runner_name,
-        call=call,
-    )
-    if names := file_names(pickled.paths):
+def _completed(
+    path: str,
+    data: bytes | None,
+    request: Request,
+    setting: _Setting,
+    pickled: Pickled,
+    modules: tuple[bytes, list[str]],
+    runner_path: str,
+) -> tuple[str, tuple[str, ...], str, WarmCall | None]:
+    """The task's command, inputs, identity and warm call."""
+    python = _quoted(sys.executable) if setting.is_same_python else _PYTHON_OF_ENVIRONMENT
+    in_container = request.image is not None and not _is_for_pods(request)
+    before, after, interpreter = _commands(runner_path, python, in_container)
+    command = f"{before}{path[runner_path.rindex('/') + 1 :]}{after}"
+    if names := file_names(pickled.paths) if pickled.paths else []:
         command += _NOTE_FILES.format(names=" ".join(map(quote, names)))
-    of_modules, module_files = sources.digest_of_modules(pickled.modules)
+    of_modules, module_files = modules
     of_jobs = repr([job._identity for job in pickled.jobs]).encode(errors="backslashreplace")
     digest = hashlib.sha256(b"\0".join([pickled.digest, of_modules, of_jobs, os.fsencode(python)]))
     identity = f"{runner.PYTHON} {digest.hexdigest()}"
     # A function of the main program carries that program's path, whose source is in the digest.
     program = getattr(sys.modules.get("__main__"), "__file__", None)
-    inputs = tuple(dict.fromkeys([*module_files, *(path for path in pickled.paths if path != program)]))
+    inputs = tuple(dict.fromkeys([*module_files, *(one for one in pickled.paths if one != program)]))
     if setting.environment:
         from gridflow.environments import Files
 
-        present = [path for path in inputs if os.path.isfile(os.path.join(task.request.directory, path))]
-        command = setting.environment.wrap(command, task.request, Files(present, [runner_path]))
+        present = [one for one in inputs if os.path.isfile(os.path.join(request.directory, one))]
+        command = setting.environment.wrap(command, request, Files(present, [runner_path]))
         command = _NOTE_ATTEMPT * in_container + command
-        identity = setting.environment.identity(identity, task.request, Files())
-    return replace(task, command=command, inputs=inputs, identity=identity)
+        identity = setting.environment.identity(identity, request, Files())
+        if setting.is_warm:
+            interpreter = sys.intern(setting.environment.wrap(interpreter, request, Files()))
+    return command, inputs, identity, WarmCall(interpreter, data, tuple(names)) if setting.is_warm else None
+
+
+_quoted = lru_cache(maxsize=4)(quote)
+
+
+@lru_cache(maxsize=16)
+def _commands(runner_path: str, python: str, in_container: bool) -> tuple[str, str, str]:
+    """What stands before and after a call's name in its command; and the command of a warm interpreter."""
+    root, _, name = runner_path.rpartition("/")
+    attempt = _ATTEMPT_IN_CONTAINER if in_container else _ATTEMPT
+    command = _COMMAND.format(calls=quote(root), attempt=attempt, python=python, runner=name, call="\0")
+    before, after = command.split("\0")
+    return before, after, f"{python} {quote(runner_path)} {runner.SERVE}"
 
 
 def batch_of(some: Sequence[Call]) -> Call:

@@ -20,7 +20,7 @@ from gridflow.errors import Unanswered
 from gridflow.job import describe_failure
 from gridflow.model import Request, Result, State, Task
 from gridflow.model.resources import Resources, format_walltime
-from gridflow.model.settings import OTHER_BACKENDS, Settings
+from gridflow.model.settings import ALLOCATION, OTHER_BACKENDS, Settings
 from gridflow.schedulers.base import Inquiry
 
 _NAME = "gridflow-doctor"
@@ -34,7 +34,7 @@ def trials(settings: Settings, wait: float) -> Iterator[Finding]:
     settings = replace(settings, fallback="error", latency_wait=min(settings.latency_wait, _LATENCY_WAIT))
     yield from guarded("local", _trial("local", replace(settings, queue_manager="local"), wait))
     name, _ = selection.detect(settings)
-    if name == "kubernetes":
+    if name in (ALLOCATION, "kubernetes"):
         yield from guarded(name, _trial(name, settings, wait))
     elif name and name not in OTHER_BACKENDS:
         command = schedulers.load(name).submit_command

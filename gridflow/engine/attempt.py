@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from gridflow.backends.base import Backend
 from gridflow.engine.loop import Alarm
@@ -14,6 +15,9 @@ from gridflow.model.resources import Resources
 from gridflow.model.verdict import Terms
 from gridflow.store.journal import AttemptRecord
 from gridflow.store.submission import Submission
+
+if TYPE_CHECKING:
+    from gridflow.engine.packs.allocations import Allocation, AllocationGroup
 
 _WAITING, _NO_TERMS = AttemptState(), Terms()
 
@@ -60,10 +64,17 @@ class LiveAttempt:
         return [job._outcome for job in self.after if job._outcome]
 
     @property
-    def element(self) -> int | None:
-        if not self.submission.stored.packed:
-            return self.record.position
-        return self.state.claim.element if self.state.claim else None
+    def element(self) -> tuple[Submission, int]:
+        """The submission whose job runs it, and the element. A pack's first stands for one that is not known."""
+        stored, position = self.submission.stored, self.record.position
+        if allocation := self.submission.running.get(position):
+            return allocation.asker, allocation.element
+        return stored, 0 if stored.packed else position
+
+    @property
+    def element_id(self) -> str:
+        asker, element = self.element
+        return self.backend.element_id(asker, str(asker.job), element)
 
     def successor(self) -> LiveAttempt:
         inherited = (self.key, self.earlier, self.retries_used, self.barren_packs, self.rank, self.after)
@@ -75,8 +86,6 @@ class LiveSubmission:
     stored: Submission
     request: Request
     backend: Backend
-    live_elements: int
-    """Of a pack: the allocations that were last seen in the queue."""
     is_adopted: bool = False
     """Other drivers may then be watching other statements of it."""
     attempts: dict[int, LiveAttempt] = field(default_factory=dict)
@@ -84,14 +93,17 @@ class LiveSubmission:
     """When its id became known. A listing that was asked for before then says nothing of it."""
     is_in_doubt: bool = False
     """It may yet reach the scheduler, though it has been given up."""
-    last_start: float | None = None
-    """Of a pack: when one of its statements was last seen to start."""
-    has_cancelled_spares: bool = False
+    group: AllocationGroup | None = None
+    """Of a pack."""
+    running: dict[int, Allocation] = field(default_factory=dict)
+    """Of a pack, by position: where each statement that has started, and has not ended, is."""
+    has_started: bool = False
+    unfit: set[str] = field(default_factory=set)
+    """The workers that have said that they have no room for its statements."""
 
     @property
-    def weight(self) -> int:
-        """What it counts for under `max_submitted`."""
-        return self.live_elements if self.stored.packed else len(self.attempts)
+    def unstarted(self) -> int:
+        return len(self.attempts) - len(self.running)
 
     def element_id(self, element: int) -> str:
         assert self.stored.job is not None

@@ -15,9 +15,6 @@ from gridflow.store.files import read_text, replace_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.liveness import describe_process
 
-_lifelines: dict[str, tuple[subprocess.Popen[bytes], int]] = {}
-"""By driver: the shell that will become its carrier, and the pipe whose end that waits for."""
-
 
 def _umask() -> int:
     """A thread cannot ask for it without changing it."""
@@ -46,22 +43,9 @@ def start_now(detached: Detached) -> subprocess.Popen[bytes]:
 
 def start_after(driver: str, detached: Detached) -> None:
     """The carrier starts when this process has gone, in whatever way. Until then it is only a shell that waits."""
-    shell, lifeline = _lifelines.get(driver, (None, None))
-    if shell and shell.poll() is None:
-        return
-    with process.spawning:
-        reading, writing = os.pipe()
-        try:
-            shell = _start(detached, ["/bin/sh", "-c", 'read -r _; exec "$@"', "gridflow"], reading, -1, driver)
-        except OSError:
-            os.close(writing)
-            raise
-        finally:
-            os.close(reading)
-        _lifelines[driver] = shell, writing
-    if lifeline is not None:
-        os.close(lifeline)
-    replace_file(f"{detached.folder.home(driver)}/carrier.json", describe_process(shell.pid, 0))
+    prefix = ["/bin/sh", "-c", 'read -r _; exec "$@"', "gridflow"]
+    if shell := process.start_waiting_shell(driver, lambda pipe: _start(detached, prefix, pipe, -1, driver)):
+        replace_file(f"{detached.folder.home(driver)}/carrier.json", describe_process(shell.pid, 0))
 
 
 def _start(detached: Detached, prefix: list[str], stdin: int, mask: int, *more: str) -> subprocess.Popen[bytes]:
@@ -81,12 +65,3 @@ def _start(detached: Detached, prefix: list[str], stdin: int, mask: int, *more: 
             start_new_session=True,
             umask=mask,
         )
-
-
-def _let_go_after_fork() -> None:
-    """A forked worker that kept the pipe would keep the carrier waiting."""
-    while _lifelines:
-        os.close(_lifelines.popitem()[1][1])
-
-
-os.register_at_fork(after_in_child=_let_go_after_fork)

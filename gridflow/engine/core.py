@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 
 from gridflow.backends.base import Backend
 from gridflow.engine import cleanup, retry
@@ -13,7 +15,10 @@ from gridflow.engine.adopt.identity import changed_paths, must_be_left
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.dependencies import Dependencies
 from gridflow.engine.detaching import DetachedJobs
-from gridflow.engine.loop import Alarm, Callback, Loop, Trouble
+from gridflow.engine.loop import Alarm, Batch, Callback, Loop, Trouble
+from gridflow.engine.packs.groups import Groups
+from gridflow.engine.packs.results import ResultsReader
+from gridflow.engine.packs.review import Review
 from gridflow.engine.submit.submitter import Submitter
 from gridflow.engine.watch.accountant import Accountant
 from gridflow.engine.watch.canceller import Canceller
@@ -22,6 +27,7 @@ from gridflow.engine.watch.poller import Poller
 from gridflow.errors import JobError
 from gridflow.job import Job, job_error
 from gridflow.model import Attempt, Result, State, shown
+from gridflow.model.claim import Claim
 from gridflow.model.lifecycle import (
     UNEXPLAINED,
     Accepted,
@@ -36,7 +42,8 @@ from gridflow.model.lifecycle import (
     Unreadable,
     advance,
 )
-from gridflow.model.verdict import Ending
+from gridflow.model.verdict import Ending, Terms
+from gridflow.store import calls
 from gridflow.store.disks import has_network_disks, refresh_paths
 from gridflow.store.driver import Driver
 from gridflow.store.history import History
@@ -68,9 +75,12 @@ class Engine:
             cache(partial(Accountant, self)),
         )
         self.dependencies, self.detached = Dependencies(self), DetachedJobs(self)
+        self.groups, self.results = Groups(self), ResultsReader(self)
+        self.review = Review(self)
         self.is_handing_over = False
         """The program has ended, and only detached jobs are left."""
         self._is_worker = is_worker
+        self._small_values = Batch(loop)
         self._adopted_and_done: list[LiveSubmission] = []
 
     @property
@@ -106,27 +116,28 @@ class Engine:
             record.detached = key
             self.driver.detach({record.ref: key})
         may_retry = attempt.retries_used < request.retries or request.auto_memory
-        attempt.terms = terms_of(submission.stored)._replace(
-            requires_outputs=submission.stored.requires_outputs or _is_checked(attempt),
-            has_writes=bool(record.writes),
-            latency_wait=attempt.backend.latency_wait(request.settings),
-            memory_wait=2 * request.settings.poll_interval * may_retry,
-            outage_wait=request.settings.outage_wait,
-        )
+        settings, is_checked = request.settings, _is_checked(attempt)
+        patience = attempt.backend.latency_wait(settings), 2 * settings.poll_interval * may_retry, settings.outage_wait
+        attempt.terms = _terms(submission.stored, is_checked, bool(record.writes), *patience)
         self.tell(attempt, Attached(record.taken_from is not None, _ending_in(record)))
 
     def accept(self, submission: LiveSubmission, job: str, executor: str | None = None) -> None:
         """The scheduler's id for a submission has become known."""
         stored, attempts = submission.stored, list(submission.attempts.values())
         stored.job, stored.executor = job, executor or stored.executor or submission.backend.executor
+        whole = shown(job)
         for attempt in attempts:
             record = attempt.record
             record.job_id = record.job_id if stored.packed else shown(submission.element_id(record.position))
-            attempt.job._id, attempt.job._log = record.job_id or shown(job), stored.log(record.position)
+            attempt.job._id, attempt.job._log = record.job_id or whole, stored.log(record.position)
         self.driver.journal.submitted(stored, (attempt.record for attempt in attempts))
         if submission.accepted is None:
             submission.accepted = self.loop.now()
             logger.info("job %s (%s, %d statements) is with %s", shown(job), stored.name, stored.size, stored.executor)
+        if group := submission.group:
+            size = group.backend.allocation_for(submission.request) if group.is_own else None
+            group.add_job(stored, size, self.loop.now())
+            self.review.watch()
         self.poller(submission.backend).watch(submission)
         self.inbox.expect_news()
         for attempt in attempts:
@@ -146,7 +157,7 @@ class Engine:
             attempt.alarm.set(delay)
         elif action is Action.READ:
             attempt.backlog = []
-            self.loop.in_background(partial(_read, attempt), partial(self._on_reading, attempt))
+            self.loop.in_background(partial(_read, attempt, time.monotonic()), partial(self._on_reading, attempt))
         elif action is Action.ACCOUNT:
             self.accountant(attempt.backend).look_into(attempt)
         elif action is Action.CANCEL:
@@ -157,12 +168,34 @@ class Engine:
         done, self._adopted_and_done = self._adopted_and_done, []
         self.adopter.rest()
         self.history.forget_others()
-        for submission in self.submissions.values() if self.is_handing_over else ():
-            self.loop.in_background(partial(submission.backend.hand_over, submission.stored))
         self.loop.in_background(partial(cleanup.at_rest, self.driver, self.history, done))
 
     def submissions_of(self, backend: Backend) -> list[LiveSubmission]:
         return [submission for submission in self.submissions.values() if submission.backend is backend]
+
+    def jobs_in_queue(self, backend: Backend) -> int:
+        """What counts under `max_submitted`. Allocations that only linger leave when their place is needed."""
+        own = (one for one in self.submissions_of(backend) if not one.group or one.accepted is None)
+        unlisted = sum(one.stored.elements if one.group else len(one.attempts) for one in own)
+        return unlisted + sum(len(group.live()) for group in self.groups.of(backend))
+
+    def note_claim(self, attempt: LiveAttempt, claim: Claim) -> None:
+        """For a claim that names its job, before the attempt is told of it."""
+        submission, position, now = attempt.submission, attempt.record.position, self.loop.now()
+        stored, group = submission.stored, submission.group
+        if stored.job is None and claim.job and stored.asker_of(claim) is stored:
+            self.accept(submission, claim.job)
+        if group and position not in submission.running and (allocation := group.allocation_of(stored, claim, now)):
+            submission.running[position], submission.has_started, group.last_start = allocation, True, now
+            allocation.has_started, allocation.count, allocation.running = (
+                True,
+                allocation.count + 1,
+                allocation.running + 1,
+            )
+            attempt.record.job_id = attempt.job._id = shown(allocation.id)
+            attempt.job._log = stored.log(position)
+            if submission.accepted is None:
+                self.poller(submission.backend).watch(submission)
 
     def attempt_named(self, ref: str) -> LiveAttempt | None:
         token, _, position = ref.partition(".")
@@ -170,14 +203,8 @@ class Engine:
         return submission.attempts.get(int(position)) if submission and position.isdecimal() else None
 
     def _on_reading(self, attempt: LiveAttempt, reading: Reading | Trouble) -> None:
-        submission, known = attempt.submission, attempt.state.claim
         if isinstance(reading, Reading) and (claim := reading.claim) and claim.job:
-            if submission.stored.job is None:
-                self.accept(submission, claim.job)
-            if submission.stored.packed and claim.element is not None:
-                attempt.record.job_id = attempt.job._id = shown(submission.element_id(claim.element))
-            if known is None or known.usage.start_time != claim.usage.start_time:
-                submission.last_start = self.loop.now()
+            self.note_claim(attempt, claim)
         backlog, attempt.backlog = attempt.backlog or [], None
         for evidence in (reading if isinstance(reading, Reading) else Unreadable(str(reading)), *backlog):
             self.tell(attempt, evidence)
@@ -229,17 +256,23 @@ class Engine:
         record, state = attempt.record, attempt.state
         if not record.state.is_final:
             record.state, record.cause, record.usage = ending.state, ending.cause, ending.usage
+            record.value = ending.value
             self.driver.journal.update(record)
             if ending.state is State.COMPLETED:
                 self.history.add(record.submission.kind, retry.whole_usage(attempt, ending.usage))
             # A job that is given up on without proof could yet be requeued, or be alive and unlisted.
             could_be_queued = not ending.may_retry or ending.state in (State.LOST, State.NODE_FAILURE)
-            if could_be_queued and not state.has_proof and record.submission.job and attempt.element is not None:
-                self.canceller.remove(attempt.submission, [attempt.element])
+            has_job = (
+                record.position in attempt.submission.running if record.submission.packed else record.submission.job
+            )
+            if could_be_queued and not state.has_proof and has_job:
+                self.canceller.remove(attempt.backend, [attempt.element_id])
         if again:
             successor = attempt.successor()
             successor.resources, successor.supersedes = again.resources, record.ref
             successor.retries_used += not again.is_free
+            if again.goes_alone and not attempt.backend.fixed_allocations:
+                successor.task = replace(attempt.task, request=replace(attempt.task.request, pack=None))
             self._follow(attempt, successor, state.since + again.delay - self.loop.now())
             return
         self._leave_submission(attempt)
@@ -270,9 +303,13 @@ class Engine:
     def _leave_submission(self, attempt: LiveAttempt) -> None:
         submission = attempt.submission
         del submission.attempts[attempt.record.position]
+        if allocation := submission.running.pop(attempt.record.position, None):
+            allocation.running -= 1
         self.submitter(attempt.backend).wake()
         if not submission.attempts:
             del self.submissions[submission.stored.token]
+            if submission.group:
+                self.groups.leave(submission)
             self._adopted_and_done += [submission] * submission.is_adopted
             self.loop.in_background(partial(cleanup.after_last_statement, self.driver, submission))
 
@@ -291,13 +328,22 @@ class Engine:
             self.detached.forget(job)
             job._end(result, (error or job_error([result], with_logs=False)) if is_error and not job.done() else None)
 
-        if attempt.task.call:
-            self.loop.in_background(partial(job._fetch, result), store)
+        def fetch() -> None:
+            if value is not None and job._key:
+                # Whoever attaches it looks for the file.
+                calls.write_bytes(calls.value_path(self.driver.folder, attempt.record.ref), value)
+            job._fetch(result, value)
+
+        value = attempt.record.value if attempt.task.call and hasattr(attempt, "record") else None
+        if value is not None and not job._key:
+            self._small_values.add(fetch, store)
+        elif attempt.task.call:
+            self.loop.in_background(fetch, store)
         else:
             store()
 
 
-def _read(attempt: LiveAttempt) -> Reading:
+def _read(attempt: LiveAttempt, asked: float) -> Reading:
     """Runs in the background, while no evidence can change the attempt's state."""
     state, stored, position = attempt.state, attempt.submission.stored, attempt.record.position
     is_withdrawn, verdict = False, state.verdict
@@ -306,17 +352,25 @@ def _read(attempt: LiveAttempt) -> Reading:
         if state.cancel and not is_withdrawn:
             stored.ask_to_stop(position)
     if verdict and verdict is not UNEXPLAINED and not verdict.is_proof and not verdict.stuck:
-        verdict = attempt.backend.explain(stored, attempt.element or 0, verdict)
+        verdict = attempt.backend.explain(*attempt.element, verdict)
     if is_withdrawn:
         return Reading(None, True, not state.cancel and stored.is_asked_to_stop(position), verdict=verdict)
     required = partial(must_be_left, attempt.task) if _is_checked(attempt) else tuple
     on_end = partial(_refresh_files, attempt) if attempt.backend.outlives_host and has_network_disks() else tuple
-    return read_attempt(attempt.record, attempt.task.outputs, verdict, required, on_end)
+    return read_attempt(attempt.record, attempt.task.outputs, verdict, required, on_end, asked)
 
 
 def _refresh_files(attempt: LiveAttempt) -> None:
     """So that the caller, and gridflow's own checks, see the files as the job left them."""
     refresh_paths(changed_paths(attempt.task), attempt.task.request.directory)
+
+
+@lru_cache(maxsize=4)
+def _terms(stored: Submission, is_checked: bool, has_writes: bool, *patience: float) -> Terms:
+    """The attempts of a submission come in a row, and share theirs."""
+    waits = dict(zip(("latency_wait", "memory_wait", "outage_wait"), patience, strict=True))
+    terms = terms_of(stored)._replace(requires_outputs=stored.requires_outputs or is_checked, has_writes=has_writes)
+    return terms._replace(**waits)  # type: ignore[arg-type]
 
 
 def _is_checked(attempt: LiveAttempt) -> bool:

@@ -182,6 +182,8 @@ class DetachedJobs:
         live, described = {}, []
         requests: dict[int, Request] = {}
         for index, (job, attempt) in enumerate(zip(jobs, attempts, strict=True)):
+            if attempt:
+                calls.write_file(attempt.task)
             if job._call:
                 calls.keep(self._driver.folder, job._call)
             statement = attempt.task.statement if attempt else job._outcome and job._outcome.statement

@@ -138,6 +138,24 @@ class Loop:
             self._stall.set(_STALL)
 
 
+class Batch:
+    """For calls that are many and quick: those that come in one turn of the loop share one trip to another thread."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._calls: list[tuple[Callback, Callback]] = []
+
+    def add(self, work: Callback, then: Callback) -> None:
+        """`work` raises nothing."""
+        if not self._calls:
+            self._loop.post(self._send)
+        self._calls.append((work, then))
+
+    def _send(self) -> None:
+        calls, self._calls = self._calls, []
+        self._loop.in_background(lambda: [work() for work, _ in calls], lambda _: [then() for _, then in calls])
+
+
 class Alarm:
     """A timer that is set many times and rings once, at the earliest of them."""
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.model import Attempt, Request, State, Usage
 from gridflow.model.resources import MIB, Resources
-from gridflow.model.verdict import Ending, is_cut_short
+from gridflow.model.verdict import CROWDED_OUT, Ending, is_cut_short
 from gridflow.schedulers.base import Queue, tasks_per_node
 
 logger = logging.getLogger(__name__)
@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 GUESS_RETRIES = 6
 """How often a request of "auto" may grow, apart from `job_retries`."""
 
+_CROWDED_RETRIES = 5
 # What a job that asked for no memory is taken to have had.
 _USUAL_MEMORY = 2048
 
@@ -28,6 +29,7 @@ class Retry:
     delay: float = 0.0
     is_free: bool = False
     """Whether the failure was gridflow's own low guess, or is continued. Neither counts against `job_retries`."""
+    goes_alone: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,10 @@ def next_attempt(attempt: LiveAttempt, ending: Ending) -> Retry | None:
     request, had, job_id = attempt.task.request, attempt.submission.stored.task_resources, attempt.record.job_id
     if not attempt.is_wanted:
         return None
+    if ending.cause == CROWDED_OUT and (times := _times_crowded_out(attempt.earlier)) <= _CROWDED_RETRIES:
+        logger.warning("job %s goes again, since %s", job_id, CROWDED_OUT)
+        # It may itself be the cause, and too quick to be seen. With a job of its own, the scheduler will say.
+        return Retry(had, is_free=True, goes_alone=times > 1)
     is_unfinished = bool(request.continuations) and is_cut_short(ending.state, ending.cause)
     is_same_request = attempt.earlier[0].resources == request.resources
     if is_unfinished and (count := _times_cut_short(attempt.earlier)) <= request.continuations:
@@ -66,6 +72,7 @@ def next_attempt(attempt: LiveAttempt, ending: Ending) -> Retry | None:
         return Retry(request.resources, is_free=True)
     tries, limits = len(attempt.earlier), queue_ceilings(attempt.backend.queues(), had)
     uncontinued = tries - min(request.continuations, _times_cut_short(attempt.earlier))
+    uncontinued -= min(_CROWDED_RETRIES, _times_crowded_out(attempt.earlier))
     again = next_try(
         request, had, ending.state, ending.usage, tries=uncontinued, retries_used=attempt.retries_used, limits=limits
     )
@@ -73,6 +80,10 @@ def next_attempt(attempt: LiveAttempt, ending: Ending) -> Retry | None:
         logger.warning("job %s ended as %s; attempt %d follows", job_id, ending.state, tries + 1)
         return again
     return None
+
+
+def _times_crowded_out(attempts: Sequence[Attempt]) -> int:
+    return sum(one.cause == CROWDED_OUT for one in attempts)
 
 
 def _times_cut_short(attempts: Sequence[Attempt]) -> int:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from gridflow import process
 from gridflow.backends.base import Backend
-from gridflow.engine import interrupts
+from gridflow.engine import cleanup, interrupts
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.core import Engine
 from gridflow.engine.dependencies import why_pending
@@ -170,6 +170,8 @@ class Service:
             and not (self._is_leaving or self._engine.has_abandoned)
         ):
             self.driver.retire()
+        for idle in self._engine.groups.idle_jobs():
+            cleanup.after_group(self.driver, *idle)
 
     def _ask(self, question: Callable[[], T]) -> T:
         """What the engine's thread answers."""

@@ -10,7 +10,7 @@ from gridflow.call import describe_caller, launch, make_tasks
 from gridflow.errors import ConfigError, JobError
 from gridflow.executors.base import BaseExecutor
 from gridflow.model import Result
-from gridflow.model.settings import Settings
+from gridflow.model.settings import OTHER_BACKENDS, Settings
 
 _FIGURES = (
     *("statement", "job_id", "state", "exit_status", "hostname"),
@@ -75,7 +75,7 @@ class GridExecutor(EngineExecutor):
     _path: Mapping[str, Any] = {"cluster_drmaa": "require", "cluster_fallback": "error"}
 
     def _check(self, settings: Settings) -> None:
-        if settings.queue_manager in ("local", "kubernetes"):
+        if settings.queue_manager in OTHER_BACKENDS:
             raise ConfigError(
                 f'cluster_queue_manager is "{settings.queue_manager}", which has no DRMAA: '
                 'name a scheduler, such as "sge", or use get_executor'

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gridflow.model.rereading import reread
 from gridflow.model.resources import Resources
@@ -67,6 +67,16 @@ class Request:
     """Whose tasks these are, for adoption. By default they belong to the program's main file."""
 
 
+class WarmCall(NamedTuple):
+    """What a worker needs to make a function's call in an interpreter that stays for the next."""
+
+    interpreter: str
+    """Bash that starts one, inside the software environment."""
+    data: bytes | None
+    """A small call, which has no file until something else needs it."""
+    file_names: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     statement: str
@@ -86,6 +96,7 @@ class Task:
     """For a Python function, the path of its stored call. The statement is then only a description."""
     function: tuple[str, ...] = ()
     """For a Python function, its full name and a digest of its module's source."""
+    warm_call: WarmCall | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +135,8 @@ class Status:
     """The job is, or may be, alive on a host that the listing does not cover."""
     is_proof: bool = False
     """The backend saw this ending itself, so no record of the statement's own is needed."""
+    value: bytes | None = None
+    """With such proof: what a function returned, if that came with it."""
 
 
 @dataclass(frozen=True, slots=True)

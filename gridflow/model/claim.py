@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import binascii
 import re
 import signal
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from dataclasses import dataclass
 from gridflow.model import NO_USAGE, Usage
 
 WITHDRAWN = "withdrawn\n"
-WARNING, PREEMPTION = "warning", "preemption"
+WARNING, PREEMPTION, NEIGHBOUR = "warning", "preemption", "neighbour"
 
+_OWNER = re.compile(r"(\S+) (\d+)")
 _GNU_TIME_SIGNAL = re.compile(r"Command terminated by signal (\d+)")
 
 
@@ -22,10 +24,16 @@ class Exit:
     signal: str = ""
     """The signal that the wrapper itself received."""
     ended_for: str = ""
-    """`time` or `stop`, if the wrapper ended the statement; `memory` if the kernel killed a process of it; else
-    `warning` or `preemption`, if it may have stopped early for that."""
+    """`time` or `stop`, if a worker ended the statement; `memory` if it ran out of that, or `neighbour` if another did
+    beside it; else `warning` or `preemption`, if it may have stopped early for that."""
     outputs_seen: str = ""
     """A 1 or a 0 for each declared output: whether the node saw it."""
+    cause: str = ""
+    """Why the worker itself has failed the statement."""
+    stamp: float | None = None
+    """From a worker: when it ended, by the clock that stamps its files."""
+    value: bytes | None = None
+    """What a function returned, if that is small."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +48,12 @@ class Claim:
     """Stands for the exit of a job that has had a signal, should it be killed before it records one."""
     warned: tuple[int, ...] = ()
     """The processes that gridflow has warned of the time limit."""
+    allocation: tuple[str, int] | None = None
+    """From a worker: the token of the submission that asked for its allocation, and the elements of that job."""
+    is_over_memory: bool = False
+    """It has been seen to use more than its request."""
+    spare_logs: tuple[str, ...] = ()
+    """The names that its stdout and stderr had at its start, where those were not their own."""
 
 
 def parse_claim(text: str) -> Claim | None:
@@ -47,16 +61,21 @@ def parse_claim(text: str) -> Claim | None:
     if text == WITHDRAWN:
         return None
     lines = text.split("\n")[:-1]
-    if not lines or not (owner := re.fullmatch(r"(\S+) (\d+)", lines[0])):
+    if not lines or not (owner := _OWNER.fullmatch(lines[0])):
         return Claim()
     facts: dict[str, str] = {}
     warned: list[int] = []
+    allocation, is_over = None, False
     for line in lines[1:]:
         kind, *pairs = line.split(" ")
         if kind == "run":
-            facts, warned = {}, []
-        if kind in ("run", "signal", "exit"):
-            facts.update(pair.partition("=")[::2] for pair in pairs)
+            facts, warned, is_over = {}, [], False
+        if kind in ("run", "signal", "exit", "over"):
+            is_over |= kind == "over"
+            for pair in pairs:
+                name, _, facts[name] = pair.partition("=")
+        elif kind == "allocation":
+            allocation = pairs[0].removeprefix("token="), int(pairs[1].removeprefix("elements="))
         elif kind == "warned" and "status" not in facts:
             facts["warned"] = pairs[0].removeprefix("for=") if pairs else WARNING
             warned += [int(pid) for pair in pairs[1:] for pid in re.findall(r"\d+", pair)]
@@ -66,7 +85,8 @@ def parse_claim(text: str) -> Claim | None:
     dying = (
         _exit({"status": "0", "signal": facts["name"], "warned": facts.get("warned", "")}) if "name" in facts else None
     )
-    return Claim(owner[1], int(owner[2]), _usage(facts, ending), ending, dying, tuple(warned))
+    usage, spares = _usage(facts, ending), tuple(facts["spares"].split(",")) if "spares" in facts else ()
+    return Claim(owner[1], int(owner[2]), usage, ending, dying, tuple(warned), allocation, is_over, spares)
 
 
 def _exit(facts: dict[str, str]) -> Exit | None:
@@ -74,17 +94,19 @@ def _exit(facts: dict[str, str]) -> Exit | None:
         return None
     received = facts.get("signal", "")
     status = 128 + int(facts["killed"]) if "killed" in facts else int(facts["status"])
-    if status == 0 and f"SIG{received}" in signal.Signals.__members__:
+    if status == 0 and received and f"SIG{received}" in signal.Signals.__members__:
         status = 128 + signal.Signals[f"SIG{received}"]
     is_conclusive = facts.get("conclusive", "1") == "1" and not received
     ended_for = facts.get("for") or facts.get("warned", "")
-    return Exit(status, is_conclusive, received, ended_for, facts.get("outputs", ""))
+    cause = binascii.a2b_base64(facts["why"]).decode(errors="replace") if "why" in facts else ""
+    value = binascii.a2b_base64(facts["value"]) if "value" in facts else None
+    seen, stamp = facts.get("outputs", ""), _number(facts.get("stamp"))
+    return Exit(status, is_conclusive, received, ended_for, seen, cause, stamp, value)
 
 
 def _usage(facts: dict[str, str], ending: Exit | None) -> Usage:
-    start, end, wall, user, system, rss, vmem = (
-        _number(facts.get(name)) for name in ("start", "end", "wall", "user", "system", "rss", "vmem")
-    )
+    names = ("start", "end", "wall", "user", "system", "rss", "vmem")
+    start, end, wall, user, system, rss, vmem = map(_number, map(facts.get, names))
     if start is not None and end is not None:
         wall = max(0.0, round(end - start, 6))
     elif start is not None and wall is not None:

@@ -210,7 +210,7 @@ def _on_status(state: AttemptState, status: Status | None, terms: Terms, now: fl
     if state.phase is Phase.CANCELLING:
         return Step(state)
     if status and status.is_proof and status.state is State.COMPLETED and not terms.requires_outputs:
-        return _end(state, Ending(State.COMPLETED, usage=status.usage))
+        return _end(state, Ending(State.COMPLETED, usage=status.usage, value=status.value))
     if is_being_stopped:
         return Step(state, Action.READ)
     if state.has_proof:
@@ -221,7 +221,8 @@ def _on_status(state: AttemptState, status: Status | None, terms: Terms, now: fl
 
 
 def _on_reading(state: AttemptState, reading: Reading, terms: Terms, now: float) -> Step:
-    claim, verdict = reading.claim or state.claim, reading.verdict or state.verdict
+    # A worker records a start before it knows whether the statement has just been withdrawn.
+    claim, verdict = None if reading.is_withdrawn else reading.claim or state.claim, reading.verdict or state.verdict
     cancel = state.cancel or (Cancel(CANCELLED_FROM_OUTSIDE) if reading.is_stopped else None)
     state = state._replace(claim=claim, cancel=cancel, is_withdrawn=reading.is_withdrawn, unreadable_since=None)
     if state.has_proof:
@@ -251,7 +252,9 @@ def _on_reading(state: AttemptState, reading: Reading, terms: Terms, now: float)
 def _conclude(state: AttemptState, reading: Reading, terms: Terms, now: float) -> Step:
     verdict, usage = reading.verdict or state.verdict, usage_of(state.claim, state.verdict, terms)
     if verdict and verdict.is_proof:
-        ending = Ending(verdict.state, verdict.detail * (verdict.state is not State.COMPLETED), usage)
+        ending = Ending(
+            verdict.state, verdict.detail * (verdict.state is not State.COMPLETED), usage, value=verdict.value
+        )
     else:
         assert state.claim and state.claim.exit
         ending = by_exit(state.claim.exit, verdict, usage, terms)

@@ -14,8 +14,10 @@ from gridflow.model.resources import parse_memory, parse_seconds, parse_walltime
 
 T = TypeVar("T")
 
-OTHER_BACKENDS = ("kubernetes", "local")
+OTHER_BACKENDS = ("allocation", "kubernetes", "local")
 """The values of `cluster_queue_manager` that name no batch scheduler."""
+ALLOCATION = "allocation"
+WHOLE_NODE = "node"
 _DAY = 86400.0
 
 
@@ -121,6 +123,13 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     return parse
 
 
+def threads_or_node(value: Any) -> int | str:
+    try:
+        return WHOLE_NODE if str(value).strip().lower() == WHOLE_NODE else positive(value)
+    except ConfigError:
+        raise ConfigError(f'use "{WHOLE_NODE}" or the number of threads for one allocation, such as 16') from None
+
+
 def _setting(default: T, parse: Callable[[Any], T]) -> T:
     return field(default=default, metadata={"parse": parse})
 
@@ -167,6 +176,9 @@ class Settings:
     retry_max_memory: int | None = _setting(None, parse_memory)
     retry_max_time: int | None = _setting(None, parse_walltime)
     pack_time: int = _setting(4 * 3600, parse_walltime)
+    pack_threads: int | str | None = _setting(None, threads_or_node)
+    pack_memory: int | None = _setting(None, parse_memory)
+    pack_linger: float = _setting(10.0, duration)
 
     state_dir: str = _setting(".gridflow", text)
     reattach_expiry: float = _setting(7 * _DAY, duration)
@@ -184,6 +196,11 @@ class Settings:
     kubernetes_service_account: str | None = _setting(None, word)
     kubernetes_volumes: tuple[str, ...] = _setting((), items)
     kubernetes_variables: tuple[str, ...] = _setting((), words)
+
+    @property
+    def shares_allocations(self) -> bool:
+        """Whether packed statements run side by side."""
+        return bool(self.pack_threads or self.pack_memory)
 
 
 PARSERS: Mapping[str, Callable[[Any], Any]] = {

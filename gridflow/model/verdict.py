@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gridflow.model import NO_USAGE, State, Status, Usage
-from gridflow.model.claim import PREEMPTION, WARNING, Claim, Exit
+from gridflow.model.claim import NEIGHBOUR, PREEMPTION, WARNING, Claim, Exit
 from gridflow.model.resources import format_memory, format_walltime
 
 KILLED_FOR_MEMORY = "the kernel killed a process in its memory cgroup"
+OVER_REQUEST = "it was over its request when the memory that it shared ran out"
+CROWDED_OUT = "the memory that it shared ran out, though it was not seen over its request"
 WARNED = "it was warned of its time limit, so its work may be unfinished"
 PREEMPTED = "it was preempted, so its work may be unfinished"
 
@@ -29,6 +31,8 @@ class Terms(NamedTuple):
     memory_wait: float = 0.0
     """How long a failure waits for the scheduler to say that memory was its cause."""
     outage_wait: float = 0.0
+    is_shared: bool = False
+    """Other statements may run beside it in its allocation."""
 
 
 class Ending(NamedTuple):
@@ -36,6 +40,8 @@ class Ending(NamedTuple):
     cause: str = ""
     usage: Usage = NO_USAGE
     may_retry: bool = True
+    value: bytes | None = None
+    """What a function returned, if that came with the record of its exit."""
 
 
 def usage_of(claim: Claim | None, verdict: Status | None, terms: Terms) -> Usage:
@@ -57,17 +63,19 @@ def by_exit(record: Exit, verdict: Status | None, usage: Usage, terms: Terms) ->
         if record.ended_for == "time":
             return _timed_out(usage, terms)
         if record.ended_for == "memory":
-            return Ending(State.OUT_OF_MEMORY, KILLED_FOR_MEMORY, usage)
+            return Ending(State.OUT_OF_MEMORY, OVER_REQUEST if terms.is_shared else KILLED_FOR_MEMORY, usage)
+        if record.ended_for == NEIGHBOUR:
+            return Ending(State.NODE_FAILURE, CROWDED_OUT, usage)
         if record.ended_for == WARNING:
             return Ending(State.TIMEOUT, WARNED, usage)
         if record.ended_for == PREEMPTION:
             return Ending(State.NODE_FAILURE, PREEMPTED, usage)
         return Ending(State.CANCELLED, "it was asked to stop", usage)
     if record.status == 0:
-        return Ending(State.COMPLETED, usage=usage)
+        return Ending(State.COMPLETED, usage=usage, value=record.value)
     if verdict and not terms.is_packed and verdict.state in (State.OUT_OF_MEMORY, State.TIMEOUT):
         return Ending(verdict.state, verdict.detail, usage)
-    return Ending(State.FAILED, usage=usage)
+    return Ending(State.FAILED, record.cause, usage)
 
 
 def by_scheduler(verdict: Status, claim: Claim | None, terms: Terms) -> Ending:
@@ -75,6 +83,8 @@ def by_scheduler(verdict: Status, claim: Claim | None, terms: Terms) -> Ending:
     usage, record = usage_of(claim, verdict, terms), (claim.exit or claim.dying) if claim else None
     if verdict.stuck:
         return Ending(State.FAILED, verdict.detail, may_retry=False)
+    if verdict.state is State.OUT_OF_MEMORY and terms.is_shared and claim and not claim.is_over_memory:
+        return Ending(State.NODE_FAILURE, CROWDED_OUT, usage)
     is_unexplained = explains_nothing(verdict) or verdict.state is State.FAILED
     if record and record.ended_for in (WARNING, PREEMPTION) and is_unexplained and not record.signal:
         return by_exit(record, verdict, usage, terms)

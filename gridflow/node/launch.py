@@ -10,6 +10,7 @@ from gridflow.environments.shell import shell_file
 from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.model.resources import Resources
+from gridflow.model.settings import OTHER_BACKENDS
 from gridflow.schedulers import registry
 from gridflow.schedulers.base import Scheduler, tasks_per_node
 
@@ -33,7 +34,7 @@ def check_launcher(request: Request, backend: str) -> None:
             f"no container, and have each task start one, as in ${LAUNCH_VARIABLE} apptainer exec image.sif program"
         )
     if request.settings.launcher:
-        _site_launcher(request, None if backend in ("local", "kubernetes") else registry.load(backend))
+        _site_launcher(request, None if backend in OTHER_BACKENDS else registry.load(backend))
 
 
 def launch_variables(request: Request, scheduler: Scheduler | None) -> dict[str, str]:

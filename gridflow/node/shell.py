@@ -7,10 +7,10 @@ import re
 import shlex
 
 from gridflow.model import Request, Task
+from gridflow.node.worker import processes
 from gridflow.store.files import remove_file
 
-ATTEMPT_VARIABLE = "GRIDFLOW_ATTEMPT"
-"""Marks the processes of one attempt, so that they can be found even after their parent has died."""
+ATTEMPT_VARIABLE = processes.ATTEMPT_VARIABLE
 
 # Linux allows 128 KiB in one argument, and a character can take four bytes.
 _LONGEST_ARGUMENT = 30_000
@@ -35,7 +35,7 @@ def as_argument(command: str, spill_path: str) -> str:
     return f"source {shlex.quote(spill_path)}"
 
 
-def write_private(path: str, text: str) -> None:
+def write_private(path: str, text: str | bytes) -> None:
     # A file that was already there would keep its mode and its owner.
     remove_file(path)
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -47,13 +47,18 @@ def on_one_line(text: str) -> str:
     return shlex.quote(text).replace("\n", "'$'\\n''").replace("\r", "'$'\\r''")
 
 
+def tmpdir_parts(request: Request) -> list[str]:
+    """Of `cluster_tmpdir`: text and the names of variables, in turn."""
+    parts = re.split(r"\$(\{[A-Za-z_]\w*\}|[A-Za-z_]\w*)", text) if (text := request.settings.tmpdir) else []
+    return [part.strip("{}") if index % 2 else part for index, part in enumerate(parts)]
+
+
 def make_tmp(request: Request) -> str:
     """Bash that makes a private folder and prints its path. Variables in `cluster_tmpdir` are the node's."""
     if request.settings.tmpdir is None:
         parent = '"$([[ -d ${TMPDIR:-} && -w $TMPDIR ]] && printf %s "$TMPDIR" || printf /tmp)"'
         return f"command -p mktemp -d {parent}/gridflow.XXXXXXXX"
-    parts = re.split(r"\$(\{[A-Za-z_]\w*\}|[A-Za-z_]\w*)", request.settings.tmpdir)
-    parent = "".join(f'"${{{p.strip("{}")}:?}}"' if index % 2 else shlex.quote(p) for index, p in enumerate(parts))
+    parent = "".join(f'"${{{p}:?}}"' if index % 2 else shlex.quote(p) for index, p in enumerate(tmpdir_parts(request)))
     if not request.settings.tmpdir.startswith(("/", "$")):
         parent = f'"$PWD"/{parent}'
     return f"command -p mkdir -p {parent} && command -p mktemp -d {parent}/gridflow.XXXXXXXX"

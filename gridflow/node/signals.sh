@@ -19,12 +19,6 @@ gf_on_signal() {
     echo ' |' >&9
 }
 
-gf_catch_signals() {
-    local gf_name
-    for gf_name in $gf_caught; do trap "gf_on_signal $gf_name" "$gf_name"; done
-    trap 'gf_resumed=1; ((++gf_traps))' CONT
-}
-
 # A process whose parent has died is no descendant any more, but it still has the statement's environment.
 gf_find_processes() {
     local gf_pid gf_generation=''
@@ -136,7 +130,7 @@ gf_expect_kill() {
     ) &>/dev/null 9>&-
 }
 
-# What the scheduler does at a job's limit, this shell does for one statement of a pack.
+# What the scheduler does at a job's limit, this shell does with what is left of a statement.
 gf_end_statement() {
     if [[ -z $gf_deadline ]]; then
         [[ $gf_is_all_signalled && $gf_signal == TERM ]] || gf_signal_all TERM

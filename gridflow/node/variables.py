@@ -34,19 +34,26 @@ def withheld(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
     """The names of those that the scheduler's commands run without."""
     patterns = list(filter(None, (scheduler.client_variables, _KEPT_FROM_WRAPPER)))
     unwanted = {name for name in variables if any(pattern.fullmatch(name) for pattern in patterns)}
-    return unwanted | _of_outer_job(scheduler, variables) | _OF_ONE_JOB
+    return unwanted | of_outer_job(scheduler, variables) | _OF_ONE_JOB
 
 
-def _of_outer_job(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
+def of_outer_job(scheduler: Scheduler, variables: Mapping[str, str]) -> set[str]:
     """The caller may be any scheduler's job. Where it is no job, a name such as PE or NCPUS is the user's own."""
-    patterns = {one.job_variables for one in (scheduler, *registry.built_ins()) if _is_job_of(one, variables)}
+    patterns = {one.job_variables for one in (scheduler, *registry.built_ins()) if is_job_of(one, variables)}
     return {name for name in variables for pattern in patterns if pattern.fullmatch(name) or _GPUS.fullmatch(name)}
 
 
-def _is_job_of(scheduler: Scheduler, variables: Mapping[str, str]) -> bool:
+def is_job_of(scheduler: Scheduler, variables: Mapping[str, str]) -> bool:
     if scheduler.telltale_variable:
         return scheduler.telltale_variable in variables
     return any(name in variables for name in re.findall(r"\$\{?(\w+)", scheduler.job_id_expression))
+
+
+def for_other_nodes(request: Request, scheduler: Scheduler) -> dict[str, str]:
+    """The caller's variables, for a statement in the caller's own job. Each node has those that describe that job."""
+    given = dict(request.variables)
+    of_node = of_outer_job(scheduler, given) | {"TMPDIR"}
+    return {name: value for name, value in given.items() if not (name in of_node or _NEVER_GIVEN.fullmatch(name))}
 
 
 def sent_by_library(names: Iterable[str]) -> dict[str, str]:
@@ -60,7 +67,7 @@ def variables_file(request: Request, scheduler: Scheduler) -> str:
     given, extra = dict(request.variables), request.resources.extra
     own = thread_variables(request.resources.threads) | {n: v for n, v in given.items() if n.startswith(SECRET_PREFIX)}
     own |= launch_variables(request, scheduler)
-    unsent, outer = withheld(scheduler, given), _of_outer_job(scheduler, given)
+    unsent, outer = withheld(scheduler, given), of_outer_job(scheduler, given)
     is_isolated = scheduler.isolating_options is not None and has_option(extra, scheduler.isolating_options)
     in_options = set(re.findall(r"(\w+)=", " ".join(extra)))
 

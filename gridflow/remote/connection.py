@@ -19,7 +19,7 @@ SAVED = "saved"
 
 
 def scheduler_choices() -> list[str]:
-    return ["auto", *(name for name in registry.names() if name != "kubernetes")]
+    return ["auto", *(name for name in registry.names() if name not in ("allocation", "kubernetes"))]
 
 
 @dataclass(frozen=True)

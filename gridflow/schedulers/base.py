@@ -7,7 +7,7 @@ import re
 import shlex
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
@@ -108,6 +108,16 @@ class Queue:
     """How many of this kind the queue has."""
 
 
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One node of a running job."""
+
+    name: str
+    threads: int
+    launcher: tuple[str, ...] = ()
+    """Runs the words after it there, with all that the job has of the node, and ends when they do."""
+
+
 class Scheduler(ABC):
     """Statuses are keyed by element id, and a query without a sound answer raises `Unanswered`.
 
@@ -175,6 +185,12 @@ class Scheduler(ABC):
     """Matches the start of an extra option that asks for a signal before a limit. Such statements are not packed."""
     grace_expression: ClassVar[str] = ""
     """Bash that gives, inside a job, the site's seconds between TERM and KILL. A pack allows as many, or else 30."""
+    threads_variables: ClassVar[tuple[str, ...]] = ()
+    """The first has, inside a job, its CPUs on this node. A statement that shares the job has its own in each."""
+    memory_variables: ClassVar[tuple[str, ...]] = ()
+    """Such a statement has its own memory in each of these, in MiB."""
+    memory_expression: ClassVar[str] = ""
+    """Bash that gives, inside a job, the MiB that it has on this node, or nothing."""
     end_time_expression: ClassVar[str] = ""
     """Bash that gives, inside a job, the time of its limit in seconds since the epoch, or nothing."""
     preemption_test: ClassVar[str] = ""
@@ -254,6 +270,19 @@ class Scheduler(ABC):
             f"{self.title} cannot be asked for {resources.tasks} tasks, since its plug-in has no check_tasks: "
             "ask for one task with more threads"
         )
+
+    def whole_node(self, resources: Resources, threads: int | None) -> Resources:
+        """The request for a node. `threads` are those of the smallest, if that is known. Raises `ConfigError`."""
+        if not threads:
+            raise ConfigError(
+                f'cluster_pack_threads is "node", but {self.title} does not say how many CPUs its nodes have: '
+                "give their number"
+            )
+        return replace(resources, threads=threads)
+
+    def nodes_of_job(self, ask: Ask, variables: Mapping[str, str]) -> list[Node]:
+        """Inside a job: its nodes, first the one that runs its script. By default that is the only one."""
+        return []
 
     def launch_command(self, resources: Resources) -> list[str]:
         """The scheduler's own way to start one process for each task, if it fails when one of them does."""
@@ -404,6 +433,14 @@ class Scheduler(ABC):
         if any("\n" in line or "\r" in line for line in lines):
             raise Refused("a directive cannot hold a line break")
         return lines
+
+
+def nodes_from(slots: Iterable[tuple[str, int]], launcher: Callable[[str], tuple[str, ...]]) -> list[Node]:
+    """A host may be listed several times. The first is the one that runs the job's script, and needs no launcher."""
+    counts: dict[str, int] = {}
+    for host, count in slots:
+        counts[host] = counts.get(host, 0) + count
+    return [Node(host, count, launcher(host) if place else ()) for place, (host, count) in enumerate(counts.items())]
 
 
 def tasks_per_node(resources: Resources) -> int:

@@ -22,6 +22,7 @@ from gridflow.schedulers.base import (
     Ask,
     Inquiry,
     JobSpec,
+    Node,
     Option,
     Queue,
     Scheduler,
@@ -29,6 +30,7 @@ from gridflow.schedulers.base import (
     flatten,
     in_chunks,
     is_plain_path,
+    nodes_from,
 )
 
 logger = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class LSF(Scheduler):
     job_id_filter = r"sed -nE 's/^(Job <)?([0-9]+)(>.*)?$/\2/p'"
 
     index_variable = "LSB_JOBINDEX"
+    threads_variables = ("LSB_DJOB_NUMPROC",)
     first_index = 1
     # A job that is forwarded to another cluster has another id there.
     job_id_expression = "${LSB_REMOTEJID:-$LSB_JOBID}"
@@ -99,6 +102,10 @@ class LSF(Scheduler):
         # Where the job leaves its nodes open, a span of the user's may settle them.
         spans = r"|-R .*\bspan\s*\[" if resources.nodes else ""
         refuse_rivals(map(" ".join, request.extra_options(resources)), rf"-(n|nnodes) |-R .*\{{{spans}")
+
+    def nodes_of_job(self, ask: Ask, variables: Mapping[str, str]) -> list[Node]:
+        words = variables.get("LSB_MCPU_HOSTS", "").split()
+        return nodes_from(zip(words[::2], map(int, words[1::2]), strict=True), lambda host: ("blaunch", host))
 
     def hosts_command(self, resources: Resources) -> str:
         # The variable has each host, followed by its slots.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import ClassVar
 
 from gridflow.errors import ConfigError, Unanswered
@@ -14,7 +15,7 @@ from gridflow.schedulers import _pbs_request as request
 from gridflow.schedulers._extras import refuse_rivals
 from gridflow.schedulers._pbs import PBS
 from gridflow.schedulers._pbs_text import Attributes, parent, read_usage
-from gridflow.schedulers.base import Ask, Option, as_one_task, in_chunks
+from gridflow.schedulers.base import Ask, Node, Option, as_one_task, in_chunks, nodes_from
 
 _NO_HISTORY = "not configured to maintain job history"
 
@@ -26,6 +27,7 @@ class PBSPro(PBS):
     # After Torque, which so stands for "pbs" away from the cluster: both accept its way of asking.
     detection_rank = 2
     index_variable = "PBS_ARRAY_INDEX"
+    threads_variables = ("NCPUS",)
     # The library calls itself "DRMAA for PBS Pro" even when it is built for Torque.
     drmaa_signature = re.compile(r"PBS Professional")
 
@@ -69,6 +71,11 @@ class PBSPro(PBS):
             chunk = {"select": request.with_parts("1", chunk)}
         own = {name: amount for name, amount in (chunk | limits).items() if name not in given}
         return [("-l", pair) for pair in request.pairs(own)], extra
+
+    def nodes_of_job(self, ask: Ask, variables: Mapping[str, str]) -> list[Node]:
+        # The file has a line for each MPI process, and NCPUS is the threads of one.
+        slots = ((host, int(variables.get("NCPUS", 1))) for host in Path(variables["PBS_NODEFILE"]).read_text().split())
+        return nodes_from(slots, lambda host: ("pbs_tmrsh", host))
 
     def hosts_command(self, resources: Resources) -> str:
         # The file has a line for each of the job's mpiprocs.

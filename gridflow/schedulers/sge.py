@@ -12,6 +12,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gridflow.errors import ConfigError, Unanswered
 from gridflow.model import State, Status
@@ -28,6 +29,7 @@ from gridflow.schedulers.base import (
     Ask,
     Inquiry,
     JobSpec,
+    Node,
     Option,
     Queue,
     Scheduler,
@@ -36,6 +38,7 @@ from gridflow.schedulers.base import (
     group_arguments,
     has_option,
     in_chunks,
+    nodes_from,
 )
 
 logger = logging.getLogger(__name__)
@@ -68,6 +71,7 @@ class GridEngine(Scheduler):
     spans_queues = True
 
     index_variable = "SGE_TASK_ID"
+    threads_variables = ("NSLOTS",)
     first_index = 1
     job_id_expression = "$JOB_ID"
     job_variables = re.compile(
@@ -109,6 +113,11 @@ class GridEngine(Scheduler):
         advice = "leave it out, and name the environment in cluster_parallel_environment"
         refuse_rivals(map(" ".join, group_arguments(resources.extra)), "-pe ", advice)
         require_nodes_for_gpus(resources, self.title)
+
+    def nodes_of_job(self, ask: Ask, variables: Mapping[str, str]) -> list[Node]:
+        lines = Path(path).read_text().splitlines() if (path := variables.get("PE_HOSTFILE")) else []
+        slots = ((fields[0], int(fields[1])) for fields in map(str.split, lines) if fields)
+        return nodes_from(slots, lambda host: ("qrsh", "-inherit", "-nostdin", host))
 
     def hosts_command(self, resources: Resources) -> str:
         return f"""awk '{{ print $1, $2 / {resources.threads} }}' "$PE_HOSTFILE\""""

@@ -27,6 +27,7 @@ from gridflow.schedulers.base import (
     Ask,
     Inquiry,
     JobSpec,
+    Node,
     Option,
     Queue,
     Scheduler,
@@ -93,6 +94,9 @@ class Slurm(Scheduler):
     unisolated_variables = re.compile(r"SLURM_\w+")
     warning_options = re.compile(r"--signal[= ]")
     grace_expression = "$(timeout 5 scontrol show config 2>/dev/null | sed -n 's/^KillWait *= *\\([0-9]*\\).*/\\1/p')"
+    threads_variables = ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK")
+    memory_variables = ("SLURM_MEM_PER_NODE",)
+    memory_expression = "${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * ${SLURM_CPUS_ON_NODE:-0}))}"
     end_time_expression = "${SLURM_JOB_END_TIME-}"
     # During GraceTime only the job's steps get a signal. One element has the array's own id, which lists them all.
     preemption_test = (
@@ -161,6 +165,22 @@ class Slurm(Scheduler):
     def check_tasks(self, resources: Resources) -> None:
         rivals = "ntasks|cpus-per-task|cpus-per-gpu" + "|nodes|ntasks-per-node" * bool(resources.nodes)
         refuse_rivals(map(native.long_form, group_arguments(native.spell_out(resources.extra))), f"--({rivals})=")
+
+    def whole_node(self, resources: Resources, threads: int | None) -> Resources:
+        # An exclusive job has all of a node's CPUs and GPUs, but all of its memory only with --mem=0.
+        has_memory = resources.memory or has_option(resources.extra, _MEMORY_OPTION)
+        return replace(resources, extra=("--exclusive", *["--mem=0"] * (not has_memory), *resources.extra))
+
+    def nodes_of_job(self, ask: Ask, variables: Mapping[str, str]) -> list[Node]:
+        names = _answer(ask, ["scontrol", "show", "hostnames", variables["SLURM_JOB_NODELIST"]]).split()
+        # As in 8(x2),4.
+        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", variables["SLURM_JOB_CPUS_PER_NODE"])
+        counts = [int(count) for count, times in runs for _ in range(int(times or 1))]
+        step = ("srun", "--overlap", "--nodes=1", "--ntasks=1", "--mem=0", "--mpi=none", "--cpu-bind=none")
+        return [
+            Node(name, count, (*step, "--export=ALL", f"--cpus-per-task={count}", f"--nodelist={name}"))
+            for name, count in zip(names, counts, strict=True)
+        ]
 
     def launch_command(self, resources: Resources) -> list[str]:
         # From 22.05 to 23.02, srun does not take the CPUs of a task from the job.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import ClassVar
 
 from gridflow.errors import ConfigError
@@ -13,7 +14,7 @@ from gridflow.model.settings import Settings
 from gridflow.schedulers import _pbs_request as request
 from gridflow.schedulers._extras import padded_tasks, values
 from gridflow.schedulers._pbs import PBS
-from gridflow.schedulers.base import Option, as_one_task, is_plain_path, tasks_per_node
+from gridflow.schedulers.base import Ask, Node, Option, as_one_task, is_plain_path, nodes_from, tasks_per_node
 
 
 class Torque(PBS):
@@ -21,6 +22,7 @@ class Torque(PBS):
     title = "Torque"
     executor = "TorqueExecutor"
     index_variable = "PBS_ARRAYID"
+    threads_variables = ("PBS_NUM_PPN",)
     drmaa_signature = re.compile(r"Torque", re.IGNORECASE)
 
     version_reply = re.compile(r"^[Vv]ersion: *\d", re.MULTILINE)
@@ -65,6 +67,10 @@ class Torque(PBS):
         else:
             own = {"nodes": request.with_parts(str(resources.nodes or resources.tasks), node)} | own
         return [("-l", ",".join(request.pairs(own)))] if own else [], extra
+
+    def nodes_of_job(self, ask: Ask, variables: Mapping[str, str]) -> list[Node]:
+        slots = ((host, 1) for host in Path(variables["PBS_NODEFILE"]).read_text().split())
+        return nodes_from(slots, lambda host: ("pbsdsh", "-h", host))
 
     def hosts_command(self, resources: Resources) -> str:
         # The file has a line for each processor.

@@ -9,6 +9,8 @@
     values/REF.left     those of its arguments that were the names of files when it had returned
     runner-DIGEST.py    the program that runs a call
 
+A small packed call has no file, and a small value that a worker brings is in the journal instead.
+
 The disk counts the links, so any process can remove a call without knowing of the others.
 """
 
@@ -25,7 +27,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import IO, NamedTuple
 
-from gridflow.model import Result
+from gridflow.model import Result, Task
 from gridflow.model.rereading import reread
 from gridflow.model.settings import Settings
 from gridflow.store.disks import refresh
@@ -40,6 +42,8 @@ OF_FUNCTION, OF_STATEMENT = "f", "s"
 """What a job among the arguments is replaced by: its value, or its `Result`."""
 LARGE = 256 * 1024
 """A part of this many bytes has a file of its own."""
+SMALL = 8 * 1024
+"""A packed call of at most this many bytes goes with the statements of its pack."""
 
 _BLOCK = 256 * 1024
 
@@ -69,17 +73,21 @@ class CallWriter:
             for path in (folder.calls, f"{folder.calls}/values", self._home):
                 make_folder(path)
             if not file_status(self.runner):
-                write_whole(self.runner, lambda file: file.write(runner))
+                write_bytes(self.runner, runner)
         except OSError as error:
             raise folder.unwritable(error) from None
 
-    def write(self, python: str, kinds: str, imports: bytes, parts: Sequence[Part]) -> str:
-        """Returns the call's path."""
+    def write(
+        self, python: str, kinds: str, imports: bytes, parts: Sequence[Part], may_keep: bool = False
+    ) -> tuple[str, bytes | None]:
+        """Returns the call's path. With `may_keep`, a small call is not written, and its content comes second."""
         call = f"{self._home}/{next(self._numbers)}"
         sizes = (str(part.size) if part.size < LARGE else "" for part in parts)
         line = b"\t".join([CALL_FORMAT, *(text.encode() for text in (python, kinds, *sizes))])
         small = (piece for part in parts if part.size < LARGE for piece in part.pieces)
         pieces = [line, b"\n", imports, *small]
+        if may_keep and not kinds and len(imports) + sum(part.size for part in parts) <= SMALL:
+            return call, b"".join(pieces)
         try:
             _write(call, pieces)
             for number, part in enumerate(parts):
@@ -88,7 +96,7 @@ class CallWriter:
         except BaseException:
             _remove_files(call)
             raise
-        return call
+        return call, None
 
     def known_digest(self, pieces: Sequence[bytes | memoryview], size: int) -> bytes | None:
         """To compare a large part with the last of its size is several times as fast as to take its digest."""
@@ -114,6 +122,12 @@ class CallWriter:
         while links and not file_status(links[-1]):
             links.pop()
         return links[-1] if links else None
+
+
+def write_file(task: Task) -> None:
+    """For a call that is to be made by anything but a worker of this driver's."""
+    if task.call and task.warm_call and (data := task.warm_call.data) and not file_status(task.call):
+        write_bytes(task.call, data)
 
 
 def value_path(folder: StateFolder, ref: str) -> str:
@@ -155,6 +169,10 @@ def write_whole(path: str, write: Callable[[IO[bytes]], object]) -> None:
     except BaseException:
         remove_file(draft)
         raise
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    write_whole(path, lambda file: file.write(content))
 
 
 def write_value(path: str, value: object, dump: Callable[[object, IO[bytes]], object]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import binascii
 import json
 import os
 import threading
@@ -17,6 +18,8 @@ from gridflow.store.folder import StateFolder
 from gridflow.store.submission import Submission
 
 _SHAPE = ("token", "backend", "name", "size", "elements", "packed")
+_OF_WORKERS = ("has_workers", "group", "turn", "other_jobs", "is_shared")
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(slots=True)
@@ -49,6 +52,8 @@ class AttemptRecord:
     """When the result was handed to a caller, or a later attempt took its place."""
     detached: str = ""
     """The key of the detached job that this is an attempt at."""
+    value: bytes | None = None
+    """What a function returned, if that came with the record of its exit."""
 
     @property
     def ref(self) -> str:
@@ -75,7 +80,7 @@ class Journal:
         return bool(self._lines)
 
     def add(self, event: str, **fields: Any) -> None:
-        self._lines.append(json.dumps({"event": event, **fields}, separators=(",", ":")))
+        self._lines.append(_encode({"event": event, **fields}))
 
     def flush(self, *, durably: bool = False) -> None:
         """Closing the file is what sends its data to an NFS server. After an error the events are kept."""
@@ -110,6 +115,7 @@ class Journal:
             time=submission.time,
             script=submission.script,
             requires_outputs=submission.requires_outputs,
+            **{name: getattr(submission, name) for name in _OF_WORKERS if submission.has_workers},
             writes={record.position: record.writes for record in records if record.writes},
             tasks=[_task_fields(record) for record in records],
         )
@@ -128,7 +134,10 @@ class Journal:
 
     def update(self, record: AttemptRecord) -> None:
         usage = {name: value for name in Usage.__slots__ if (value := getattr(record.usage, name)) is not None}
-        self.add("status", ref=record.ref, job_id=record.job_id, state=record.state, cause=record.cause, usage=usage)
+        facts = {"ref": record.ref, "job_id": record.job_id, "state": record.state, "cause": record.cause}
+        if record.value is not None:
+            facts["value"] = binascii.b2a_base64(record.value, newline=False).decode()
+        self.add("status", **facts, usage=usage)
 
     def detach(self, keys: Mapping[str, str]) -> None:
         """By ref. This may come before the intent."""
@@ -191,6 +200,7 @@ def _replay(home: str) -> dict[str, AttemptRecord]:
             case "status" if record := records.get(event["ref"]):
                 record.job_id, record.state, record.cause = event["job_id"], State(event["state"]), event["cause"]
                 record.usage = Usage(**event["usage"])
+                record.value = binascii.a2b_base64(event["value"]) if "value" in event else None
             case "closed":
                 for ref in records.keys() & event["refs"]:
                     records[ref].closed = event["time"]
@@ -234,8 +244,11 @@ def _record(submission: Submission, task: dict[str, Any], writes: dict[str, Any]
 
 
 def _submission(event: dict[str, Any], drivers: str) -> Submission:
-    shape = event["batch"]
+    shape, of_workers = event["batch"], {name: event[name] for name in _OF_WORKERS if name in event}
+    others = of_workers["other_jobs"] = tuple(map(tuple, of_workers.get("other_jobs", ())))
     return Submission(
+        **of_workers,
+        job=others[0][1] if others and not shape["elements"] else None,
         **shape | {"home": f"{drivers}/{shape['home']}", "resources": _resources(shape["resources"])},
         **{name: event[name] for name in ("kind", "directory", "virtual_memory", "time")},
         task_resources=_resources(event["resources"]),

@@ -28,7 +28,8 @@ def terms_of(submission: Submission) -> Terms:
     resources = submission.task_resources
     address_space = resources.memory if submission.virtual_memory else None
     limit = submission.resources.walltime
-    return Terms(submission.packed, limit, resources.walltime, address_space, submission.requires_outputs)
+    terms = Terms(submission.packed, limit, resources.walltime, address_space, submission.requires_outputs)
+    return terms._replace(is_shared=True) if submission.is_shared else terms
 
 
 def read_attempt(
@@ -37,15 +38,17 @@ def read_attempt(
     verdict: Status | None = None,
     required: Callable[[], Iterable[str]] = tuple,
     on_end: Callable[[], object] = tuple,
+    since: float | None = None,
 ) -> Reading:
     """`outputs` are all that the task declares; `required` gives more that a success needs. Raises `OSError`.
 
-    `on_end` is called once the job is seen to be over, before any of its files is looked at.
+    `on_end` is called once the job is seen to be over, before any of its files is looked at. A reading of
+    workers' results that began after `since`, on the monotonic clock, is new enough.
     """
     submission, position = record.submission, record.position
     # The backend's proof of a success leaves only the outputs in question.
     is_proven = verdict and verdict.is_proof and verdict.state is State.COMPLETED
-    text = None if is_proven and submission.requires_outputs else submission.claim_text(position)
+    text = None if is_proven and submission.requires_outputs else submission.claim_text(position, since)
     claim = None if text is None else parse_claim(text)
     ended = claim.exit if claim else None
     if ended or verdict:
@@ -64,9 +67,9 @@ def read_attempt(
     return Reading(claim, text == WITHDRAWN, submission.is_asked_to_stop(position), (), failed_allocation, verdict)
 
 
-def replay(record: AttemptRecord) -> AttemptState:
+def replay(record: AttemptRecord, since: float | None = None) -> AttemptState:
     """The state that a driver would find the attempt in, if the scheduler had nothing to add."""
-    reading = read_attempt(record, record.outputs if record.submission.requires_outputs else ())
+    reading = read_attempt(record, record.outputs if record.submission.requires_outputs else (), since=since)
     phase = Phase.STOPPING if reading.is_stopped else Phase.RUNNING if record.state is State.RUNNING else Phase.QUEUED
     return advance(AttemptState(phase), reading, terms_of(record.submission), 0.0).state
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ from gridflow.store.journal import AttemptRecord, read_journal
 from gridflow.store.reading import replay
 
 NOT_SUBMITTED = "not yet submitted"
+# The statements of a pack share one reading of their workers' files.
+_NEW_ENOUGH = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,11 +101,11 @@ def with_detached(folder: StateFolder, records: Sequence[AttemptSummary]) -> lis
                 state, cause, usage = State.RUNNING, "", Usage(start_time=detached.about["time"])
             else:
                 state, cause, usage = State.PENDING, (waiting := waiting or why_unsubmitted(detached)), NO_USAGE
-            time = None if state is State.PENDING else detached.about["time"]
+            submitted = None if state is State.PENDING else detached.about["time"]
             found.append(
                 AttemptSummary(
                     *(job["label"], job["label"], job["statement"], folder.directory, "", "", None),
-                    *(last.attempt + 1 if last else 1, Resources(), state, cause, time, usage),
+                    *(last.attempt + 1 if last else 1, Resources(), state, cause, submitted, usage),
                     log=f"{detached.home}/{index}",
                     packed=False,
                     virtual_memory=False,
@@ -137,7 +140,7 @@ def progress(record: AttemptRecord) -> tuple[State, str, Usage]:
     """A job goes on writing its claim when no driver is left to write the journal."""
     if record.state.is_final:
         return record.state, record.cause, record.usage
-    state = replay(record)
+    state = replay(record, time.monotonic() - _NEW_ENOUGH)
     if state.ending:
         return state.shown, state.ending.cause, state.ending.usage
     if state.claim:

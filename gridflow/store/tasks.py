@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from gridflow.model import Request, Result, State, Task
+from gridflow.model import Request, Result, State, Task, WarmCall
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.store.journal import attempt_fields, read_attempt_fields
@@ -18,7 +18,7 @@ def tasks_as_json(tasks: Sequence[Task]) -> dict[str, Any]:
     numbers = {identity: number for number, identity in enumerate(requests)}
     return {
         "requests": [asdict(request) for request in requests.values()],
-        "tasks": [_shallow(task) | {"request": numbers[id(task.request)]} for task in tasks],
+        "tasks": [_shallow(_without_data(task)) | {"request": numbers[id(task.request)]} for task in tasks],
     }
 
 
@@ -30,7 +30,13 @@ def tasks_from_json(content: Mapping[str, Any]) -> list[Task]:
         )
         for one in content["requests"]
     ]
-    return [Task(**_frozen(one) | {"request": requests[one["request"]]}) for one in content["tasks"]]
+    tasks = (Task(**_frozen(one) | {"request": requests[one["request"]]}) for one in content["tasks"])
+    return [replace(task, warm_call=task.warm_call and WarmCall(*task.warm_call)) for task in tasks]
+
+
+def _without_data(task: Task) -> Task:
+    """A call that is handed on has its file."""
+    return replace(task, warm_call=task.warm_call._replace(data=None)) if task.warm_call else task
 
 
 def settings_from_json(content: Mapping[str, Any]) -> Settings:

@@ -189,6 +189,8 @@ def exit_time(record: AttemptRecord) -> float | None:
     """When the attempt recorded its exit, by the clock that also stamps its files."""
     submission = record.submission
     claim = submission.claim(record.position)
+    if claim and claim.exit and claim.exit.stamp:
+        return claim.exit.stamp
     status = file_status(submission.claim_path(record.position)) if claim and claim.exit else None
     return status.st_mtime if status else record.usage.end_time
 

@@ -54,13 +54,13 @@ class Submitted:
         self.backend = selection.choose(asked)
         self.request = self.backend.prepare(asked)
         token, size = os.urandom(6).hex(), len(statements)
-        self.submission = Submission(
-            f"{folder.path}/by-hand", token, self.backend.name, name, asked.resources, size, size
-        )
-        for path in (self.submission.inbox, self.submission.work, self.submission.logs):
-            os.makedirs(path, exist_ok=True)
+        shape = (f"{folder.path}/by-hand", token, self.backend.name, name, asked.resources, size, size)
+        self.submission = Submission(*shape, has_workers=self.backend.has_workers)
+        for part in ("inbox", "work", "logs"):
+            os.makedirs(f"{self.submission.home}/{part}", exist_ok=True)
+        self.submission.create()
         tasks = [Task(statement, statement, self.request) for statement in statements]
-        receipt = self.backend.submit(self.submission, self.request, tasks, lambda position, status: None)
+        receipt = self.backend.submit(self.submission, self.request, tasks, lambda statuses: None)
         self.job, self.executor = receipt.job, receipt.executor
         self.elements = [self.backend.element_id(self.submission, self.job, position) for position in range(size)]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from gridflow.backends.local import pool, statement
+from gridflow.backends.local import pool
 from gridflow.call import launch
 from tests.programs import await_starts, gated, go, quick, started, still_running
 from tests.testbed import until
@@ -76,13 +76,23 @@ def test_the_time_limit_ends_the_whole_tree():
     assert result.state == "timeout" and started() == ["bare", "detached"] and not still_running()
 
 
-def test_figures_without_gnu_time(monkeypatch):
-    monkeypatch.setattr(statement, "_has_gnu_time", lambda: False)
-    # Another test may have imported cgat-core, and gevent with it.
-    monkeypatch.delitem(sys.modules, "gevent.monkey", raising=False)
+def test_a_peak_between_two_samples_counts():
     (result,) = gridflow.run(f"{sys.executable} -S -c 'x = b\"x\" * (900 << 20)'; exit 3", ignore_errors=True)
 
     assert result.exit_status == 3 and result.cpu_t > 0 and 900 << 20 < result.max_rss < 1000 << 20
+
+
+def test_a_statement_has_the_limits_and_the_umask_of_its_call(program):
+    code = """
+        import resource
+        results = gridflow.run("echo $(ulimit -n) $(umask)")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (300, 300))
+        os.umask(0o027)
+        show(results + gridflow.run("echo $(ulimit -n) $(umask)"))
+    """
+    before, after = program(code).outputs()
+
+    assert before != after == "300 0027"
 
 
 def test_each_statement_gets_an_empty_private_folder_and_none_is_left(tmp_path):
@@ -102,4 +112,4 @@ def test_a_program_that_ignores_its_children_gets_no_false_success(program):
     """
     ((_, state, _),) = program(code).finish()
 
-    assert state in ("failed", "lost")
+    assert state == "failed"

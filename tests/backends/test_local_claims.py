@@ -3,26 +3,21 @@
 import errno
 import os
 import signal
-import threading
 
 import psutil
 import pytest
 
-from gridflow.backends.local import backend, statement
+from gridflow.backends.local import backend
 from gridflow.errors import Unanswered
 from gridflow.model import State
 from gridflow.model.resources import Resources
+from gridflow.store.results import Results
 from gridflow.store.submission import Submission
-from tests.backends.helpers import Submitted
-from tests.programs import Program, await_starts, gated, go, quick, started, still_running
+from tests.backends.helpers import Submitted, has_ended
+from tests.programs import Program, await_starts, gated, go, quick, records, started, still_running
 from tests.testbed import until
 
 STUBBORN = f"trap 'exit 0' TERM; {gated('a')} & wait"
-
-
-@pytest.fixture(autouse=True, params=["gnu", "bash"])
-def recorder(request, monkeypatch):
-    monkeypatch.setattr(statement, "_has_gnu_time", lambda: request.param == "gnu")
 
 
 def own(*statements, walltime=None):
@@ -32,10 +27,8 @@ def own(*statements, walltime=None):
 def orphan(text, walltime=None):
     """Its driver has died while it runs."""
     code = f"""
-        from gridflow.backends.local import statement
         from tests.backends.test_local_claims import await_starts, own
-        statement._has_gnu_time = lambda: {statement._has_gnu_time()}
-        job = own({text!r})
+        job = own({text!r}, walltime={walltime})
         await_starts(1)
         print(json.dumps([[job.submission.home, job.job]]), flush=True)
         os._exit(0)
@@ -43,7 +36,7 @@ def orphan(text, walltime=None):
     root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     ((home, token),) = Program(code, PYTHONPATH=root).finish()
     job = object.__new__(Submitted)
-    job.submission = Submission(home, token, "local", "probe", Resources(walltime=walltime), 1, 1)
+    job.submission = Submission(home, token, "local", "probe", Resources(walltime=walltime), 1, 1, has_workers=True)
     job.backend, job.job, job.elements = backend.LocalBackend(), token, [f"{token}.0"]
     return job
 
@@ -111,18 +104,36 @@ def test_a_time_limit_is_left_in_the_claim(start):
     assert (ending.state, ending.is_proof, job.submission.claim(0).exit.ended_for) == ("timeout", True, "time")
 
 
-@pytest.mark.parametrize(("start", "state"), [(own, "failed"), (orphan, "lost")])
-def test_a_killed_recorder_leaves_no_success(start, state):
+@either
+def test_a_killed_worker_leaves_no_success(start):
     with start(gated("a")) as job:
         shell_of_statement().parent().send_signal(signal.SIGKILL)
         go()
 
-        assert job.ending().state == state and job.submission.claim(0).usage.exit_status != 0
+        assert job.ending().state == "lost" and job.submission.claim(0).exit is None
 
 
-@either
+def test_what_a_killed_worker_had_not_started_goes_to_another():
+    with own(quick("a"), gated("b"), quick("c")) as job:
+        await_starts(2)
+        psutil.Process(job.submission.claim(1).element).kill()
+
+        assert [job.ending(position).state for position in range(3)] == ["completed", "lost", "completed"]
+        assert (started(), still_running()) == (["a", "b", "c"], [])
+
+
+def test_a_worker_whose_driver_has_gone_starts_nothing_more(program):
+    driver = program(f"gridflow.run({[gated('a'), quick('b')]!r}, cluster_max_threads=1)")
+    worker = shell_of_statement().parent()
+    driver.kill()
+    go()
+    until(lambda: has_ended(worker))
+
+    assert started() == ["a"] and [record.state for record in records()] == ["completed", "pending"]
+
+
 @pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE])
-def test_a_failed_read_of_the_claim_only_delays_the_result(start, number, monkeypatch):
+def test_a_failed_read_of_an_orphans_claim_only_delays_the_result(number, monkeypatch):
     failures, read = [OSError(number, os.strerror(number))], Submission.claim
 
     def flaky(submission, position):
@@ -130,7 +141,7 @@ def test_a_failed_read_of_the_claim_only_delays_the_result(start, number, monkey
             raise failures.pop()
         return read(submission, position)
 
-    with start(gated("a")) as job:
+    with orphan(gated("a")) as job:
         monkeypatch.setattr(Submission, "claim", flaky)
         go()
         until(lambda: job.listed() and not failures)
@@ -138,34 +149,13 @@ def test_a_failed_read_of_the_claim_only_delays_the_result(start, number, monkey
         assert job.ending().state is State.COMPLETED
 
 
-def test_a_read_that_fails_or_stalls_holds_up_no_other_statement(monkeypatch):
-    read, may_go_on, is_stalled = Submission.claim, threading.Event(), threading.Event()
-
-    def stalling(submission, position):
-        if submission.name == "slow" and not may_go_on.is_set():
-            is_stalled.set()
-            may_go_on.wait()
-            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
-        return read(submission, position)
-
-    monkeypatch.setattr(Submission, "claim", stalling)
-    with Submitted(["exit 3"], name="slow", queue_manager="local", max_threads=2) as slow:
-        until(is_stalled.is_set)
-        with Submitted(["true"], queue_manager="local", max_threads=2) as other:
-            assert other.ending().state is State.COMPLETED and slow.listed().state is State.RUNNING
-        may_go_on.set()
-
-        assert (slow.ending().state, slow.ending().usage.exit_status) == ("failed", 3)
-
-
-def test_a_claim_that_stays_unreadable_is_no_success_and_no_hang(monkeypatch):
-    def unreadable(submission, position):
+def test_the_driver_has_its_own_results_without_reading_the_disk(monkeypatch):
+    def unreadable(*arguments):
         raise OSError(errno.EIO, os.strerror(errno.EIO))
 
-    monkeypatch.setattr(Submission, "claim", unreadable)
-    monkeypatch.setattr(statement, "_READ_PAUSES", (0, 0))
+    monkeypatch.setattr(Results, "read", unreadable)
     with own("true", "exit 3") as job:
-        assert (job.ending(0).state, job.ending(1).state) == ("lost", "failed")
+        assert (job.ending(0).state, job.ending(1).state) == ("completed", "failed")
 
 
 @pytest.mark.parametrize(("owner", "name"), [(Submission, "taken_positions"), (backend, "processes_by_attempt")])

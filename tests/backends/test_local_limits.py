@@ -13,12 +13,12 @@ import psutil
 import pytest
 
 import gridflow
-from gridflow.backends.local import limits, pool, statement
-from gridflow.model import State
+from gridflow.backends.local import pool
 from gridflow.model.resources import Resources
+from gridflow.node.worker import limits
+from gridflow.node.worker.local import Local
 from tests.backends.helpers import Submitted
-from tests.programs import Program, await_starts, gated, go, quick, started
-from tests.testbed import until
+from tests.programs import Program, gated, quick
 
 # The modules are loaded before the user changes, since that user may be unable to read them.
 AS_ANOTHER_USER = """
@@ -31,7 +31,7 @@ AS_ANOTHER_USER = """
     os.environ["PATH"] = os.defpath
     os.setuid({user})
     resource.setrlimit(resource.RLIMIT_NPROC, ({limit}, {limit}))
-    from gridflow.backends.local import limits
+    from gridflow.node.worker import limits
     limits._good_until = 0
     results = gridflow.run({statements!r}, job_time="{walltime}s", cluster_max_threads=50, ignore_errors=True)
     print(json.dumps([[result.state, result.cause] for result in results]))
@@ -106,49 +106,14 @@ def test_without_threads_the_time_limit_is_neither_early_nor_lost(monkeypatch):
         ]
 
 
-@pytest.mark.parametrize("number", limits.SHORTAGES)
-def test_a_statement_waits_for_as_long_as_another_could_make_room(number, monkeypatch):
-    monkeypatch.setattr(pool, "PATIENCE", 0)
-    with local(gated("a")) as first:
-        await_starts(1)
-        failures = fail(monkeypatch, number, when=lambda: not Path("go").exists())
-        with local(quick("b")) as second:
-            until(lambda: second.listed() and len(failures) > 2)
-            assert second.listed().state is State.PENDING
-            go()
-
-            assert first.ending().state == second.ending().state == "completed" and started() == ["a", "b"]
-
-
 def test_a_shortage_that_lasts_fails_with_advice(monkeypatch):
-    monkeypatch.setattr(pool, "PATIENCE", 0.3)
+    monkeypatch.setattr(Local, "patience", 0.3)
+    monkeypatch.setattr(pool, "_process_state", object)
     fail(monkeypatch, errno.EMFILE, when=lambda: True)
     results = gridflow.run(["true"] * 20, ignore_errors=True)
     advice = f"raise `ulimit -n`, which is {resource.getrlimit(resource.RLIMIT_NOFILE)[0]}"
 
     assert all(result.state == "failed" and advice in result.cause for result in results)
-
-
-def test_a_statement_that_waits_for_room_can_be_cancelled(monkeypatch):
-    monkeypatch.setattr(pool, "PATIENCE", 200)
-    failures = fail(monkeypatch, errno.EAGAIN, when=lambda: not Path("go").exists())
-    with local(quick("a")) as job:
-        until(lambda: failures)
-    go()
-    with local(quick("b")) as later:
-        later.ending()
-
-    assert (job.ending().state, job.submission.claim(0).exit.ended_for, started()) == ("cancelled", "stop", ["b"])
-
-
-def test_a_recorder_that_cannot_fork_is_started_again(monkeypatch, write):
-    if not statement._has_gnu_time():
-        pytest.skip("needs GNU time")
-    once = '[ -e tried ] && exec /usr/bin/time "$@"; touch tried; echo "$0: cannot fork: Try again" >&2; exit 126'
-    (recorder := write("time", f"#!/bin/sh\n{once}\n")).chmod(0o755)
-    monkeypatch.setattr(statement, "_GNU_TIME", str(recorder))
-    with local(quick("a")) as job:
-        assert (job.ending().state, started(), Path("tried").exists()) == ("completed", ["a"], True)
 
 
 def test_the_tightest_control_group_counts(monkeypatch, write, tmp_path):
@@ -157,7 +122,6 @@ def test_the_tightest_control_group_counts(monkeypatch, write, tmp_path):
         write(f"groups/{group}/pids.current", f"{current}\n")
     monkeypatch.setattr(limits, "_OWN_GROUPS", str(write("own", "0::/user/me/login\n")))
     monkeypatch.setattr(limits, "_GROUPS", str(tmp_path / "groups"))
-    monkeypatch.setattr(limits, "_limited_groups", limits._limited_groups.__wrapped__)
     monkeypatch.setattr(limits, "_free", 0)
     monkeypatch.setattr(limits, "_good_until", 0)
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from gridflow.config import get_parameters, load_settings
-from gridflow.model.settings import OTHER_BACKENDS, PARSERS, Settings
+from gridflow.model.settings import PARSERS, Settings
 from gridflow.schedulers.registry import BUILT_IN
 from tests.manual import ROOT, blocks
 
@@ -38,7 +38,7 @@ def test_the_pages_examples(write):
     subprocess.run([sys.executable, "-c", EXAMPLES["python"]], check=True)
 
 
-@pytest.mark.parametrize("manager", [*BUILT_IN, *OTHER_BACKENDS])
+@pytest.mark.parametrize("manager", [*BUILT_IN, "kubernetes", "local"])
 def test_each_scheduler_has_equal_examples_in_both_formats(manager, write, caplog):
     paths = [ROOT / "conf" / f"{manager}.{suffix}" for suffix in ("yml", "ini")]
     (shipped,) = {settings_in(path) for path in paths}

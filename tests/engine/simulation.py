@@ -1,5 +1,6 @@
 """A cluster in memory that misbehaves at random, and a driver on a fake clock. Only the state folder is real."""
 
+import contextlib
 import heapq
 import itertools
 import os
@@ -14,7 +15,10 @@ from gridflow.engine.loop import Loop
 from gridflow.errors import Busy, TooLarge, Unanswered
 from gridflow.job import Job
 from gridflow.model import State, Status
+from gridflow.node.offer import describe, whole_offer
+from gridflow.node.worker.offers import Offer, Statements
 from gridflow.store.driver import Driver
+from gridflow.store.files import listing, read_link
 from gridflow.store.submission import Submission
 
 
@@ -44,8 +48,16 @@ class Element:
     statements: list
     state: State = State.PENDING
     position: int | None = None
+    pack: Statements | None = None
+    """Whose statement a pack's allocation is running."""
+    offers: dict = field(default_factory=dict)
+    count: int = 0
     life: int = 0
     """Goes up when it is killed or requeued, which voids what was planned for it."""
+
+    @property
+    def statement(self):
+        return (self.pack.about["texts"] if self.pack else self.statements)[self.position]
 
 
 @dataclass
@@ -60,7 +72,7 @@ class Truth:
 
 
 class Cluster(Backend):
-    """Its jobs use claim files as the wrapper does."""
+    """Its jobs use claim files as the wrapper does, and its allocations take blocks with the worker's own code."""
 
     name = "simulated"
     executor = "Simulated"
@@ -69,6 +81,7 @@ class Cluster(Backend):
         self.clock, self.random, self.fault_rate = clock, random, fault_rate
         self.elements = {}
         self.truth = Truth()
+        self.packs, self.most = {}, {}
         self.calls = Counter()
 
     @property
@@ -80,6 +93,9 @@ class Cluster(Backend):
         if self._is_unlucky():
             raise self.random.choice([Busy, Unanswered, TooLarge if submission.elements > 1 else Busy])("not now")
         job = str(self.calls["submit"])
+        if submission.packed:
+            self.offer(submission, request, tasks)
+            os.mkdir(submission.job_folder)
         for index in range(submission.elements):
             element = self.elements[f"{job}_{index}"] = Element(
                 job, index, submission, [task.statement for task in tasks]
@@ -87,6 +103,14 @@ class Cluster(Backend):
             self._plan(element, self._start)
         self._may_time_out()
         return Receipt(job, self.executor)
+
+    def offer(self, submission, request, tasks):
+        os.mkdir(f"{submission.work}/blocks")
+        self.packs[submission.token] = describe(submission, request, {}) | {"texts": [t.statement for t in tasks]}
+        self.most[submission.token] = len(tasks) + 1000 if request.pack == "auto" else request.pack
+
+    def linger(self, settings):
+        return 0
 
     def element_id(self, submission, job, position):
         return f"{job}_{position}"
@@ -124,36 +148,66 @@ class Cluster(Backend):
 
     def _start(self, element):
         element.state = State.RUNNING
+        if element.submission.packed:
+            return self._start_in_pack(element)
         if element.position is not None and self._may_take_up_again(element):
             return self._run(element)
-        for position in range(element.submission.size) if element.submission.packed else [element.index]:
-            try:
-                if element.submission.packed:
-                    open(f"{element.submission.work}/element.{element.index}", "w").close()
-                with open(element.submission.claim_path(position), "x") as claim:
-                    claim.write(f"{element.job} {element.index}\n")
-            except (FileExistsError, FileNotFoundError):
-                continue
-            element.position = position
-            return self._run(element)
+        try:
+            with open(element.submission.claim_path(element.index), "x") as claim:
+                claim.write(f"{element.job} {element.index}\n")
+        except (FileExistsError, FileNotFoundError):
+            element.state = State.COMPLETED
+            return None
+        element.position = element.index
+        return self._run(element)
+
+    def _start_in_pack(self, element):
+        with contextlib.suppress(OSError):
+            os.symlink(element.job, f"{element.submission.job_folder}/element.{element.index}")
+        if read_link(f"{element.submission.job_folder}/element.{element.index}") == element.job or element.count:
+            for pack, position, is_again in self._candidates(element):
+                with contextlib.suppress(FileNotFoundError):
+                    if not pack.is_asked_to_stop(position) and pack.begin(position, f"start={time.time()}", is_again):
+                        element.pack, element.position, element.count = pack, position, element.count + 1
+                        return self._run(element)
+                    pack.write()
         element.state = State.COMPLETED
         return None
+
+    def _candidates(self, element):
+        own, worker = element.submission, f"{element.submission.token}-{element.index}"
+        if element.position is not None:
+            yield element.pack, element.position, True
+        for name in sorted({*listing(own.offers), whole_offer(own)}):
+            if name not in element.offers:
+                header = f"{element.job} {element.index} {own.token} {own.elements} node 1"
+                element.offers[name] = Offer(name, Statements(self.packs[name.split(".")[1]], worker, header))
+                element.offers[name].statements.seconds_each = 0.0
+            offer = element.offers[name]
+            while (left := self.most[own.token] - element.count) > 0 and (offer.held or not offer.is_taken):
+                try:
+                    offer.held or offer.claim_block(worker, 1.0, left)
+                except FileNotFoundError:
+                    offer.give_up()
+                if offer.held:
+                    position, offer.held = offer.held[0], offer.held[1:]
+                    yield offer.statements, position, False
 
     def _may_take_up_again(self, element):
         path = element.submission.claim_path(element.position)
         return os.path.exists(path) and not os.path.exists(f"{path}.stop")
 
     def _run(self, element):
-        statement = element.statements[element.position]
+        statement = element.statement
         if statement in self.truth.running:
             self.truth.overlaps.append(statement)
         self.truth.running.add(statement)
         self.truth.starts[statement] += 1
-        self._record(element, f"run host=node start={time.time()}")
+        self._record(element, None if element.pack else f"run host=node start={time.time()}")
         self._plan(element, self._end)
 
     def _end(self, element):
-        statement = element.statements[element.position]
+        statement = element.statement
         if self._is_unlucky():
             fate = self.random.choice([State.PENDING, State.LOST, State.NODE_FAILURE, State.TIMEOUT, State.CANCELLED])
             self.truth.requeues[statement] += fate is State.PENDING
@@ -171,7 +225,7 @@ class Cluster(Backend):
 
     def _kill(self, element, fate, signal):
         if element.state is State.RUNNING:
-            self.truth.running.discard(element.statements[element.position])
+            self.truth.running.discard(element.statement)
             if signal:
                 # The statement traps the signal and exits 0.
                 self._record(element, f"exit status=0 conclusive=0 signal={signal}")
@@ -180,7 +234,14 @@ class Cluster(Backend):
             self._plan(element, self._start)
 
     def _record(self, element, line):
-        if os.path.isdir(element.submission.work):
+        if pack := element.pack:
+            with contextlib.suppress(FileNotFoundError):
+                if line:
+                    pack.note(f"{element.position} {line}")
+                    pack.write()
+                pack.close()
+                open(f"{element.submission.inbox}/{pack.token}.{element.submission.token}-{element.index}", "w").close()
+        elif os.path.isdir(element.submission.work):
             with open(element.submission.claim_path(element.position), "a") as claim:
                 claim.write(f"{line}\n")
             open(f"{element.submission.inbox}/{element.submission.ref(element.position)}", "w").close()

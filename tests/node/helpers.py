@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from gridflow.model import Task
+from gridflow.model import Task, read_log
 from gridflow.model.resources import Resources
 from gridflow.node import write_job
 from gridflow.schedulers.slurm import Slurm
@@ -22,9 +22,11 @@ class Written:
         resources, size = Resources(walltime=walltime if allocations is None else 100_000), len(statements)
         asked = replace(request(Resources(walltime=walltime)), variables=(("MY_TOKEN", SECRET),))
         home, token = os.path.abspath("state"), os.urandom(6).hex()
-        self.submission = Submission(home, token, "slurm", "a", resources, size, allocations or size, bool(allocations))
-        for path in (self.submission.inbox, self.submission.work, self.submission.logs):
-            os.makedirs(path, exist_ok=True)
+        pack = {"packed": True, "has_workers": True, "group": "g"} if allocations else {}
+        self.submission = Submission(home, token, "slurm", "a", resources, size, allocations or size, **pack)
+        for folder in ("inbox", "work", "logs"):
+            os.makedirs(f"{home}/{folder}", exist_ok=True)
+        self.submission.create()
         tasks = [Task(text, text, asked, outputs=outputs(position)) for position, text in enumerate(statements)]
         self.script = write_job(self.submission, asked, tasks, Slurm())
 
@@ -39,7 +41,7 @@ class Written:
         return process.returncode, stderr
 
     def stdout(self, position=0):
-        return Path(f"{self.submission.log(position)}.out").read_text()
+        return read_log(f"{self.submission.log(position)}.out")
 
 
 def holding_the_secret(folder="state"):

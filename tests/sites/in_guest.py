@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import gridflow
+from gridflow.call import launch, make_tasks
 from gridflow.doctor import examine
 from tests.detached.helpers import keys_of
 from tests.engine.adopt.helpers import orphan
@@ -122,6 +123,28 @@ def test_a_child_that_the_cgroup_kills_is_noticed(memory_limit):
         results += [gridflow.run(statement, ignore_errors=True, **where)[0] for statement in (hog, "true")]
 
     assert [result.state for result in results] == ["out_of_memory", "completed"] * 3
+
+
+def test_the_neighbour_of_a_statement_that_the_cgroup_kills_is_not_blamed(memory_limit):
+    hog = f"sleep 2; cat <({sys.executable} -S -c 'b\"x\" * (400 << 20)')"
+    options = {"job_pack": "auto", "cluster_pack_threads": 2, "job_memory": "60M", "ignore_errors": True}
+    hungry, modest = gridflow.run([hog, "sleep 8"], **options)
+
+    assert (hungry.state, modest.state) == ("out_of_memory", "completed")
+
+
+def test_lingering_workers_and_withdrawals_agree_across_two_caches(monkeypatch):
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_PACK_LINGER", "60s")
+    first = gridflow.run("true", job_pack="auto")[0]
+    jobs = launch.launch(make_tasks([f"echo {n} >> ran" for n in range(60)], {}, {"job_pack": "auto"}, "test"))
+    until(lambda: jobs[0].id)
+    launch.cancel(jobs[10::2])
+    results = [launch.outcome(job) for job in jobs]
+    ran = list(map(int, Path("ran").read_text().split()))
+
+    assert len(set(ran)) == len(ran) and results[0].job_id == first.job_id
+    assert {n for n, one in enumerate(results) if one.state == "completed"} <= set(ran)
+    assert all(results[n].start_time for n in ran) and all(one.state == "completed" for one in results[1::2])
 
 
 def test_a_detached_chain_of_functions_is_collected_by_another_process(program):

@@ -1,4 +1,4 @@
-"""What the files of a pack say of its allocations."""
+"""What the files of a pack of the first release say of its allocations."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ import pytest
 
 from gridflow.model.claim import WITHDRAWN
 from gridflow.model.resources import Resources
+from gridflow.store.groups import unneeded_allocations
 from gridflow.store.submission import Submission
 
 RUNS_IN_0, RUNS_IN_1 = "7 0\nrun host=a\n", "7 1\nrun host=a\n"
@@ -32,4 +33,4 @@ def test_an_allocation_is_not_given_up_while_it_may_have_a_wanted_statement(othe
     if other_claim is not None:
         Path(pack.claim_path(1)).write_text(other_claim)
 
-    assert pack.stopped_elements() == stopped
+    assert [element for _, element in unneeded_allocations(pack)] == stopped

@@ -11,13 +11,15 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gridflow.backends.base import Backend, Listing, Receipt, Report
+from gridflow.backends.base import AllocationSize, Backend, Listing, Receipt, Report
 from gridflow.backends.batch import commands, preflight
+from gridflow.backends.batch.allocations import allocation_size
 from gridflow.errors import BackendError, ConfigError, Garbled, ImpossibleRequest, Unanswered
 from gridflow.model import TAIL_BYTES, Request, State, Status, Task, read_log
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
 from gridflow.node import write_job
+from gridflow.node.offer import write_statements
 from gridflow.node.warning import may_stop_early
 from gridflow.schedulers.base import Inquiry, JobSpec, Queue, Scheduler, has_option
 from gridflow.store.cache import SharedAnswers
@@ -47,6 +49,7 @@ class CliBackend(Backend):
         self._completed: dict[tuple[Resources, Settings], Settings] = {}
         self._possible: set[tuple[Resources, Settings]] = set()
         self._queues: Sequence[Queue] = ()
+        self._last_queues: Sequence[Queue] = ()
         self._queues_asked: float | None = None
         self._obstacles: dict[tuple[str, str], str | None] = {}
         """By job and the reason for its wait, what keeps it from ever starting."""
@@ -67,6 +70,8 @@ class CliBackend(Backend):
                 resources = self.scheduler.take_in_limits(resources)
                 self._look_at_queues()
             settings = self._complete(resources, request.settings)
+            if pack not in (None, 1) and settings.shares_allocations:
+                settings = self._check_allocation(resources, settings, dict(request.variables))
             if settings.preflight and preflight.is_knowable(self.scheduler, resources):
                 self._look_at_queues()
                 seen = self.scheduler.as_queues_see(resources, settings, dict(request.variables))
@@ -78,6 +83,13 @@ class CliBackend(Backend):
 
     def submit(self, submission: Submission, request: Request, tasks: Sequence[Task], report: Report) -> Receipt:
         return self.submit_job(self.write(submission, request, tasks), request)
+
+    def offer(self, submission: Submission, request: Request, tasks: Sequence[Task]) -> None:
+        write_statements(submission, request, tasks, self.scheduler)
+
+    def allocation_for(self, request: Request) -> AllocationSize:
+        # The sizes of the nodes may have been forgotten since `prepare`, if the scheduler did not answer.
+        return allocation_size(self.scheduler, request.resources, request.settings, self._last_queues)
 
     def write(self, submission: Submission, request: Request, tasks: Sequence[Task]) -> JobSpec:
         return JobSpec(
@@ -196,6 +208,16 @@ class CliBackend(Backend):
             self._completed[resources, settings] = self.scheduler.complete_settings(ask, resources, settings)
         return self._completed[resources, settings]
 
+    def _check_allocation(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Settings:
+        asked = allocation_size(self.scheduler, resources, settings, self._last_queues).asked
+        settings = self._complete(asked, settings)
+        if settings.preflight and preflight.is_knowable(self.scheduler, asked):
+            try:
+                preflight.check(self.scheduler, self.scheduler.as_queues_see(asked, settings, variables), self._queues)
+            except ImpossibleRequest as error:
+                raise ImpossibleRequest(f"with cluster_pack_threads and cluster_pack_memory as set, {error}") from None
+        return settings
+
     def _check_that_it_can_start(self, resources: Resources, settings: Settings) -> None:
         if (resources, settings) in self._possible:
             return
@@ -231,7 +253,7 @@ class CliBackend(Backend):
         if self._queues_asked is not None and time.monotonic() - self._queues_asked < _SITE_FACTS_SECONDS:
             return
         try:
-            self._queues = self.scheduler.queues(self._shared(_SITE_FACTS_SECONDS))
+            self._queues = self._last_queues = self.scheduler.queues(self._shared(_SITE_FACTS_SECONDS))
         except Unanswered as error:
             self._queues = ()
             logger.info("requests are submitted without a check against the queues: %s", error)

@@ -27,11 +27,25 @@ relay() {
     exec cat
 }
 
+# GNU time knows only the largest process, and the pod's limit is on the sum, as of the two sides of a pipe.
+sample_memory() {
+    gridflow_known=" $gridflow_statement " gridflow_spared='' gridflow_most=0 gridflow_pause=0.2
+    while { sleep "$gridflow_pause" || sleep 1; } && gridflow_find; do
+        gridflow_sum=0 gridflow_pause=1
+        for gridflow_one in $gridflow_found; do
+            while read -r gridflow_name gridflow_size _; do
+                [ "$gridflow_name" != VmHWM: ] || gridflow_sum=$((gridflow_sum + gridflow_size))
+            done <"/proc/${gridflow_one%%:*}/status"
+        done
+        [ "$gridflow_sum" -le "$gridflow_most" ] || echo "$((gridflow_most = gridflow_sum))" >>"$gridflow_scratch/sums"
+    done
+}
+
 # Exits once all the statement's processes have closed stderr, or after 5 seconds. The container's end kills the rest.
 finish() {
     trap '' ALRM
     note end "$(date +%s.%N)"
-    note rss "$(cat "$gridflow_scratch/rss" 2>/dev/null)"
+    note rss "$(cat "$gridflow_scratch/rss" "$gridflow_scratch/sums" 2>/dev/null | sort -n | tail -n 1)"
     { sleep 5; kill -KILL "$gridflow_relay"; } >/dev/null 2>&1 &
     wait "$gridflow_relay" 2>/dev/null
     exit "$1"
@@ -82,6 +96,7 @@ note start "$(date +%s.%N)"
 (export TMPDIR="$gridflow_scratch/tmp" GRIDFLOW_ATTEMPT="$gridflow_token.$JOB_COMPLETION_INDEX" &&
     . "$gridflow_files/variables" && exec "$@") 2>"$gridflow_scratch/stderr" &
 gridflow_statement=$!
+sample_memory >/dev/null 2>&1 &
 trap 'stop signal' TERM
 trap 'stop timeout' ALRM
 if [ "$gridflow_limit" -gt 0 ]; then

@@ -1,4 +1,4 @@
-"""What the local backend writes into a statement's claim, and the ending that a claim stands for."""
+"""The ending that a local statement's claim stands for. In the first release, GNU time or a shell wrote the claim."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import contextlib
 import errno
 import os
 import re
-import time
 from dataclasses import replace
 
-from gridflow.backends.local import limits
 from gridflow.model import NO_USAGE, TAIL_BYTES, State, Status, Usage, read_log
-from gridflow.model.claim import WARNING, Claim, parse_claim
+from gridflow.model.claim import NEIGHBOUR, WARNING, Claim, parse_claim
 from gridflow.model.resources import format_walltime
-from gridflow.model.verdict import KILLED_FOR_MEMORY, WARNED
+from gridflow.model.verdict import CROWDED_OUT, KILLED_FOR_MEMORY, WARNED
+from gridflow.node.worker import limits
 from gridflow.store.files import read_text
 from gridflow.store.submission import Submission
 
@@ -24,29 +23,6 @@ _BASH_CANNOT_FORK = re.compile(r"bash: fork: .*\n\Z")
 
 def final(state: State, detail: str = "", usage: Usage = NO_USAGE) -> Status:
     return Status(state, detail, usage, is_proof=True)
-
-
-def take(submission: Submission, position: int) -> bool:
-    """False if the statement was withdrawn, alone or with its whole submission."""
-    try:
-        with open(submission.claim_path(position), "xb", buffering=0) as file:
-            file.write(f"{submission.token} {position}\n{_run_line()}".encode())
-    except (FileExistsError, FileNotFoundError):
-        return False
-    return True
-
-
-def take_again(submission: Submission, position: int) -> bool:
-    """After a start that failed. False if the statement was given up in the meantime."""
-    with contextlib.suppress(FileNotFoundError):
-        if not is_asked_to_stop(submission, position):
-            _append(submission.claim_path(position), _run_line())
-            return True
-    return False
-
-
-def _run_line() -> str:
-    return f"run host={os.uname().nodename} start={time.time()}\n"
 
 
 def _append(path: str, line: str) -> None:
@@ -83,12 +59,16 @@ def is_asked_to_stop(submission: Submission, position: int) -> bool:
     return os.access(f"{submission.claim_path(position)}.stop", os.F_OK)
 
 
-def ending(submission: Submission, position: int, ended_for: str, usage: Usage) -> Status:
+def ending(submission: Submission, position: int, claim: Claim | None) -> Status:
+    assert claim and claim.exit
+    record, usage, ended_for = claim.exit, claim.usage, claim.exit.ended_for
     if not ended_for and not usage.exit_status:
-        return final(State.COMPLETED, usage=usage)
+        return Status(State.COMPLETED, "", usage, is_proof=True, value=record.value)
     usage = replace(usage, exit_status=usage.exit_status or None)
     if ended_for == "memory":
         return final(State.OUT_OF_MEMORY, KILLED_FOR_MEMORY, usage)
+    if ended_for == NEIGHBOUR:
+        return final(State.NODE_FAILURE, CROWDED_OUT, usage)
     if ended_for == WARNING and not is_asked_to_stop(submission, position):
         return final(State.TIMEOUT, WARNED, usage)
     if ended_for != "time" and (ended_for or is_asked_to_stop(submission, position)):
@@ -98,7 +78,7 @@ def ending(submission: Submission, position: int, ended_for: str, usage: Usage) 
     if ended_for:
         limit = format_walltime(submission.resources.walltime or 0)
         return final(State.TIMEOUT, f"it reached its time limit of {limit}", usage)
-    return final(State.FAILED, usage=usage)
+    return final(State.FAILED, f"its worker received SIG{record.signal}" if record.signal else record.cause, usage)
 
 
 def end_of_stderr(submission: Submission, position: int) -> str:

@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from gridflow.backends.local.limits import SHORTAGES
+from gridflow.node.offer import START_WORKER
 from gridflow.node.shell import ATTEMPT_VARIABLE
+from gridflow.node.worker.limits import SHORTAGES
 
 if TYPE_CHECKING:
     import psutil
@@ -32,7 +33,7 @@ def processes_by_attempt() -> dict[str, list[psutil.Process]]:
 
 
 def claims_of(refs: Collection[str]) -> set[str]:
-    """The paths of the claims of these running attempts, which their recorders have as an argument."""
+    """The paths of the claims of these running attempts, which the first release's recorders have as an argument."""
     import psutil
 
     paths: set[str] = set()
@@ -42,6 +43,28 @@ def claims_of(refs: Collection[str]) -> set[str]:
             with contextlib.suppress(psutil.Error, OSError):
                 paths.update(word for word in process.cmdline()[:7] if word.startswith("/") and word.endswith(tail))
     return paths
+
+
+def homes_of(refs: Collection[str]) -> dict[str, str]:
+    """For each of these running attempts, the folder of its driver, in which its worker has its results open."""
+    import psutil
+
+    homes: dict[str, str] = {}
+    for ref, processes in _marked(refs).items():
+        inside = f"/work/{ref.partition('.')[0]}/results/"
+        for process in processes:
+            with contextlib.suppress(psutil.Error, OSError):
+                files = parent.open_files() if (parent := process.parent()) and is_worker(parent.pid) else []
+                homes.update((ref, file.path.rpartition(inside)[0]) for file in files if inside in file.path)
+    return homes
+
+
+def is_worker(pid: int) -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return START_WORKER in psutil.Process(pid).cmdline()
+    return False
 
 
 def _marked(refs: Collection[str]) -> dict[str, list[psutil.Process]]:
@@ -64,17 +87,6 @@ def end_attempts(refs: Collection[str]) -> bool:
     except OSError:
         return False
     return True
-
-
-def await_processes(pids: Collection[int], deadline: float) -> None:
-    """Until they have ended, or until that time on the monotonic clock."""
-    import psutil
-
-    for pid in pids:
-        with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            while _is_alive(process) and time.monotonic() < deadline:
-                time.sleep(0.05)
 
 
 def _is_alive(process: psutil.Process) -> bool:

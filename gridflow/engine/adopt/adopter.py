@@ -175,8 +175,11 @@ class Adopter:
         self._stopping.update(reasons)
         for attempt, record in heirs:
             stored = record.submission
-            new = LiveSubmission(stored, attempt.task.request, attempt.backend, stored.elements, is_adopted=True)
-            submission = engine.submissions.setdefault(stored.token, new)
+            if not (submission := engine.submissions.get(stored.token)):
+                submission = LiveSubmission(stored, attempt.task.request, attempt.backend, is_adopted=True)
+                engine.submissions[stored.token] = submission
+                if stored.packed:
+                    engine.groups.adopt(submission)
             record.submission, attempt.earlier, attempt.retries_used = (
                 submission.stored,
                 record.earlier,

@@ -182,7 +182,9 @@ def _why_not(
     if state is State.COMPLETED:
         made = [*attempt.task.outputs, *inputs.promised(attempt.task)]
         if attempt.task.call:
-            if not calls.has_value(folder := StateFolder(request.directory, request.settings), record.ref):
+            folder, claim = StateFolder(request.directory, request.settings), submission.claim(record.position)
+            is_in_record = record.value is not None or (claim and claim.exit and claim.exit.value is not None)
+            if not (is_in_record or calls.has_value(folder, record.ref)):
                 return "its value is missing"
             made += calls.files_left(folder, record.ref)
         if gone := missing(submission.directory, made):

@@ -12,6 +12,7 @@ from gridflow.backends.base import Backend, Listing
 from gridflow.engine.adopt.checkpoints import Checkpoints
 from gridflow.errors import BackendError
 from gridflow.model import State, Task
+from gridflow.model.claim import Claim
 from gridflow.store.driver import Driver
 from gridflow.store.files import file_status, remove_file
 from gridflow.store.journal import AttemptRecord
@@ -111,29 +112,37 @@ class Writers:
                 self._others.judge([owner])
                 if owner not in self._others.dead:
                     return None
-            if obstacle := self._while_listed(mark, record, state.claim.element if state.claim else None):
+            if obstacle := self._while_listed(mark, record, state.claim):
                 return obstacle
+            # An allocation that was asked for later may yet take it.
+            if record.submission.group and state.claim is None and not record.submission.withdraw(record.position):
+                return Obstacle(f"waiting for a job that has begun to write {mark.path}", True)
             state = replay(record)
         if State.COMPLETED not in (state.shown, record.state) and not state.is_withdrawn:
             seal(self._folder, record)
         return None
 
-    def _while_listed(self, mark: Mark, record: AttemptRecord, element: int | None) -> Obstacle | None:
-        submission, now = record.submission, time.monotonic()
+    def _while_listed(self, mark: Mark, record: AttemptRecord, claim: Claim | None) -> Obstacle | None:
+        submission, now = record.submission.asker_of(claim), time.monotonic()
         backend, first_seen = self._backend_for(submission), self._first_seen.setdefault(submission.token, now)
         wait = Obstacle(f"waiting for job {record.job_id or submission.name}, which is writing {mark.path}", True)
+        element = claim.element if submission.packed and claim else None if submission.packed else record.position
         try:
-            if (job := submission.job or backend.find(submission)) is None:
+            if (job := submission.job or backend.find(submission)) is None and not submission.other_jobs:
                 return None
+            askers = submission.askers() if element is None else [submission]
+            jobs = {its_job: one for one in askers if (its_job := job if one is submission else one.job)}
             asked, listing = self._listings.get(submission.token, (float("-inf"), Listing({})))
             if now - asked >= self._folder.settings.poll_interval:
-                asked, listing = self._listings[submission.token] = now, backend.poll({job: submission})
+                asked, listing = self._listings[submission.token] = now, backend.poll(jobs)
         except BackendError:
             return wait
-        elements = (
-            [record.position] if not submission.packed else range(submission.elements) if element is None else [element]
+        ids = (
+            backend.element_id(one, its_job, its_element)
+            for its_job, one in jobs.items()
+            for its_element in (range(one.elements) if element is None else [element])
         )
-        statuses = list(filter(None, (listing.statuses.get(backend.element_id(submission, job, e)) for e in elements)))
+        statuses = list(filter(None, map(listing.statuses.get, ids)))
         # A shared listing may be older than the job.
         if any(not s.state.is_final and not s.stuck for s in statuses) or asked - listing.age < first_seen:
             return wait

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, NamedTuple
-
-Pack = int | Literal["auto"] | None
+from typing import NamedTuple
 
 STATEMENTS_PER_PACK = 5000
-"""Every allocation reads all the statements of its pack, and every statement has a file until the pack ends."""
+"""A pack's results stay on the disk, and in the driver, until its last statement has ended."""
+MOST_UNSTARTED = 20_000
+"""In the packs of one group. The rest wait in the driver, where they cost less."""
+
+LOWER_PACK_TIME = "if its time limit is the cause, lower cluster_pack_time"
+"""An allocation asks for more time than a statement, and a limit that gridflow cannot see may lie between."""
 
 _UNTRIED_ALLOCATIONS = 64
 _FEWEST_ALLOCATIONS = 4
-_WRAPPER_SECONDS = 0.005
+_WORKER_SECONDS = 0.002
 _ALLOCATION_MARGIN = 60
 
 
@@ -22,15 +25,15 @@ class Shape(NamedTuple):
     packed: bool
 
 
-def shape(waiting: int, room: int, pack: Pack, seconds_each: float | None) -> Shape:
+def array_shape(waiting: int, room: int) -> Shape:
     """The next submission for `waiting` equal requests, if it may have `room` elements."""
-    if pack is None or pack == 1 or waiting == 1:
-        return Shape(min(waiting, room), min(waiting, room), False)
-    if pack == "auto":
-        size = min(waiting, STATEMENTS_PER_PACK)
-        return Shape(size, min(room, allocations_for(size, seconds_each)), True)
-    size = min(waiting, room * pack, max(1, STATEMENTS_PER_PACK // pack) * pack)
-    return Shape(size, math.ceil(size / pack), True)
+    return Shape(min(waiting, room), min(waiting, room), False)
+
+
+def counted_shape(waiting: int, room: int, most: int, free: int) -> Shape:
+    """For at `most` so many statements in each allocation, of which the group's own can take `free` more."""
+    size = min(waiting, free + room * most, max(1, STATEMENTS_PER_PACK // most) * most)
+    return Shape(size, math.ceil(max(0, size - free) / most), True)
 
 
 def allocations_for(statements: int, seconds_each: float | None) -> int:
@@ -40,7 +43,7 @@ def allocations_for(statements: int, seconds_each: float | None) -> int:
     """
     if seconds_each is None:
         return min(statements, _UNTRIED_ALLOCATIONS)
-    work = statements * (seconds_each + _WRAPPER_SECONDS)
+    work = statements * (seconds_each + _WORKER_SECONDS)
     wanted = math.ceil(work / max(2.0, math.sqrt(work) / 2))
     return min(statements, max(_FEWEST_ALLOCATIONS, wanted))
 

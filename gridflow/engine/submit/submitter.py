@@ -6,9 +6,10 @@ import contextlib
 import logging
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 from gridflow import inputs
 from gridflow.backends.base import Backend, Receipt
@@ -16,6 +17,7 @@ from gridflow.engine.adopt.calls import describe_call
 from gridflow.engine.adopt.identity import expected_outputs, script_of
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.loop import Alarm, Trouble
+from gridflow.engine.packs.allocations import AllocationGroup
 from gridflow.engine.retry import queue_ceilings
 from gridflow.engine.submit import batching
 from gridflow.engine.submit.doubt import Doubts
@@ -24,6 +26,7 @@ from gridflow.engine.submit.waiting import Group, WaitingLine
 from gridflow.errors import Busy, Refused, TooLarge, Unanswered
 from gridflow.model import Request, Status
 from gridflow.model.lifecycle import Listed, TakeBack
+from gridflow.node.offer import allow_lingering, make_offer
 from gridflow.node.shell import output_folders
 from gridflow.store import calls, unfinished
 from gridflow.store.journal import AttemptRecord
@@ -35,6 +38,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _LONGEST_GATHERING = 1.0
+# Leaves room for any priority.
+_FIRST_TURN = 500_000_000
 
 
 class Submitter:
@@ -49,6 +54,8 @@ class Submitter:
         """Learnt from refusals of arrays. By extra options, since one of those may be what forbids an array."""
         self._busy_limit: int | None = None
         """Holds until the scheduler has room again."""
+        self._executor = ""
+        """Of the last job, and so of a pack that asks for none."""
 
     def add(self, attempt: LiveAttempt) -> None:
         self._line.add(attempt, self._loop.now())
@@ -57,56 +64,81 @@ class Submitter:
     def wake(self) -> None:
         self._alarm.set()
 
-    def unpack(self, attempts: list[LiveAttempt], reason: str) -> None:
-        """An allocation asks for more time than a statement, and a limit that gridflow cannot see may lie between."""
+    def unpack(self, attempts: list[LiveAttempt], reason: str, advice: str = "") -> None:
+        if not attempts:
+            return
         logger.warning(
-            "a pack cannot start (%s), so its statements go unpacked: if its time limit is the cause, "
-            "lower cluster_pack_time",
-            reason,
+            "a pack cannot start (%s), so its statements go unpacked%s", reason, f": {advice}" * bool(advice)
         )
-        request = replace(attempts[0].task.request, pack=None)
+        unpacked = cache(lambda request: replace(request, pack=None))
         for attempt in attempts:
-            attempt.task = replace(attempt.task, request=request)
+            attempt.task = replace(attempt.task, request=unpacked(attempt.task.request))
             self._engine.tell(attempt, TakeBack())
 
     def _send_next(self) -> None:
         if self._is_sending or not (group := self._line.first()):
             return
-        settings, pack = group.request.settings, group.request.pack
-        free = settings.max_submitted - sum(one.weight for one in self._engine.submissions_of(self._backend))
-        if free <= 0:
-            return
+        request, settings = replace(group.request, resources=group.resources), group.request.settings
+        free = max(0, settings.max_submitted - self._engine.jobs_in_queue(self._backend))
         array_limit = self._array_limits.get(group.resources.extra, self._backend.max_elements)
         room = min(free, settings.max_array_size, array_limit or free, self._busy_limit or free)
-        seconds_each = self._engine.history.mean_wall(group.request.kind) if pack == "auto" else None
-        shape = batching.shape(len(group.attempts), room, pack, seconds_each)
-        if (wait := self._ready_at(group, shape, free) - self._loop.now()) > 0:
+        allocations = None if request.pack in (None, 1) else self._engine.groups.group_for(self._backend, request)
+        if not (shape := self._shape(request, len(group.attempts), room, allocations)).size:
+            return
+        if (wait := self._ready_at(group, shape, free, allocations) - self._loop.now()) > 0:
             self._alarm.set(wait)
         elif attempts := self._line.take(shape.size):
-            request = replace(group.request, resources=group.resources)
-            self._send(request, attempts, batching.shape(len(attempts), room, pack, seconds_each))
+            self._send(request, attempts, self._shape(request, len(attempts), room, allocations), allocations)
         else:
             self._alarm.set()
 
-    def _ready_at(self, group: Group, shape: batching.Shape, free: int) -> float:
+    def _shape(self, request: Request, waiting: int, room: int, allocations: AllocationGroup | None) -> batching.Shape:
+        """Its size is 0 if there is no room."""
+        if allocations is None:
+            return batching.array_shape(waiting, room)
+        size, each = min(waiting, batching.STATEMENTS_PER_PACK), self._backend.allocation_for(request)
+        if allocations.unstarted + size > batching.MOST_UNSTARTED:
+            return batching.Shape(0, 0, True)
+        if fixed := self._backend.fixed_allocations:
+            return batching.Shape(size, 0 if any(one.could_run(request) for one in allocations.live()) else fixed, True)
+        if isinstance(request.pack, int):
+            return batching.counted_shape(waiting, room, request.pack, allocations.room_for(request, each))
+        lacking = allocations.shortfall(request, size, partial(self._engine.review.seconds_each, allocations))
+        is_served = room > 0 or any(one.could_run(request) for one in allocations.live())
+        return batching.Shape(size * is_served, min(room, lacking, size), True)
+
+    def _ready_at(self, group: Group, shape: batching.Shape, free: int, allocations: AllocationGroup | None) -> float:
         """A burst of calls is given time to become one array, and a full queue is topped up in handfuls."""
         settings, ready = group.request.settings, self._last_sent
         if shape.size == len(group.attempts):
             last, longest = group.last_arrival, _LONGEST_GATHERING
             if group.attempts[0].task.call:
                 last, longest = max(last, self._loop.now() - seconds_since_storing()), LONGEST_FOR_CALLS
-            ready = min(last + self._backend.gather_time, group.first_arrival + longest)
-        elif free < settings.max_submitted // 10:
+            is_awaited = allocations and not (allocations.packs or shape.elements)
+            ready = min(last + self._backend.gather_time * (not is_awaited), group.first_arrival + longest)
+        elif free < settings.max_submitted // 10 and shape.elements:
             ready += self._backend.top_up_wait(settings)
-        return max(ready, self.doubts.paused_until)
+        return max(ready, self.doubts.paused_until) if shape.elements else ready
 
-    def _send(self, request: Request, attempts: list[LiveAttempt], shape: batching.Shape) -> None:
+    def _send(
+        self, request: Request, attempts: list[LiveAttempt], shape: batching.Shape, allocations: AllocationGroup | None
+    ) -> None:
         engine, asked = self._engine, request.resources
-        if shape.packed:
-            limit = queue_ceilings(self._backend.queues(), asked).walltime
-            most = request.pack if isinstance(request.pack, int) else shape.size
+        of_pack: dict[str, Any] = {}
+        if allocations:
+            size = self._backend.allocation_for(request)
+            limit = queue_ceilings(self._backend.queues(), size.asked).walltime
+            most = request.pack if isinstance(request.pack, int) else shape.size + allocations.unstarted
             seconds = batching.allocation_time(asked.walltime, most, request.settings.pack_time, limit)
-            asked = replace(asked, walltime=seconds)
+            asked = replace(size.asked, walltime=None if self._backend.fixed_allocations else seconds)
+            allocations.turns += 1
+            others = dict.fromkeys(one.asker for one in allocations.live())
+            of_pack = {
+                "group": allocations.name,
+                "turn": min(max(1, _FIRST_TURN + allocations.turns - request.priority), 2 * _FIRST_TURN - 1),
+                "other_jobs": tuple((one.token, one.job, one.elements) for one in others),
+                "is_shared": size.room is not None,
+            }
         stored = Submission(
             engine.driver.home,
             os.urandom(6).hex(),
@@ -121,8 +153,12 @@ class Submitter:
             time=time.time(),
             requires_outputs=request.require_outputs,
             script=script_of(request),
+            has_workers=shape.packed or self._backend.has_workers,
+            **of_pack,
         )
-        submission = engine.submissions[stored.token] = LiveSubmission(stored, request, self._backend, shape.elements)
+        submission = engine.submissions[stored.token] = LiveSubmission(stored, request, self._backend)
+        if allocations:
+            engine.groups.join(allocations, submission)
         for position, attempt in enumerate(attempts):
             task, past = attempt.task, (attempt.queued, attempt.retries_used, attempt.earlier)
             record = AttemptRecord(
@@ -159,11 +195,28 @@ class Submitter:
             # If this fails, so will the statement, with its own words for the cause.
             with contextlib.suppress(OSError, ValueError):
                 os.makedirs(os.path.join(request.directory, folder), exist_ok=True)
-        return self._backend.submit(submission.stored, request, tasks, partial(self._report, submission))
+        stored = submission.stored
+        for task in () if stored.has_workers else tasks:
+            calls.write_file(task)
+        if stored.group and self._backend.linger(request.settings):
+            allow_lingering(stored)
+        if stored.elements:
+            receipt = self._backend.submit(stored, request, tasks, partial(self._report, submission))
+        else:
+            self._backend.offer(stored, request, tasks)
+            receipt = Receipt(stored.other_jobs[0][1], self._executor or self._backend.executor)
+        # Only now, since the statements of a refused submission are sent again without being withdrawn.
+        if stored.group:
+            make_offer(stored)
+        return receipt
 
-    def _report(self, submission: LiveSubmission, position: int, status: Status) -> None:
-        if attempt := submission.attempts.get(position):
-            self._loop.post(partial(self._engine.tell, attempt, Listed(status)))
+    def _report(self, submission: LiveSubmission, statuses: Mapping[int, Status]) -> None:
+        def deliver() -> None:
+            for position, status in statuses.items():
+                if attempt := submission.attempts.get(position):
+                    self._engine.tell(attempt, Listed(status))
+
+        self._loop.post(deliver)
 
     def _on_reply(self, submission: LiveSubmission, reply: Receipt | Trouble) -> None:
         self._is_sending, self._last_sent = False, self._loop.now()
@@ -174,16 +227,21 @@ class Submitter:
             if attempt.record.writes:
                 attempt.terms = attempt.terms._replace(has_writes=True)
         if isinstance(reply, Receipt):
-            self.doubts.clear()
-            self._line.note_accepted(submission.stored.task_resources)
-            most = submission.request.settings.max_array_size
-            self._busy_limit = self._busy_limit and min(2 * self._busy_limit, most)
             self._engine.accept(submission, reply.job, reply.executor)
+            if submission.stored.elements:
+                self._on_accepted(submission, reply)
         else:
             self._on_setback(submission, reply)
         for attempt, backlog in backlogs:
             for evidence in backlog:
                 self._engine.tell(attempt, evidence)
+
+    def _on_accepted(self, submission: LiveSubmission, receipt: Receipt) -> None:
+        self.doubts.clear()
+        self._line.note_accepted(submission.stored.task_resources)
+        self._busy_limit = self._busy_limit and min(2 * self._busy_limit, submission.request.settings.max_array_size)
+        self._executor = receipt.executor
+        self._engine.groups.make_way(submission)
 
     def _on_setback(self, submission: LiveSubmission, reply: Trouble) -> None:
         half = submission.stored.elements // 2
@@ -203,8 +261,8 @@ class Submitter:
                 self._engine.tell(attempt, TakeBack(is_certain=True))
         elif isinstance(reply, OSError) and reply.strerror:
             self.doubts.take_back(submission, self._engine.driver.folder.unwritable(reply).strerror)
-        elif isinstance(reply, Refused) and submission.stored.packed and submission.attempts:
+        elif isinstance(reply, Refused) and submission.stored.packed and not self._backend.fixed_allocations:
             self.doubts.clear()
-            self.unpack(list(submission.attempts.values()), str(reply))
+            self.unpack(list(submission.attempts.values()), str(reply), batching.LOWER_PACK_TIME)
         else:
             self.doubts.take_back(submission, str(reply))

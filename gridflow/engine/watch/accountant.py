@@ -7,11 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gridflow.backends.base import Backend
-from gridflow.engine.attempt import LiveAttempt, LiveSubmission
+from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.loop import Trouble
 from gridflow.model import State, Status
 from gridflow.model.lifecycle import UNEXPLAINED, Listed, Phase
 from gridflow.schedulers.base import Inquiry
+from gridflow.store.submission import Submission
 
 if TYPE_CHECKING:
     from gridflow.engine.core import Engine
@@ -34,13 +35,13 @@ class Accountant:
 
     def _ask(self) -> None:
         self._tries = {attempt: tries for attempt, tries in self._tries.items() if _is_unexplained(attempt)}
-        asked = {attempt: attempt.submission.element_id(attempt.element or 0) for attempt in self._tries}
-        elements: dict[LiveSubmission, list[str]] = {}
+        asked = {attempt: attempt.element_id for attempt in self._tries}
+        elements: dict[Submission, dict[str, None]] = {}
         for attempt, element in asked.items():
-            elements.setdefault(attempt.submission, []).append(element)
+            elements.setdefault(attempt.element[0], {})[element] = None
         inquiries = [
             Inquiry(str(stored.job), stored.time, stored.resources, tuple(ids) if stored.elements > 1 else ())
-            for stored, ids in ((submission.stored, ids) for submission, ids in elements.items())
+            for stored, ids in elements.items()
         ]
         if asked:
             self._engine.loop.in_background(partial(self._backend.account, inquiries), partial(self._read_logs, asked))
@@ -48,11 +49,7 @@ class Accountant:
     def _read_logs(self, asked: dict[LiveAttempt, str], answer: _Answer) -> None:
         """Where accounting is off or late, the scheduler may still have named the cause in the job's own log."""
         known = answer if isinstance(answer, Mapping) else {}
-        places = {
-            attempt: (attempt.submission.stored, attempt.element or 0)
-            for attempt, element in asked.items()
-            if element not in known
-        }
+        places = {attempt: attempt.element for attempt, element in asked.items() if element not in known}
 
         def read() -> dict[LiveAttempt, Status]:
             return {attempt: self._backend.explain(*place, UNEXPLAINED) for attempt, place in places.items()}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from gridflow.backends.base import Backend
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
+from gridflow.engine.cleanup import unneeded_ids
 from gridflow.engine.loop import Alarm, Trouble
 from gridflow.model import shown
 from gridflow.model.lifecycle import FINAL, CancelAnswered, Phase
@@ -39,9 +40,9 @@ class Canceller:
         self._attempts[attempt] = None
         self._alarm.set(_GATHER)
 
-    def remove(self, submission: LiveSubmission, elements: Iterable[int]) -> None:
+    def remove(self, backend: Backend, ids: Iterable[str]) -> None:
         """Take jobs out of the queue that nobody waits for."""
-        self._ids.setdefault(submission.backend, {}).update(dict.fromkeys(map(submission.element_id, elements)))
+        self._ids.setdefault(backend, {}).update(dict.fromkeys(ids))
         self._alarm.set(_GATHER)
 
     def _send(self) -> None:
@@ -51,17 +52,33 @@ class Canceller:
             return
         attempts, self._attempts, ids, self._ids = self._attempts, {}, self._ids, {}
         for submission in dict.fromkeys(attempt.submission for attempt in attempts):
-            ids.setdefault(submission.backend, {}).update(dict.fromkeys(_ids_to_cancel(submission, attempts)))
+            ids.setdefault(submission.backend, {}).update(dict.fromkeys(self._ids_to_cancel(submission, attempts)))
         for backend, its_ids in ids.items():
             its_attempts = [attempt for attempt in attempts if attempt.submission.backend is backend]
             answer = partial(self._on_answer, backend, its_attempts, its_ids)
             adopted_packs = {
-                a.submission for a in its_attempts if a.submission.is_adopted and a.submission.stored.packed
-            }
+                group: a.submission for a in its_attempts if (group := a.submission.group) and not group.is_own
+            }.values()
             if its_ids or adopted_packs:
                 self._loop.in_background(partial(_cancel, backend, its_ids, adopted_packs), answer)
             else:
                 answer(None)
+
+    def _ids_to_cancel(self, submission: LiveSubmission, due: Container[LiveAttempt]) -> list[str]:
+        stored, attempts, group = submission.stored, submission.attempts, submission.group
+        if group:
+            # Unless it is suspended or held, a worker sees for itself that one of its statements is asked to stop.
+            if group.backend.fixed_allocations or not (
+                group.is_own and group in self._engine.groups.all and all(map(_is_unwanted, group.packs))
+            ):
+                return []
+            self._engine.groups.close(group)
+            return [str(asker.job) for asker in group.askers.values()]
+        if stored.job is None:
+            return []
+        if not submission.is_adopted and _is_unwanted(submission):
+            return [stored.job]
+        return [submission.element_id(position) for position, one in attempts.items() if one in due]
 
     def _on_answer(
         self, backend: Backend, attempts: list[LiveAttempt], ids: dict[str, None], trouble: Trouble | None
@@ -82,18 +99,11 @@ def _cancel(backend: Backend, ids: dict[str, None], adopted_packs: Iterable[Live
     """Adds to `ids`, so that all are sent again if the command fails."""
     # Other drivers may share such a pack, so only its files can tell which allocations nobody needs.
     for pack in adopted_packs:
-        if pack.stored.job is not None:
-            with contextlib.suppress(OSError):
-                ids.update(dict.fromkeys(map(pack.element_id, pack.stored.stopped_elements())))
+        with contextlib.suppress(OSError):
+            ids.update(dict.fromkeys(unneeded_ids(pack)))
     if ids:
         backend.cancel(list(ids))
 
 
-def _ids_to_cancel(submission: LiveSubmission, due: Container[LiveAttempt]) -> list[str]:
-    stored, attempts = submission.stored, submission.attempts
-    if stored.job is None:
-        return []
-    if not submission.is_adopted and all(one.state.cancel or one.state.phase in FINAL for one in attempts.values()):
-        return [stored.job]
-    # Unless it is suspended or held, an allocation sees for itself that one of its statements is asked to stop.
-    return [submission.element_id(position) for position, one in attempts.items() if one in due and not stored.packed]
+def _is_unwanted(submission: LiveSubmission) -> bool:
+    return all(one.state.cancel or one.state.phase in FINAL for one in submission.attempts.values())

@@ -19,7 +19,8 @@ _PROMPT, _WITHOUT_JOBS = 0.1, 0.2
 _SHORTEST_ON_NETWORK, _LONGEST_ON_NETWORK = 0.25, 1.0
 _BETWEEN_FRESH_LISTINGS = 10.0
 
-News = tuple[list[LiveAttempt], list[list[str] | None]]
+News = tuple[list[LiveAttempt], list[list[str] | None], list[str]]
+"""The attempts that have a note, the requests to cancel, and the notes of workers."""
 
 
 class Inbox:
@@ -56,7 +57,7 @@ class Inbox:
             self._loop.keep_looking(partial(self._empty, folders), self._pause, self._deliver)
 
     def _empty(self, folders: set[str]) -> News | None:
-        noted, requests = [], []
+        noted, requests, of_workers = [], [], []
         if is_due := self._is_on_network and self._loop.now() - self._last_fresh > _BETWEEN_FRESH_LISTINGS:
             self._last_fresh = self._loop.now()
         for folder in folders:
@@ -65,6 +66,8 @@ class Inbox:
                 for name in (fresh_listing if is_due else listing)(folder):
                     if attempt := self._engine.attempt_named(name):
                         noted.append(attempt)
+                    elif "-" in name and (folder == self._own or name.partition(".")[0] in self._engine.submissions):
+                        of_workers.append(name)
                     elif folder != self._own or name.endswith(".draft"):
                         continue
                     elif is_cancel_request(name):
@@ -72,14 +75,17 @@ class Inbox:
                     # Removed before the claim is read, so that a note which is left meanwhile is not lost.
                     remove_file(f"{folder}/{name}")
         self._last_look = self._loop.now()
-        return (noted, requests) if noted or requests else None
+        return (noted, requests, of_workers) if noted or requests or of_workers else None
 
     def _deliver(self, news: News | Trouble | None) -> None:
         engine, self._is_looking = self._engine, False
-        noted, requests = news if isinstance(news, tuple) else ([], [])
-        for attempt in noted:
+        noted, requests, of_workers = news if isinstance(news, tuple) else ([], [], [])
+        if noted or of_workers:
             self._last_news = self._loop.now()
+        for attempt in noted:
             engine.tell(attempt, Note())
+        for subject, _, worker in (name.partition(".") for name in of_workers):
+            engine.review.on_note(subject, worker)
         for refs in requests:
             for supervisor in engine.supervisors if refs is None else ():
                 supervisor()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
 from gridflow.backends.base import Backend, Listing
 from gridflow.engine.attempt import LiveSubmission
 from gridflow.engine.loop import Alarm, Trouble
-from gridflow.engine.watch import packs
+from gridflow.engine.packs.allocations import AllocationGroup
 from gridflow.model import State, Status, shown
 from gridflow.model.lifecycle import Listed
 
@@ -34,18 +34,26 @@ class Poller:
             self._alarm.set(0 if submission.is_adopted else submission.request.settings.poll_interval)
 
     def _poll(self) -> None:
-        submissions = [one for one in self._engine.submissions_of(self._backend) if one.accepted is not None]
-        if not submissions:
+        every, groups = self._engine.submissions_of(self._backend), self._engine.groups.of(self._backend)
+        submissions = [one for one in every if one.accepted is not None and not one.group]
+        askers = [*(one.stored for one in submissions), *(one for group in groups for one in group.askers.values())]
+        if not askers:
             self._failures = 0
         elif not self._is_polling:
             self._is_polling = True
-            jobs = {str(submission.stored.job): submission.stored for submission in submissions}
-            then = partial(self._on_listing, submissions, self._loop.now())
-            self._loop.in_background(partial(self._backend.poll, jobs), then)
+            interval = min(one.request.settings.poll_interval for one in every)
+            then = partial(self._on_listing, submissions, groups, interval, self._loop.now())
+            self._loop.in_background(partial(self._backend.poll, {str(one.job): one for one in askers}), then)
 
-    def _on_listing(self, submissions: list[LiveSubmission], called: float, listing: Listing | Trouble) -> None:
+    def _on_listing(
+        self,
+        submissions: list[LiveSubmission],
+        groups: list[AllocationGroup],
+        interval: float,
+        called: float,
+        listing: Listing | Trouble,
+    ) -> None:
         self._is_polling = False
-        interval = min(submission.request.settings.poll_interval for submission in submissions)
         if not isinstance(listing, Listing):
             if not self._failures:
                 logger.warning("the scheduler does not answer, so its jobs are taken to be alive: %s", listing)
@@ -59,23 +67,28 @@ class Poller:
         for submission in submissions:
             if submission.attempts and submission.accepted is not None and submission.accepted <= called - listing.age:
                 self._review(submission, listing.statuses)
+        for group in groups:
+            if group.packs:
+                self._engine.review.on_listing(group, listing.statuses, called - listing.age)
+                statuses = [one.status for one in group.live()]
+                for pack in [one for one in group.packs if one.accepted is not None]:
+                    self._note_reason(pack, statuses)
 
     def _review(self, submission: LiveSubmission, listed: Mapping[str, Status]) -> None:
-        stored, journal = submission.stored, self._engine.driver.journal
-        elements = range(stored.elements) if stored.packed else list(submission.attempts)
-        statuses = [listed.get(submission.element_id(element)) for element in elements]
-        if stored.packed:
-            self._loop.in_background(stored.taken_positions, partial(packs.review, self._engine, submission, statuses))
-        else:
-            for attempt, status in zip(list(submission.attempts.values()), statuses, strict=True):
-                before = attempt.state.shown
-                self._engine.tell(attempt, Listed(status))
-                # With no claim to read, `gridflow jobs` has only the journal.
-                if attempt.state.claim is None and (now := attempt.state.shown) is not before and not now.is_final:
-                    attempt.record.state = now
-                    journal.update(attempt.record)
+        statuses = [listed.get(submission.element_id(position)) for position in submission.attempts]
+        for attempt, status in zip(list(submission.attempts.values()), statuses, strict=True):
+            before = attempt.state.shown
+            self._engine.tell(attempt, Listed(status))
+            # With no claim to read, `gridflow jobs` has only the journal.
+            if attempt.state.claim is None and (now := attempt.state.shown) is not before and not now.is_final:
+                attempt.record.state = now
+                self._engine.driver.journal.update(attempt.record)
+        self._note_reason(submission, statuses)
+
+    def _note_reason(self, submission: LiveSubmission, statuses: Iterable[Status | None]) -> None:
+        stored = submission.stored
         reason = next((status.detail for status in statuses if status and status.state is State.PENDING), "")
         if reason and reason != stored.waiting_for and submission.attempts:
             stored.waiting_for = reason
-            journal.submitted(stored)
+            self._engine.driver.journal.submitted(stored)
             logger.info("job %s is waiting: %s", shown(str(stored.job)), reason)

@@ -114,6 +114,8 @@ def span_of(job: AttemptRecord) -> Span | None:
     if not state.is_final:
         return None
     # The job's own last word is dated by the same clock as its files.
+    if job.submission.has_workers and (claim := job.submission.claim(job.position)) and claim.exit and claim.exit.stamp:
+        return Span(usage.start_time or job.queued, max(claim.exit.stamp, usage.end_time or 0))
     words = (job.submission.claim_path(job.position), f"{job.submission.home}/journal.jsonl")
     status = next(filter(None, (if_readable(os.stat, path) for path in words)), None)
     return status and Span(usage.start_time or job.queued, max(status.st_mtime, usage.end_time or 0))

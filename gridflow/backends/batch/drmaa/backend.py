@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gridflow.backends.base import Backend, Listing, Receipt, Report
+from gridflow.backends.base import AllocationSize, Backend, Listing, Receipt, Report
 from gridflow.backends.batch import commands
 from gridflow.backends.batch.command_line import CliBackend
 from gridflow.backends.batch.drmaa.endings import STATES_PER_POLL, EndingCollector
@@ -70,6 +70,12 @@ class DrmaaBackend(Backend):
                 raise Refused(self._no_other_way(reason)) from None
             logger.info("%s goes through %s, since %s", spec.name, self._scheduler.submit_command, reason)
             return self._cli.submit_job(spec, request)
+
+    def offer(self, submission: Submission, request: Request, tasks: Sequence[Task]) -> None:
+        self._cli.offer(submission, request, tasks)
+
+    def allocation_for(self, request: Request) -> AllocationSize:
+        return self._cli.allocation_for(request)
 
     def element_id(self, submission: Submission, job: str, position: int) -> str:
         return self._cli.element_id(submission, job, position)

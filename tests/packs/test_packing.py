@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import psutil
 import pytest
 
 import gridflow
-from gridflow.call import launch, make_tasks
+from gridflow.call import launch
 from gridflow.engine.submit import batching
+from tests.packs.helpers import submit_together, worker_of
 from tests.programs import await_ids, await_starts, command, gated, go, on, quick, records, started, still_running
 from tests.testbed import until
 
@@ -20,17 +22,12 @@ pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 clusters = on("slurm", "sge", "sge-drmaa", "slurm-drmaa", "torque", "pbspro", "lsf")
 
 
-def submit_together(statements, **options):
-    return launch.launch(make_tasks(statements, {}, options, "test"))
-
-
 def test_shapes():
-    assert batching.shape(10, 1000, 4, None) == batching.Shape(10, 3, True)
-    assert batching.shape(10, 2, 4, None) == batching.Shape(8, 2, True)
-    assert batching.shape(1, 1000, "auto", None) == batching.Shape(1, 1, False)
-    assert batching.shape(32, 1000, "auto", 10.0).elements == 32
-    assert batching.shape(1000, 1000, "auto", 0.002).elements == 4
-    assert batching.shape(100_000, 1000, "auto", None) == batching.Shape(5000, 64, True)
+    assert batching.counted_shape(10, 1000, 4, 0) == batching.Shape(10, 3, True)
+    assert batching.counted_shape(10, 2, 4, 0) == batching.Shape(8, 2, True)
+    assert batching.counted_shape(10, 1000, 4, 3) == batching.Shape(10, 2, True)
+    assert batching.counted_shape(3, 0, 4, 3) == batching.Shape(3, 0, True)
+    assert [batching.allocations_for(*case) for case in ((32, 10.0), (1000, 0.002), (5000, None))] == [32, 4, 64]
 
 
 def test_an_allocations_time_has_room_for_one_statement_and_fits_the_queue():
@@ -142,3 +139,48 @@ def test_a_pack_is_adopted(site, program):
     go()
 
     assert second.outputs() == started() == ["a", "b", "c"]
+
+
+@on("slurm", "sge-drmaa")
+def test_a_killed_worker_costs_only_its_running_statement(site):
+    statements = [*(quick(f"a{n}") for n in range(40)), gated("b"), *(quick(f"c{n}") for n in range(40))]
+    jobs = submit_together(statements, job_pack=100, ignore_errors=True)
+    until(lambda: "b" in started())
+    worker_of("b").kill()
+    results = [job.result() for job in jobs]
+
+    assert [one.state == "completed" for one in results] == [True] * 40 + [False] + [True] * 40
+    assert len(set(started())) == len(started()) == 81 and not still_running()
+    assert {len(one.attempts) for one in results} == {1}
+
+
+@on("slurm")
+def test_a_slow_statement_holds_back_no_block_even_without_a_driver(site, program):
+    statements = [quick(n) for n in range(300)]
+    statements[100] = gated(100)
+    driver = program(f"gridflow.run({statements!r}, job_pack='auto', cluster_max_submitted=2)")
+    await_ids(300)
+    driver.kill()
+    await_starts(300)
+
+    assert started() == sorted(map(str, range(300))) and "100" in still_running()
+
+
+@on("slurm")
+def test_where_a_node_has_no_python_the_statements_go_as_an_array(site, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "executable", "/no/such/python")
+    monkeypatch.setattr("gridflow.node.offer.OTHER_PYTHONS", ("false",))
+    results = [*gridflow.run(["echo a", "echo b"], job_pack=2), *gridflow.run(["echo c", "echo d"], job_pack=2)]
+
+    assert [(one.stdout, len(one.attempts)) for one in results] == [(f"{name}\n", 1) for name in "abcd"]
+    assert len({one.job_id for one in results}) == 4 and caplog.text.count("no Python") == 1
+
+
+@on("slurm")
+def test_slow_statements_get_more_allocations(site):
+    gridflow.run(["true"] * 8, job_pack="auto", job_name="same")
+    jobs = submit_together([gated(n) for n in range(7)], job_pack="auto", job_name="same")
+    await_starts(7)
+    go()
+
+    assert len({job.result().job_id for job in jobs}) == 7 == len(started())
