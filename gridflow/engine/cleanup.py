@@ -13,9 +13,10 @@ from gridflow.engine.packs.allocations import Allocation
 from gridflow.errors import BackendError
 from gridflow.model import State
 from gridflow.model.verdict import Ending
+from gridflow.node.worker.allocation import LEFT
 from gridflow.store import unfinished
 from gridflow.store.driver import Driver
-from gridflow.store.files import is_folder, remove_file
+from gridflow.store.files import is_folder, listing, remove_file
 from gridflow.store.folder import StateFolder
 from gridflow.store.groups import packs_beside, unneeded_allocations
 from gridflow.store.history import History
@@ -95,6 +96,9 @@ def after_job(driver: Driver, backend: Backend, asker: Submission) -> None:
         if asker.job is not None and asker.elements:
             backend.release(asker, asker.job)
     asker.remove_job_folder()
+    for name in listing(asker.inbox):
+        if name.startswith(f"{LEFT}.{asker.token}-"):
+            remove_file(f"{asker.inbox}/{name}")
     _remove_empty_logs(driver, asker, of_scheduler=True)
 
 

@@ -70,7 +70,7 @@ class Service:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._is_running = self._is_leaving = self._is_flushing = self._has_warned = False
-        self._has_worked = True
+        self._has_worked, self._is_tidying, self._expiry = True, False, 0.0
         self._fault: BaseException | None = None
         self._arriving: set[int] = set()
         self._requests: list[Future[Any]] = []
@@ -232,9 +232,24 @@ class Service:
                     if not self._has_worked and engine.is_idle:
                         loop.end_threads()
                         self._is_running, self._thread = False, None
+                        self._tidy_up_later(engine.groups.until_expiry())
                         return
                     self._has_worked = False
                 engine.rest()
+
+    def _tidy_up_later(self, seconds: float | None) -> None:
+        """A program that stays, as a notebook does, is not to keep the files of allocations that have left."""
+
+        def wait() -> None:
+            while (left := self._expiry - time.monotonic()) > 0:
+                time.sleep(left)
+            self._is_tidying = False
+            if self.is_usable:
+                self._post(self._engine.groups.remove_expired)
+
+        if seconds is not None:
+            self._expiry = time.monotonic() + seconds
+            self._is_tidying = self._is_tidying or process.start_thread(wait)
 
     def _flush(self) -> None:
         def on_answer(trouble: Trouble | None) -> None:

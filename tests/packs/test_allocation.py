@@ -59,11 +59,12 @@ def test_all_nodes_are_used_and_nothing_is_submitted(site, commands):
 @on("slurm")
 def test_what_fits_no_node_fails_and_says_so(site):
     code = """
-        causes = [gridflow.run("true", ignore_errors=True, **asked)[0].cause for asked in ({"job_memory": "2G"}, {"job_gpus": 1})]
-        try:
-            gridflow.run("true", job_threads=3)
-        except gridflow.ConfigError as error:
-            causes.append(str(error))
+        causes = []
+        for asked in ({"job_memory": "2G"}, {"job_gpus": 1}, {"job_threads": 3}):
+            try:
+                gridflow.run("true", **asked)
+            except (gridflow.JobError, gridflow.ConfigError) as error:
+                causes.append(str(error).splitlines()[0])
         print(json.dumps(causes))
     """
     memory, gpus, threads = in_job(TWO_NODES, code)

@@ -134,8 +134,8 @@ def test_the_next_wave_of_a_rule_file_does_not_queue_again(site, commands):
     commands.add("sbatch", 'real "$@"')
     workflow(
         SAMPLES,
-        rule("first", "echo {sample} > {output}", output=["{sample}.a"], pack="auto"),
-        rule("second", "cp {input} {output}", input=["{sample}.a"], output=["{sample}.b"], pack="auto"),
+        rule("first", "echo {sample} > {output}", output=["{sample}.a"], resources={"pack": "auto"}),
+        rule("second", "cp {input} {output}", input=["{sample}.a"], output=["{sample}.b"], resources={"pack": "auto"}),
     )
     command("run", "-b", "slurm")
 

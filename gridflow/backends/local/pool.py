@@ -65,6 +65,11 @@ class Offered:
     def status(self, position: int, waiting: Status) -> Status:
         return self.ended.get(position) or (_RUNNING if position in self.running else waiting)
 
+    def fail_the_rest(self, cause: str) -> None:
+        left = set(range(self.submission.size)) - self.ended.keys()
+        self.ended |= (failures := dict.fromkeys(left, claims.final(State.FAILED, cause)))
+        self.report(failures)
+
 
 class _WorkerProcess:
     def __init__(self) -> None:
@@ -143,7 +148,6 @@ class Pool:
         self._said = time.monotonic()
 
     def add(self, offered: Offered) -> None:
-        """Raises `Refused`."""
         process.is_short_of_threads = limits.free_processes() < SPARE_PROCESSES
         with self._lock:
             if not self._has_work:
@@ -152,8 +156,12 @@ class Pool:
                 if self._worker and (self._worker.process.poll() is not None or self._worker.state != _process_state()):
                     self._worker.close()
                     self._worker = None
-            self._worker = self._worker or _start_worker()
             self.offered[offered.submission.token] = offered
+            try:
+                self._worker = self._worker or _start_worker()
+            except Refused as error:
+                offered.fail_the_rest(str(error))
+                return
             self._worker.send(offered.submission.token, offered.about, ())
             if not (self._is_listening or process.is_short_of_threads):
                 self._is_listening = process.start_thread(self._listen)
@@ -266,9 +274,8 @@ class Pool:
                 self._worker.send(
                     offered.submission.token, offered.about | {"begun": set(offered.ended)}, offered.stopped
                 )
-            elif left := set(range(offered.submission.size)) - offered.ended.keys():
-                offered.ended |= (failures := dict.fromkeys(left, claims.final(State.FAILED, refusal)))
-                offered.report(failures)
+            else:
+                offered.fail_the_rest(refusal)
 
 
 def _settle(offered: Offered) -> dict[int, Status]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Hashable
 from functools import partial
@@ -35,7 +36,7 @@ class Groups:
         """`None` if its nodes have been found to have no Python."""
         if (key := backend.group_key(request)) in self.without_python:
             return None
-        self._remove_expired()
+        self.remove_expired()
         if key not in self._open:
             self._open[key] = AllocationGroup(os.urandom(4).hex(), backend, request)
             self.all[self._open[key]] = key
@@ -63,9 +64,7 @@ class Groups:
         if group.is_own:
             self.cancel_spares(group)
         if group.is_own and self._open.get(self.all[group]) is group and group.live():
-            self._loop.later(
-                group.backend.linger(group.request.settings) + 2 * _SURELY_GONE_AFTER, self._remove_expired
-            )
+            self._loop.later(self.until_expiry() or 0, self.remove_expired)
         else:
             self._remove(group)
 
@@ -125,11 +124,18 @@ class Groups:
                 else:
                     self._remove(group)
 
-    def _remove_expired(self) -> None:
-        for group in list(self.all):
-            linger = group.backend.linger(group.request.settings)
-            if group.idle_since is not None and self._loop.now() - group.idle_since > linger + _SURELY_GONE_AFTER:
-                self._remove(group)
+    def until_expiry(self) -> float | None:
+        """The seconds until the last idle group's allocations have surely left."""
+        ends = [end for end in map(self._expiry, self.all) if end < math.inf]
+        return max(0.0, max(ends) - self._loop.now()) if ends else None
+
+    def remove_expired(self) -> None:
+        for group in [one for one in self.all if self._expiry(one) <= self._loop.now()]:
+            self._remove(group)
+
+    def _expiry(self, group: AllocationGroup) -> float:
+        since = math.inf if group.idle_since is None else group.idle_since
+        return since + group.backend.linger(group.request.settings) + _SURELY_GONE_AFTER
 
     def _remove(self, group: AllocationGroup) -> None:
         self.close(group)

@@ -161,10 +161,13 @@ class Allocation(Source):
         return self._grace
 
     def is_over(self, idle_seconds: float) -> bool:
+        if self._is_unfit:
+            # The driver then asks for an allocation that fits.
+            self.leave()
         if self._has_open and idle_seconds < _LONGEST_WAIT_FOR_DISK and not self.has_failed:
             return False
-        is_over = self._is_leaving or self._is_unfit or not self._may_linger or idle_seconds >= self._facts["linger"]
-        if is_over and not (self._is_leaving or self._is_unfit):
+        is_over = self._is_leaving or not self._may_linger or idle_seconds >= self._facts["linger"]
+        if is_over and not self._is_leaving:
             # NFS can miss a change that came within the same tick of its clock as the last.
             try:
                 os.utime(self._facts["offers"])
@@ -181,7 +184,8 @@ class Allocation(Source):
 
     def depart(self) -> None:
         """If no more work can come, the allocations that have yet to start have no need of the caller's variables."""
-        self.notify(LEFT)
+        if os.path.isdir(self._folder):
+            self.notify(LEFT)
         if self._may_linger or self._names or self.has_failed:
             return
         try:
