@@ -22,7 +22,7 @@ from scripts.benchmarks.trial import run_trial
 from scripts.rig.testbed import CHECKOUT, SITES, Testbed
 
 _MEASURES = make_measures(False, machine.DEFAULT_SLOTS)
-_LISTING = "\b\nMeasures:\n" + "\n".join(f"  {name:12}{measure.title}" for name, measure in _MEASURES.items())
+_LISTING = "\b\nMeasures:\n" + "\n".join(f"  {name:16}{measure.title}" for name, measure in _MEASURES.items())
 
 
 @click.command(epilog=_LISTING)

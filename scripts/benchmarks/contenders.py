@@ -14,6 +14,8 @@ from scripts.rig.testbed import SITES, python_module
 CORES = len(os.sched_getaffinity(0))
 ARRAY = "hand-written array"
 XARGS = "xargs -P"
+PACKED = "gridflow, packed"
+PATHS = {"local": "local", "slurm": "Slurm", "sge": "Grid Engine", "sge-drmaa": "Grid Engine, DRMAA"}
 
 _RULE_FILE = """\
 [workflow]
@@ -46,12 +48,21 @@ def gridflow(name: str, site: str, size: int, pack: str | None = None, **fields:
     return Contender(name, "gridflow", site, command, size, **fields)
 
 
+def packed_map(name: str, calls: int, **fields: Any) -> Contender:
+    command = worker("mapping", is_bare=False, calls=calls)
+    return Contender(name, "gridflow", "slurm", command, finishes=False, **fields)
+
+
+def process_pool(name: str, calls: int, **fields: Any) -> Contender:
+    return Contender(name, "floor", "local", worker("mapping", is_bare=True, calls=calls), finishes=False, **fields)
+
+
 def array(site: str, size: int, name: str = ARRAY, **fields: Any) -> Contender:
     return Contender(name, "floor", site, worker("by_hand", scheduler=SITES[site][0]), size, **fields)
 
 
-def xargs(size: int, **fields: Any) -> Contender:
-    command = ("xargs", "-a", STATEMENTS, "-d", r"\n", "-n", "1", "-P", str(CORES), "bash", "-c")
+def xargs(size: int, at_once: int = CORES, **fields: Any) -> Contender:
+    command = ("xargs", "-a", STATEMENTS, "-d", r"\n", "-n", "1", "-P", str(at_once), "bash", "-c")
     return Contender(XARGS, "floor", "local", command, size, **fields)
 
 
@@ -64,7 +75,8 @@ def xargs_with_records(size: int, **fields: Any) -> Contender:
 
 
 def plain_python(name: str, job: str, size: int, **fields: Any) -> Contender:
-    return Contender(name, "floor", "local", worker("in_python", job=job), size, finishes=job == "run", **fields)
+    finishes = job in ("run", "calls")
+    return Contender(name, "floor", "local", worker("in_python", job=job), size, finishes=finishes, **fields)
 
 
 def rules_run(name: str, size: int, **fields: Any) -> Contender:

@@ -9,11 +9,16 @@ from typing import Any
 
 import click
 
+from scripts.benchmarks.contenders import CORES
 from scripts.benchmarks.model import Contender
 from scripts.rig.testbed import CHECKOUT, python_module
 
 PEERS = (
     "cgatcore==0.6.22",
+    "dask==2026.11.0",
+    "dask-jobqueue==0.9.0",
+    "distributed==2026.11.0",
+    "hyperqueue==0.27.0",
     "psij-python==0.9.11",
     "snakemake==9.27.2",
     "snakemake-executor-plugin-slurm==2.8.0",
@@ -21,8 +26,11 @@ PEERS = (
 )
 # cgat-core imports these, but declares no dependencies.
 _UNDECLARED = ("apsw", "drmaa", "gevent", "pandas", "paramiko", "ruffus", "setuptools<81", "sqlalchemy")
-_FOLDER = CHECKOUT / ".venv-peers"
+# venv refuses a link, and worktrees may share the folder through one.
+_FOLDER = (CHECKOUT / ".venv-peers").resolve()
 _PYTHON = str(_FOLDER / "bin" / "python")
+# HyperQueue's server listens on every address, and its wheel has no setting for that.
+_OWN_NETWORK = ("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
 _SNAKEFILE = """\
 rule all:
@@ -68,6 +76,16 @@ def submitit_functions(size: int, limit: float, repeats: int, *, fastest: bool =
 def psij(name: str, site: str, size: int, limit: float, *, fastest: bool = False) -> Contender:
     options = {"queue_polling_interval": 1, "initial_queue_polling_delay": 0} if fastest else {}
     return Contender(_named(name, fastest), "peer", site, _worker("psij", site=site, **options), size, 1, limit)
+
+
+def hyperqueue(size: int, limit: float, *, fastest: bool = False) -> Contender:
+    command = _worker("hyperqueue", keeps_logs=not fastest, slots=2 * CORES if fastest else CORES)
+    return Contender(_named("HyperQueue", fastest), "peer", "local", (*_OWN_NETWORK, *command), size, 3, limit)
+
+
+def dask_jobqueue(calls: int, limit: float, slots: int, *, fastest: bool = False) -> Contender:
+    command = _worker("dask", calls=calls, workers=1 if fastest else slots, is_tuned=fastest)
+    return Contender(_named("dask-jobqueue", fastest), "peer", "slurm", command, limit=limit, finishes=False)
 
 
 def snakemake(site: str, size: int, limit: float, cores: int, *, fastest: bool = False) -> Contender:

@@ -14,6 +14,14 @@ def run() -> None:
             subprocess.run(["bash", "-c", statement], check=True)
 
 
+def calls() -> None:
+    statements = work.statements()
+    began = time.perf_counter()
+    for statement in statements:
+        subprocess.run(["bash", "-c", statement], check=True)
+    work.report(each_call=(time.perf_counter() - began) / len(statements))
+
+
 def hold() -> None:
     from concurrent.futures import Future
 
@@ -27,4 +35,4 @@ def plan() -> None:
     sys.stdout.write(json.dumps({"instances": instances}))
 
 
-{"run": run, "hold": hold, "plan": plan}[work.options()["job"]]()
+{"run": run, "calls": calls, "hold": hold, "plan": plan}[work.options()["job"]]()

@@ -1,0 +1,58 @@
+"""What rule files cost."""
+
+from __future__ import annotations
+
+from scripts.benchmarks.contenders import (
+    plain_python,
+    rules_cost,
+    rules_planned,
+    rules_run,
+)
+from scripts.benchmarks.model import Measure, Target
+
+
+def planning(few: int, many: int) -> Measure:
+    small, large = (rules_planned(f"gridflow, {size:,}", size) for size in (few, many))
+    targets = (
+        Target("under 5 s", "seconds", large.name, "<", 5),
+        Target("under 500 MB", "memory", large.name, "<", 500),
+        Target(f"at most 12 times as long as {few:,}", "seconds", large.name, "<=", 12, over=small.name),
+    )
+    floor = plain_python(f"printing the JSON, {many:,}", "plan", many)
+    return Measure("plan", f"Planning {many:,} instances", ("seconds", "memory"), (floor, small, large), targets)
+
+
+def checkpoint(few: int, many: int) -> Measure:
+    small, large = (rules_run(f"gridflow, {size:,}", size, repeats=1) for size in (few, many))
+    # Linear growth gives 10, and growth with the square 100.
+    target = Target(f"at most 12 times the bytes of {few:,}", "written", large.name, "<=", 12, over=small.name)
+    title = f"State written by a run of {many:,} instances"
+    return Measure("checkpoint", title, ("written", "seconds"), (small, large), (target,))
+
+
+def nothing_to_do(few: int, many: int) -> Measure:
+    small, large = (rules_cost(f"gridflow, {size:,}", "again", size) for size in (few, many))
+    targets = (
+        Target("under 5 s", "seconds", large.name, "<", 5),
+        Target("under 400 MB", "memory", large.name, "<", 400),
+        Target(f"at most 12 times as long as {few:,}", "seconds", large.name, "<=", 12, over=small.name),
+    )
+    title = f"A run of {many:,} instances with nothing to do"
+    return Measure("again", title, ("seconds", "memory"), (small, large), targets)
+
+
+def reading(mebibytes: int) -> Measure:
+    empty = rules_cost("empty inputs", "reads", 20, mebibytes=0)
+    large = rules_cost(f"inputs of {mebibytes} MiB", "reads", 20, mebibytes=mebibytes)
+    figures = {"read_first": "before the first job", "read_again": "in a second run"}
+    targets = tuple(
+        Target(f"{when}, within 1.1 times those for empty inputs", figure, large.name, "<=", 1.1, over=empty.name)
+        for figure, when in figures.items()
+    )
+    return Measure("reads", "Bytes that the driver reads for 20 inputs", tuple(figures), (empty, large), targets)
+
+
+def sharing(few: int, many: int) -> Measure:
+    small, large = (rules_cost(f"gridflow, {size:,}", "looks", size) for size in (few, many))
+    target = Target(f"at most 12 times those of {few:,}", "looks", large.name, "<=", 12, over=small.name)
+    return Measure("looks", f"Looks at a folder that {many:,} instances share", ("looks",), (small, large), (target,))
