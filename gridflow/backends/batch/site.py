@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import re
 import shutil
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeVar
 
+from gridflow import process
 from gridflow.backends.base import Backend
 from gridflow.backends.batch import commands
 from gridflow.backends.batch.command_line import CliBackend
@@ -20,11 +22,16 @@ from gridflow.errors import ConfigError, Unanswered
 from gridflow.model import Variables
 from gridflow.model.settings import Settings
 from gridflow.schedulers import Scheduler, registry
+from gridflow.schedulers.base import Inquiry, Reply
+from gridflow.store.cache import SharedAnswers
 from gridflow.store.folder import StateFolder
 
 logger = logging.getLogger("gridflow.selection")
 
 T = TypeVar("T")
+
+_ACCOUNTING_CHECK_SECONDS = 600
+_UNREADABLE = re.compile("No such file|Permission denied")
 
 Detection = tuple[Scheduler | None, str]
 """The scheduler, if there is one, and the reason."""
@@ -110,6 +117,11 @@ class Site:
         watch, reason = self.drmaa(scheduler)
         if watch:
             logger.info("jobs go to %s through the DRMAA library %s", scheduler.title, watch.session.path)
+            # A pipeline has dozens of workers, and each child costs as much memory as its worker.
+            if process.is_worker() and self._has(scheduler):
+                watch.session.close_when_idle(
+                    functools.cache(lambda: self._commands_tell_endings(scheduler, directory))
+                )
             return DrmaaBackend(watch, cli, self._settings, self._has(scheduler))
         self.refuse_if_drmaa_is_required(reason)
         if not self._has(scheduler):
@@ -118,6 +130,30 @@ class Site:
             )
         logger.info("jobs go to %s through %s, since %s", scheduler.title, scheduler.submit_command, reason)
         return cli
+
+    def _commands_tell_endings(self, scheduler: Scheduler, directory: str) -> bool:
+        """Whether the commands can say as much as a session of why a job died. Many login nodes have no accounting."""
+        if not scheduler.drmaa_reports_endings:
+            return True
+        if not scheduler.accounting_command:
+            return False
+        settings = self._settings
+        answers = SharedAnswers(StateFolder(directory, settings).cache, patience=settings.command_timeout + 10)
+        ask = commands.asker(scheduler, settings, self._variables)
+        shared = commands.SharedAsk(ask, answers, _address(self._pairs, scheduler), _ACCOUNTING_CHECK_SECONDS)
+
+        def ask_strictly(argv: Sequence[str], stdin: str | None = None) -> Reply:
+            # `account` takes a file that it cannot read for one without this job.
+            if _UNREADABLE.search((reply := shared(argv, stdin)).words):
+                raise Unanswered(reply.words)
+            return reply
+
+        try:
+            scheduler.account(ask_strictly, [Inquiry("1")])
+        except Exception as error:  # A plug-in's bug must cost no more than the memory.
+            logger.info("this worker keeps its DRMAA session, since accounting does not answer: %s", error)
+            return False
+        return True
 
     def _detect(self, possible: Sequence[Scheduler]) -> Detection:
         name = self._settings.queue_manager

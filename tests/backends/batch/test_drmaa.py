@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import gridflow
+from gridflow.backends import selection
+from gridflow.backends.batch.drmaa import session
 from gridflow.backends.batch.drmaa.endings import STATES_PER_POLL
 from gridflow.call import launch
 from gridflow.errors import ConfigError
@@ -74,16 +76,110 @@ def test_the_child_ends_with_its_parent_and_leaves_the_jobs(site):
 
 def run_in_worker(number):
     [result] = gridflow.run(f"echo {number}")
-    return result.executor, result.stdout, len(drmaa_children())
+    return result.executor, result.stdout
 
 
 def test_a_forked_worker_has_a_session_of_its_own(site):
     gridflow.start_session()
     [child] = drmaa_children()
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        assert pool.map(run_in_worker, range(2)) == [("GridExecutor", f"{number}\n", 1) for number in range(2)]
+        assert pool.map(run_in_worker, range(2)) == [("GridExecutor", f"{number}\n") for number in range(2)]
     assert gridflow.run("true")[0].executor == "GridExecutor"
     assert drmaa_children() == [child]
+
+
+@pytest.fixture
+def in_worker(site, monkeypatch):
+    """Calls a function in a forked worker, whose sessions are idle almost at once."""
+    monkeypatch.setattr(session, "_IDLE_SECONDS", 0.1)
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_DRMAA", "require")
+    # A new testbed has no accounting file until a job has ended.
+    Submitted(["true"]).ending()
+
+    def call(function, *arguments):
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            return pool.apply(function, arguments)
+
+    return call
+
+
+def wait_without_a_child(statement, **options):
+    job = gridflow.submit(statement, **options)
+    until(lambda: job.id)
+    until(lambda: not drmaa_children())
+    return job
+
+
+def two_jobs_with_a_pause():
+    first = wait_without_a_child(WAIT_FOR_GO)
+    second = wait_without_a_child(WAIT_FOR_GO, job_name="second")
+    Path("go").touch()
+    return [(job.result().state, job.result().executor) for job in (first, second)]
+
+
+def test_a_worker_waits_without_its_child_and_submits_through_a_new_one(in_worker, commands):
+    for name in ("qsub", "sbatch"):
+        commands.add(name, 'real "$@"')
+    assert in_worker(two_jobs_with_a_pause) == [(State.COMPLETED, "GridExecutor")] * 2
+    assert Path("starts").read_text() == "started\n" * 2
+    assert commands.calls("qsub") == commands.calls("sbatch") == []
+
+
+def ending_in_worker(scheduler, fate):
+    held = {"sge": "-h", "slurm": "--dependency=singleton"}[scheduler]
+    options = {"job_name": f"fate{os.getpid()}"}
+    running = wait_without_a_child("touch started; sleep 300", **options, job_time="3s" if fate == "late" else "10m")
+    until(Path("started").exists)
+    job = wait_without_a_child("true", **options, job_options=held) if fate == "deleted in the queue" else running
+    if fate.startswith("deleted"):
+        output("qdel" if scheduler == "sge" else "scancel", job.id)
+    elif fate == "cancelled":
+        job.cancel()
+    state = launch.outcome(job).state if fate == "cancelled" else job.exception().results[0].state
+    running.cancel()
+    until(lambda: running.id not in output("qstat" if scheduler == "sge" else "squeue").split())
+    return state
+
+
+@pytest.mark.parametrize("fate", ["late", "deleted", "deleted in the queue", "cancelled"])
+def test_a_worker_without_its_child_learns_why_a_job_died(site, in_worker, fate):
+    expected = State.TIMEOUT if fate == "late" else State.CANCELLED
+    assert in_worker(ending_in_worker, site.scheduler, fate) is expected
+
+
+def children_once_idle_and_the_ending(whole_path):
+    job = gridflow.submit(": >started; /bin/sleep 300")
+    until(lambda: job.id and Path("started").exists())
+    until(lambda: not any(frame_waits_for_idleness(frame) for frame in sys._current_frames().values()))
+    children = len(drmaa_children())
+    subprocess.run(["qdel", job.id], env={**os.environ, "PATH": whole_path}, check=True)
+    return children, job.exception().results[0].state
+
+
+def frame_waits_for_idleness(frame):
+    return frame is not None and (frame.f_code.co_name == "_end_when_idle" or frame_waits_for_idleness(frame.f_back))
+
+
+@pytest.mark.parametrize("lacking", ["the accounting file", "an answer from accounting", "commands"])
+def test_a_worker_keeps_its_child_where_only_that_knows_why_a_job_died(site, in_worker, commands, lacking):
+    if site.scheduler != "sge":
+        pytest.skip("slurm-drmaa is told of no endings")
+    commands.add("qacct", 'real -f "$0.absent" "$@"' if lacking == "the accounting file" else "exit 1")
+    whole_path = os.environ["PATH"]
+    if lacking == "commands":
+        commands.hide_the_rest()
+    assert in_worker(children_once_idle_and_the_ending, whole_path) == (1, State.CANCELLED)
+
+
+def call_after_the_child_has_gone():
+    gridflow.run("true")
+    [own] = [made for made in selection._made.values() if isinstance(made, session.Session)]
+    until(lambda: not drmaa_children())
+    return own.call("states", 60, ids=[])
+
+
+def test_a_call_that_waited_until_the_session_was_idle_opens_it_again(in_worker):
+    assert in_worker(call_after_the_child_has_gone) == []
 
 
 def test_closing_the_session_leaves_its_jobs_watched(site):

@@ -12,9 +12,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from gridflow import process
 from gridflow.backends.batch import commands
 from gridflow.errors import Unanswered
 
@@ -24,6 +25,8 @@ _CHILD = os.path.join(os.path.dirname(os.path.abspath(__file__)), "child.py")
 # Python itself must start first, perhaps from a slow disk.
 _SECONDS_TO_START = 20
 _SECONDS_TO_CLOSE = 5
+# Long enough for a burst of submissions, or a run of short jobs, to share one child.
+_IDLE_SECONDS = 2
 
 
 class LibraryError(Exception):
@@ -126,6 +129,9 @@ class Session:
         self._child: _Child | None = None
         self._identity: str | None = None
         self.is_open = False
+        self._may_close: Callable[[], bool] | None = None
+        self._idle_at = 0.0
+        self._was_closed_as_idle = False
 
     def identify(self, timeout: float) -> str:
         """What the library calls its system. It asks no scheduler."""
@@ -136,15 +142,27 @@ class Session:
 
     def open(self, timeout: float) -> None:
         with self._turn:
+            self._idle_at = time.monotonic() + _IDLE_SECONDS
             if not self.is_open:
                 if self._child is None:
                     self._load(timeout)
                 self._call("open", {}, timeout)
-                self.is_open, self.failure = True, None
+                self.is_open, self.failure, self._was_closed_as_idle = True, None, False
+                self._watch_for_idleness()
+
+    def close_when_idle(self, may_close: Callable[[], bool]) -> None:
+        """From now on, end each child soon after the last call of `open`, if `may_close` agrees. It may block."""
+        with self._turn:
+            if self._may_close is None:
+                self._may_close = may_close
+                self._watch_for_idleness()
 
     def call(self, method: str, timeout: float, **arguments: Any) -> Any:
         """Raises `LibraryError` or `ChildLost`."""
         with self._turn:
+            # The caller found it open, but has since waited long for its turn.
+            if self._was_closed_as_idle:
+                self.open(timeout)
             if not self.is_open:
                 raise ChildLost(self.failure or "the DRMAA session has been closed")
             return self._call(method, arguments, timeout)
@@ -159,6 +177,22 @@ class Session:
         with self._turn:
             if not self.is_open:
                 self._end(0)
+
+    def _watch_for_idleness(self) -> None:
+        child, may_close = self._child, self._may_close
+        if self.is_open and child and may_close:
+            self._idle_at = time.monotonic() + _IDLE_SECONDS
+            process.start_thread(lambda: self._end_when_idle(child, may_close))
+
+    def _end_when_idle(self, child: _Child, may_close: Callable[[], bool]) -> None:
+        while self._child is child:
+            time.sleep(max(0.0, self._idle_at - time.monotonic()))
+            if not may_close():
+                return
+            with self._turn:
+                if self._child is child and time.monotonic() >= self._idle_at:
+                    self._end(_SECONDS_TO_CLOSE)
+                    self._was_closed_as_idle = True
 
     def _load(self, timeout: float) -> str:
         self._child = _Child(self._environment)
