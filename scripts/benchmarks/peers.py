@@ -79,7 +79,7 @@ def psij(name: str, site: str, size: int, limit: float, *, fastest: bool = False
 
 
 def hyperqueue(size: int, limit: float, *, fastest: bool = False) -> Contender:
-    command = _worker("hyperqueue", keeps_logs=not fastest, slots=2 * CORES if fastest else CORES)
+    command = _worker("hyperqueue", is_tuned=fastest, slots=2 * CORES if fastest else CORES)
     return Contender(_named("HyperQueue", fastest), "peer", "local", (*_OWN_NETWORK, *command), size, 3, limit)
 
 

@@ -45,12 +45,10 @@ def forked(size: int) -> Measure:
     ours = Contender("gridflow", "gridflow", "sge-drmaa", worker("forked"), size, 1, 300, statement)
     floor = replace(ours, name="workers that sleep", role="floor", site="local", command=worker("forked", is_bare=True))
     earlier = replace(ours, name=f"gridflow {_EARLIER}", role="peer", command=worker("forked", commit=_EARLIER))
-    targets = tuple(
-        Target(f"at most half the summed {figure.upper()} of {_EARLIER}", figure, ours.name, "<=", 0.5, earlier.name)
-        for figure in ("pss", "rss")
-    )
+    # Summed RSS counts a shared page once for each process, so it is shown but not judged.
+    target = Target(f"at most half the summed PSS of {_EARLIER}", "pss", ours.name, "<=", 0.5, over=earlier.name)
     title = f"{size} forked workers that wait on DRMAA jobs"
-    return Measure("forked", title, ("processes", "pss", "rss"), (floor, ours, earlier), targets)
+    return Measure("forked", title, ("processes", "pss", "rss"), (floor, ours, earlier), (target,))
 
 
 def waiting(size: int, slots: int, seconds: int) -> Measure:

@@ -15,7 +15,7 @@ from scripts.benchmarks.workers import work
 from scripts.rig.testbed import CHECKOUT, SYSTEM_PATH, python_module
 
 _MB = 1e6
-_SETTLE = 3
+_SETTLE = 5
 _SAMPLES = 5
 
 
@@ -29,10 +29,12 @@ def unpack(commit: str) -> str:
     return str(folder)
 
 
+def uncounted(command: str) -> str:
+    return subprocess.check_output(command.split(), env={**os.environ, "PATH": SYSTEM_PATH}, text=True)
+
+
 def count_jobs(name: str) -> int:
-    # This PATH leaves the call out of the count of the driver's own.
-    listing = subprocess.check_output(["qstat", "-xml"], env={**os.environ, "PATH": SYSTEM_PATH}, text=True)
-    return listing.count(f"<JB_name>{name}")
+    return uncounted("qstat -xml").count(f"<JB_name>{name}")
 
 
 def weigh(driver: psutil.Process) -> dict[str, float]:
@@ -46,6 +48,9 @@ def weigh(driver: psutil.Process) -> dict[str, float]:
 
 def main(is_bare: bool = False, commit: str | None = None) -> None:
     name, size, variables = f"forked{os.getpid()}x", len(work.statements()), dict(os.environ)
+    if not is_bare:
+        # A new testbed has no accounting file until a job has ended, and workers then keep their DRMAA children.
+        uncounted("qsub -sync y -cwd -b y -j y -o /dev/null true")
     if commit:
         variables["PYTHONPATH"] = f"{unpack(commit)}:{CHECKOUT}"
     command = python_module("benchmarks.workers.forked_driver", json.dumps({"is_bare": is_bare, "name": name}))
