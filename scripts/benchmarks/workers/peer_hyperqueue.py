@@ -18,9 +18,9 @@ with LocalCluster(os.path.abspath("server"), WorkerConfig(cores=options["slots"]
     client = cluster.client()
     submitted = client.submit(job)
     if options["is_tuned"]:
-        # Its own wait looks once a second. After this, its first look finds the job done.
+        # Its own wait takes whole seconds, and one even for a job that is done.
         for number in range(len(statements)):
             while not os.path.exists(f"{work.OUTPUTS}/{number}"):
                 time.sleep(0.01)
-        time.sleep(0.02)
-    client.wait_for_jobs([submitted])
+    else:
+        client.wait_for_jobs([submitted])
