@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 # A pipeline and the workers that it forks must agree on who they are.
-from gridflow import process as _process  # noqa: F401
+from gridflow import process as _process
 
 __version__ = "0.1.0"
 
@@ -66,6 +66,16 @@ if TYPE_CHECKING:
     from gridflow.pool import JobPoolExecutor
 else:
 
+    def _load_for_workers() -> None:
+        """Forked workers share what was imported before the fork. Each would otherwise hold 7 MB of its own copies."""
+        import importlib
+        import sys
+
+        if "multiprocessing" in sys.modules and not _process.is_worker():
+            importlib.import_module("gridflow.api")
+            importlib.import_module("gridflow.backends.batch.site")
+            importlib.import_module("gridflow.schedulers.registry").built_ins()
+
     def __getattr__(name: str) -> object:
         import importlib
         import sys
@@ -78,8 +88,11 @@ else:
             return importlib.import_module("gridflow.executors")
         if name not in _MODULES:
             raise AttributeError(f"module 'gridflow' has no attribute {name!r}")
+        _load_for_workers()
         globals()[name] = getattr(importlib.import_module(f"gridflow.{_MODULES[name]}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
+
+    _load_for_workers()

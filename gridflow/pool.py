@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import threading
 import time
@@ -25,6 +26,29 @@ T = TypeVar("T")
 # To go through these runs none of the caller's code.
 _INERT = (list, tuple, range, set, frozenset, dict, str, bytes, itertools.repeat)
 _LOOK_FOR_DETACHED = 0.2
+MOST_IN_FLIGHT = 30_000
+"""The jobs of one map that have yet to be collected."""
+_PORTION = 1000
+_LOOK_FOR_ROOM = 0.05
+
+
+class _Portion:
+    """Calls of a map that follow each other: first the values that have been collected, and then the other jobs."""
+
+    def __init__(self, jobs: Iterable[FunctionJob]) -> None:
+        self.values: deque[Any] = deque()
+        self.jobs = deque(jobs)
+
+    def collect_if_done(self) -> bool:
+        """The map ends at a failure, so no value after that is needed."""
+        if not all(job.done() for job in reversed(self.jobs)):
+            return False
+        launch.collect(list(self.jobs))
+        while self.jobs and not (self.jobs[0].cancelled() or self.jobs[0].exception()):
+            self.values.append(self.jobs.popleft().result())
+        while len(self.jobs) > 1:
+            release([self.jobs.pop()])
+        return True
 
 
 class JobPoolExecutor(Executor):
@@ -71,8 +95,10 @@ class JobPoolExecutor(Executor):
         sizes: deque[int] = deque()
         calls = (Call(fn, row, {}) for row in rows) if chunksize == 1 else _chunks(fn, rows, chunksize, sizes)
         are_frozen = all(type(one) in _INERT for one in iterables)
-        jobs = deque(self._start(itertools.islice(calls, buffersize), are_frozen))
-        return self._values(jobs, calls if buffersize else None, deadline, sizes)
+        if buffersize:
+            first = self._start(itertools.islice(calls, buffersize), are_frozen)
+            return self._values(deque([_Portion(first)]), calls, deadline, sizes)
+        return self._values(self._start_all(calls, are_frozen, deadline), None, deadline, sizes)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. `cancel_futures` cancels those that have not started. Detached jobs are left alone."""
@@ -95,6 +121,23 @@ class JobPoolExecutor(Executor):
         self._check_open()
         return self._launcher.start(calls, self._add, are_frozen=are_frozen)
 
+    def _start_all(self, calls: Iterator[Call], are_frozen: bool, deadline: float | None) -> deque[_Portion]:
+        """A job takes a hundred times the memory of a small value, so a long map collects as it goes."""
+        portions: deque[_Portion] = deque()
+        uncollected: list[_Portion] = []
+        try:
+            while jobs := self._start(itertools.islice(calls, _PORTION), are_frozen):
+                portions.append(_Portion(jobs))
+                uncollected.append(portions[-1])
+                while len(uncollected) * _PORTION > MOST_IN_FLIGHT and time.monotonic() < (deadline or math.inf):
+                    uncollected = [one for one in uncollected if not one.collect_if_done()]
+                    if len(uncollected) * _PORTION > MOST_IN_FLIGHT:
+                        time.sleep(_LOOK_FOR_ROOM)
+        except BaseException:
+            launch.cancel([job for portion in portions for job in portion.jobs])
+            raise
+        return portions
+
     def _check_open(self) -> None:
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
@@ -105,23 +148,29 @@ class JobPoolExecutor(Executor):
             self._jobs[job], job._on_release = None, self._jobs.pop
 
     def _values(
-        self, jobs: deque[FunctionJob], rest: Iterator[Call] | None, deadline: float | None, sizes: deque[int]
+        self, portions: deque[_Portion], rest: Iterator[Call] | None, deadline: float | None, sizes: deque[int]
     ) -> Iterator[Any]:
         """`sizes` are those of the chunks, if there are any."""
         try:
-            while jobs:
-                if rest and not self._is_shut_down:
-                    jobs += self._start(itertools.islice(rest, 1))
-                value = jobs[0].result(None if deadline is None else max(0.0, deadline - time.monotonic()))
-                jobs.popleft()
-                size = sizes.popleft() if sizes else 0
-                # A chunk gives no list in a dry run, or if it failed under ignore_errors.
-                yield from value if size and isinstance(value, list) else [value] * (size or 1)
+            while portions:
+                values, jobs = portions[0].values, portions[0].jobs
+                while values or jobs:
+                    if rest and not self._is_shut_down:
+                        jobs += self._start(itertools.islice(rest, 1))
+                    if not values:
+                        values.append(
+                            jobs[0].result(None if deadline is None else max(0.0, deadline - time.monotonic()))
+                        )
+                        jobs.popleft()
+                    value, size = values.popleft(), sizes.popleft() if sizes else 0
+                    # A chunk gives no list in a dry run, or if it failed under ignore_errors.
+                    yield from value if size and isinstance(value, list) else [value] * (size or 1)
+                portions.popleft()
         except KeyboardInterrupt:
-            _stop(list(jobs))
+            _stop([job for portion in portions for job in portion.jobs])
             raise
         finally:
-            _cancel_pending(jobs)
+            _cancel_pending(job for portion in portions for job in portion.jobs)
 
     def _shut_down(self, wait: bool, cancels: bool, *, collects: bool) -> None:
         with self._lock:

@@ -220,7 +220,9 @@ class FunctionLauncher:
         imports = setting.imports()
         job = FunctionJob(None, folder)
         try:
-            path, data = writer.write(runner.PYTHON, "".join(kinds), imports, pickled.parts, setting.is_warm)
+            path, data = writer.write(
+                runner.PYTHON, "".join(kinds), imports, pickled.plain_arguments, pickled.parts, setting.is_warm
+            )
         except OSError as error:
             raise folder.unwritable(error) from None
         job._own(path, pickled.classes, has_file=data is None)
@@ -244,7 +246,7 @@ class FunctionLauncher:
 
 def _completed(
     path: str,
-    data: bytes | None,
+    data: tuple[bytes, ...] | None,
     request: Request,
     setting: _Setting,
     pickled: Pickled,

@@ -36,6 +36,7 @@ _MOST_AHEAD = 32
 _MOST_SURVEYED = 10_000
 """Objects in one argument. A survey is ten times as slow as a plain pickle."""
 _MOST_PATHS = 2001
+_MOST_PLAIN, _LONGEST_PLAIN = 32, 1024
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 _SCALARS = frozenset((int, float, bool, type(None)))
 _is_class_id = re.compile(r"[0-9a-f]{32}").fullmatch
@@ -54,6 +55,8 @@ class Pickled(NamedTuple):
     """Those of its functions and classes."""
     paths: list[str]
     """The arguments that may be paths."""
+    plain_arguments: bytes = b""
+    """Arguments and keywords that are only numbers and short text, apart from `parts`, which then hold the function."""
 
 
 @dataclass
@@ -91,6 +94,7 @@ class CallPickler:
         self._reducer = _Reducer()
         self._previous: list[object] = []
         self._start: _Start | None = None
+        self._function: tuple[object, Pickled] | None = None
 
     @contextlib.contextmanager
     def frozen(self) -> Iterator[None]:
@@ -103,6 +107,27 @@ class CallPickler:
             self.forget()
 
     def pickle(
+        self,
+        function: object,
+        arguments: tuple[object, ...],
+        keywords: Mapping[str, object],
+        known_digest: Callable[[Pieces, int], bytes | None],
+    ) -> Pickled:
+        values = (*arguments, *keywords.values())
+        if not _are_plain(values):
+            return self._pickle(function, arguments, keywords, known_digest)
+        # To pickle a function of the main program takes many times as long as all else that a short call costs.
+        if not (self._function and self._function[0] is function):
+            self._function = function, self._pickle(function, (), {}, known_digest)
+        given: Any = arguments, dict(keywords)
+        alone, plain = self._function[1], marshal.dumps(given, _MARSHAL_VERSION)
+        if not self._is_frozen:
+            self._function = None
+        paths = list(dict.fromkeys([*alone.paths, *_paths_among(values, are_arguments=True)]))
+        digest = hashlib.sha256(alone.digest + plain).digest()
+        return Pickled(alone.parts, digest, alone.jobs, alone.classes, alone.modules, paths, plain)
+
+    def _pickle(
         self,
         function: object,
         arguments: tuple[object, ...],
@@ -343,6 +368,25 @@ class _Survey(_Pickler):
             self.paths[path] = None
 
 
+def _are_plain(things: tuple[Any, ...], depth: int = 0) -> bool:
+    """Whether they are small, and cannot change, so that nothing depends on their being shared."""
+    for thing in things:
+        if (kind := type(thing)) in _SCALARS or (kind in (str, bytes) and len(thing) <= _LONGEST_PLAIN):
+            continue
+        if kind is not tuple or depth == 2 or not _are_plain(thing, depth + 1):
+            return False
+    return len(things) <= _MOST_PLAIN
+
+
+def _paths_among(things: tuple[Any, ...], are_arguments: bool = False) -> Iterator[str]:
+    """Those that a survey would note."""
+    for thing in things:
+        if type(thing) is tuple:
+            yield from _paths_among(thing)
+        elif type(thing) not in _SCALARS and (path := _as_path(thing)):
+            yield from [path] * (are_arguments or (type(thing) is str and ("/" in path or "." in path)))
+
+
 def _joined(parts: list[Part]) -> Iterator[Part]:
     """Many small parts, such as the columns of a table, can be worth sharing together."""
     for is_small, group in groupby(parts, key=lambda part: part.size < LARGE):
@@ -376,6 +420,8 @@ def _as_path(thing: object) -> str | None:
 
 def paths_in(value: object) -> tuple[str, ...]:
     """What may be paths in a function's value, and in the plain containers inside it."""
+    if type(value) in _SCALARS:
+        return ()
     found, waiting = [], [value]
     for thing in waiting:
         if path := _as_path(thing):

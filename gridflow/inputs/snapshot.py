@@ -280,7 +280,7 @@ class Files:
 
 def uses_in(task: Task, disk: Disk | None = None) -> Uses:
     if task.call:
-        return _uses_of_call(task, disk or Disk())
+        return _uses_of_call(task, disk or Disk()) if task.inputs else _NOTHING
     if not (task.inputs or task.outputs) and _names_nothing(task.statement):
         return _NOTHING
     return _reader()(task, disk)

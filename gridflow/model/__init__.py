@@ -72,8 +72,8 @@ class WarmCall(NamedTuple):
 
     interpreter: str
     """Bash that starts one, inside the software environment."""
-    data: bytes | None
-    """A small call, which has no file until something else needs it."""
+    data: tuple[bytes, ...] | None
+    """The pieces of a small call, which has no file until something else needs it."""
     file_names: tuple[str, ...]
 
 

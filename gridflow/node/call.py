@@ -6,6 +6,7 @@ is the wrong one, so the syntax here is that of 3.6.
 """
 
 import io
+import marshal
 import os
 import pickle
 import sys
@@ -135,15 +136,17 @@ class _Call:
                     "give the job an environment with the caller's version of Python"
                 )
             folders, is_whole, self.script = pickle.load(file)
+            plain = pickle.load(file)
             parts = [file.read(int(size)) if size else f"{self.path}.shared.{n}" for n, size in enumerate(sizes)]
         sys.path[:] = folders if is_whole else [*folders, *(one for one in sys.path if one not in folders)]
-        with io.BufferedReader(_Parts(parts)) as stream:
+        is_small = len(parts) == 1 and isinstance(parts[0], bytes)
+        with io.BufferedReader(io.BytesIO(parts[0]) if is_small else _Parts(parts)) as stream:  # type: ignore[arg-type]
             unpickler = _CallUnpickler(stream, self)
             # The pickles before the last hold its large objects, which it refers to.
             while stream.peek(1):
                 last = unpickler.load()
         call, _ = last
-        return call
+        return (call[0], *marshal.loads(plain)) if plain else call
 
     def value_of_job(self, index: int) -> object:
         with open(f"{self.path}.after.{index}", "rb") as file:
@@ -369,8 +372,6 @@ class _Interpreter:
         _end_with_worker()
 
     def serve(self) -> int:
-        import marshal
-
         with open(_REQUESTS, "rb") as requests:
             while True:
                 size = int.from_bytes(requests.read(4), "big")
@@ -388,13 +389,13 @@ class _Interpreter:
     def _answer(self, ref: str, tmp: str, logs: "list[str]", memory: int, stored: "Any") -> "dict[str, Any]":
         import time
 
-        path, data, names = stored
+        path, pieces, names = stored
         token, _, position = ref.partition(".")
         if token != self._token and any(_stamp(file) != stamp for file, stamp in self._stamps.items()):
             return {"is_stale": True}
         self._token, self._value, began, before = token, None, time.time(), _usage()
         self._set_scene(ref, tmp, logs, position)
-        call, value_path = _Call(path, data), f"{path.rsplit('/', 2)[0]}/values/{ref}"
+        call, value_path = _Call(path, pieces and b"".join(pieces)), f"{path.rsplit('/', 2)[0]}/values/{ref}"
         status = _make(call, value_path, lambda file, thing: self._store(call, value_path, file, thing, names))
         if os.getpid() != self._pid:
             return {}

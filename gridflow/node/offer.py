@@ -94,7 +94,7 @@ def write_statements(
     resources, first = as_one_task(request.resources), write_warning(submission, request)
     every = entries(submission, tasks, launch_prelude(request, None) * is_own_job)
     # A worker reads only the files that hold its blocks.
-    largest = max(len(command) + len((call and call[1]) or b"") for command, _, call in every)
+    largest = max(len(command) + sum(map(len, (call and call[1]) or ())) for command, _, call in every)
     per_file = max(1, _STATEMENTS_FILE_SIZE // (largest + 100))
     for number, start in enumerate(range(0, len(every), per_file)):
         write_marshalled(f"{submission.work}/statements.{number}", every[start : start + per_file])

@@ -1,6 +1,7 @@
 """The stored calls of Python functions, and their values. Under `StateFolder.calls` lie:
 
-    DRIVER/N            a call: one line that lists its parts, where to import from, and the small parts
+    DRIVER/N            a call: one line that lists its parts, where to import from, its plain arguments, and the
+                        small parts
     DRIVER/N.shared.I   a large part. The calls that have the same one have hard links to one file.
     DRIVER/N.after.I    the value of a job among its arguments, as a hard link
     DRIVER/N.attempts   the attempts that have started it, by which their values are found
@@ -21,6 +22,7 @@ import functools
 import hashlib
 import itertools
 import os
+import pickle
 import shutil
 import threading
 import time
@@ -65,6 +67,7 @@ class CallWriter:
         self._home = f"{folder.calls}/{driver}"
         self._numbers = itertools.count()
         self._lock = threading.Lock()
+        self._last: tuple[tuple[object, str, bytes], bytes, bytes] = (None, "", b""), b"", b""
         self._links: dict[tuple[bytes, tuple[bytes, ...]], list[str]] = {}
         """By content: where a large part was put. Any of these may have been removed since."""
         self._last_of_size: dict[int, tuple[bytes, tuple[bytes, ...]]] = {}
@@ -78,16 +81,19 @@ class CallWriter:
             raise folder.unwritable(error) from None
 
     def write(
-        self, python: str, kinds: str, imports: bytes, parts: Sequence[Part], may_keep: bool = False
-    ) -> tuple[str, bytes | None]:
+        self, python: str, kinds: str, imports: bytes, plain: bytes, parts: Sequence[Part], may_keep: bool
+    ) -> tuple[str, tuple[bytes, ...] | None]:
         """Returns the call's path. With `may_keep`, a small call is not written, and its content comes second."""
-        call = f"{self._home}/{next(self._numbers)}"
-        sizes = (str(part.size) if part.size < LARGE else "" for part in parts)
-        line = b"\t".join([CALL_FORMAT, *(text.encode() for text in (python, kinds, *sizes))])
-        small = (piece for part in parts if part.size < LARGE for piece in part.pieces)
-        pieces = [line, b"\n", imports, *small]
-        if may_keep and not kinds and len(imports) + sum(part.size for part in parts) <= SMALL:
-            return call, b"".join(pieces)
+        call, (known, head, body) = f"{self._home}/{next(self._numbers)}", self._last
+        # The calls of a map differ only in their plain arguments, and share the rest in memory.
+        if known[0] is not parts or known[1:] != (kinds, imports):
+            sizes = (str(part.size) if part.size < LARGE else "" for part in parts)
+            head = b"\t".join([CALL_FORMAT, *(text.encode() for text in (python, kinds, *sizes))]) + b"\n" + imports
+            body = b"".join(piece for part in parts if part.size < LARGE for piece in part.pieces)
+            self._last = (parts if len(parts) == 1 and body else None, kinds, imports), head, body
+        pieces = head, pickle.dumps(plain), body
+        if may_keep and not kinds and len(head) + len(plain) + sum(part.size for part in parts) <= SMALL:
+            return call, pieces
         try:
             _write(call, pieces)
             for number, part in enumerate(parts):
@@ -127,7 +133,7 @@ class CallWriter:
 def write_file(task: Task) -> None:
     """For a call that is to be made by anything but a worker of this driver's."""
     if task.call and task.warm_call and (data := task.warm_call.data) and not file_status(task.call):
-        write_bytes(task.call, data)
+        write_bytes(task.call, b"".join(data))
 
 
 def value_path(folder: StateFolder, ref: str) -> str:
@@ -196,8 +202,6 @@ def link_value(source: str, path: str) -> None:
 
 def pass_values(folder: StateFolder, call: str, results: Sequence[Result]) -> None:
     """Before each submission of a call that came after other jobs: give it their values, in their order."""
-    import pickle
-
     for index, (kind, result) in enumerate(zip(_first_line(call)[2], results, strict=False)):
         if file_status(path := passed_path(call, index)):
             continue

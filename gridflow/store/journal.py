@@ -88,10 +88,11 @@ class Journal:
             if not (lines := self._lines[:]) and not durably:
                 return
             try:
-                with open(self._path, "ab") as file:
-                    file.write("".join(f"{line}\n" for line in lines).encode())
+                with open(self._path, "ab", buffering=0) as file:
+                    left = "\n".join([*lines, ""]).encode()
+                    while left:
+                        left = left[file.write(left) :]
                     if durably:
-                        file.flush()
                         os.fsync(file.fileno())
             except OSError:
                 # The empty line ends whatever was torn. An event that is written twice means the same as once.

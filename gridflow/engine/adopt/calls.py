@@ -15,7 +15,7 @@ _is_file_name = re.compile(r"/|\.(?!py$)[A-Za-z]\w*$").search
 
 def describe_call(task: Task) -> list[str]:
     """The function, the digest of its source, and its `file_names`."""
-    return [*task.function, *file_names(task.inputs)]
+    return [*task.function, *(file_names(task.inputs) if task.inputs else ())]
 
 
 def file_names(arguments: Iterable[str]) -> list[str]:

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _LONGEST_GATHERING = 1.0
+_ENOUGH_FOR_A_PACK = 1000
 # Leaves room for any priority.
 _FIRST_TURN = 500_000_000
 
@@ -110,7 +111,9 @@ class Submitter:
     def _ready_at(self, group: Group, shape: batching.Shape, free: int, allocations: AllocationGroup | None) -> float:
         """A burst of calls is given time to become one array, and a full queue is topped up in handfuls."""
         settings, ready = group.request.settings, self._last_sent
-        if shape.size == len(group.attempts):
+        # A pack of this size asks for all the allocations that more would, and those then take the rest too.
+        is_enough = group.request.pack == "auto" and shape.size >= _ENOUGH_FOR_A_PACK
+        if shape.size == len(group.attempts) and not is_enough:
             last, longest = group.last_arrival, _LONGEST_GATHERING
             if group.attempts[0].task.call:
                 last, longest = max(last, self._loop.now() - seconds_since_storing()), LONGEST_FOR_CALLS
