@@ -48,6 +48,7 @@ def launch_variables(request: Request, scheduler: Scheduler | None) -> dict[str,
         "threads": resources.threads,
         "own_launcher": " ".join(scheduler.launch_command(resources)) if scheduler else "",
         "is_one_node": "1" * (scheduler is None or resources.nodes == 1),
+        "has_own_job": "1" * (scheduler is not None),
     }
     lines = [f"gf_{name}={quote(str(value))}" for name, value in facts.items()]
     lines.append(f"gf_list_hosts() {{ {(scheduler and scheduler.hosts_command(resources)) or ':'}; }}")

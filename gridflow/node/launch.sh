@@ -3,7 +3,7 @@
 #
 #   gf_tasks, gf_threads
 #   gf_own_launcher  the scheduler's command for it, if any
-#   gf_is_one_node
+#   gf_is_one_node, gf_has_own_job
 #   gf_list_hosts    prints "HOST TASKS" for the room in the job, where mpiexec would not work that out
 
 gf_fail() {
@@ -85,6 +85,8 @@ gf_by_mpiexec() {
     gf_hosts=
     if [ "$gf_is_one_node" ]; then
         gf_hosts=localhost:$gf_tasks
+        # Inside the driver's own job, mpiexec would go by that job's nodes and tasks.
+        [ "$gf_has_own_job" ] || unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST PBS_JOBID PE_HOSTFILE LSB_JOBID
     elif gf_room=$(gf_list_hosts) && [ "$gf_room" ]; then
         gf_hosts=$(echo "$gf_room" | gf_deal) ||
             gf_fail "the job's nodes have no room for $gf_tasks tasks of $gf_threads threads"

@@ -153,3 +153,22 @@ def test_a_call_does_not_outlive_its_worker(site, program):
     until(lambda: "b" not in still_running())
 
     assert (driver.finish(), started()) == ([("aa", "Jo", "cc")], ["a", "b", "c"])
+
+
+def test_a_long_map_keeps_few_calls_uncollected(pool, monkeypatch):
+    monkeypatch.setattr("gridflow.pool._PORTION", 10)
+    monkeypatch.setattr("gridflow.pool.MOST_IN_FLIGHT", 30)
+    values = pool.map(lambda n: 100 // (n - 120) if n > 119 else n * n, range(200))
+    uncollected = len(pool._jobs)
+
+    assert [next(values) for _ in range(120)] == [n * n for n in range(120)] and uncollected <= 31
+    with pytest.raises(ZeroDivisionError):
+        next(values)
+
+
+def test_plain_arguments_keep_their_types_and_tell_calls_apart(pool):
+    cases = [1, True, 1.0, "1", b"1", (1,), ((1,), None), -0.0, 0.0, "\udc80", 1 << 80]
+    jobs = [pool.submit(lambda one, key=None: repr((one, key)), case, key=case) for case in cases]
+
+    assert [job.result() for job in jobs] == [repr((case, case)) for case in cases]
+    assert len({job._identity for job in jobs}) == len(cases)

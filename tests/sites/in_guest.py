@@ -107,7 +107,7 @@ def memory_limit():
     is_first_version = os.path.isdir("/sys/fs/cgroup/memory")
     root = Path("/sys/fs/cgroup", "memory" * is_first_version)
     members = (os.getpid(), *subprocess.check_output(["pgrep", "-x", "slurmd"], text=True).split())
-    (limited := root / "limited").mkdir()
+    (limited := root / "limited").mkdir(exist_ok=True)
     (limited / ("memory.limit_in_bytes" if is_first_version else "memory.max")).write_text("150M")
     for pid in members:
         (limited / "cgroup.procs").write_text(str(pid))

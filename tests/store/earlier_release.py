@@ -35,6 +35,8 @@ def source():
 def first_release():
     """The processes that are started meanwhile run its code."""
     with mock.patch.dict(os.environ, PYTHONPATH=str(source())):
+        # It would warn of a setting that it does not know.
+        os.environ.pop("GRIDFLOW_CLUSTER_PACK_LINGER", None)
         yield
 
 

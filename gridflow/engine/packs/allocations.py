@@ -33,6 +33,8 @@ class Allocation:
     status: Status | None = None
     has_started: bool = False
     is_gone: bool = False
+    is_spent: bool = False
+    """It has declined a pack, as for want of time, so it is counted on for no other."""
     count: int = 0
     """The statements that it has been seen to start."""
     running: int = 0
@@ -51,7 +53,7 @@ class Allocation:
         need, seconds, size = request.resources, self.asker.resources.walltime, self.size
         is_usual = (need.walltime or 0) <= (self.asker.task_resources.walltime or 0)
         has_time = is_usual or not seconds or (need.walltime or 0) + TIME_TO_SPARE <= seconds
-        return has_time and (size is None or size.slots_for(need) > 0)
+        return has_time and not self.is_spent and (size is None or size.slots_for(need) > 0)
 
 
 @dataclass(slots=True, eq=False)
@@ -99,9 +101,9 @@ class AllocationGroup:
     def unstarted(self) -> int:
         return sum(pack.unstarted for pack in self.packs)
 
-    def stalled_for(self, now: float) -> float:
-        """How long its statements have been running with no further one starting."""
-        is_busy = any(pack.running for pack in self.packs)
+    def stalled_for(self, now: float, kind: str | None = None) -> float:
+        """How long its statements, or those of one kind, have been running with no further one starting."""
+        is_busy = any(pack.running and kind in (None, pack.request.kind) for pack in self.packs)
         return now - self.last_start if is_busy and self.last_start is not None else 0.0
 
     def room_for(self, request: Request, size: AllocationSize) -> int:

@@ -41,7 +41,7 @@ class Review:
         self._alarm.set(_BALANCE_EVERY)
 
     def seconds_each(self, group: AllocationGroup, kind: str) -> float | None:
-        stalled, known = group.stalled_for(self._loop.now()), self._engine.history.mean_wall(kind)
+        stalled, known = group.stalled_for(self._loop.now(), kind), self._engine.history.mean_wall(kind)
         least = _LEAST_STALL_ON_NETWORK if self._engine.driver.is_on_network else _LEAST_STALL
         return max(stalled, known or 0) if stalled > least else known
 
@@ -55,6 +55,7 @@ class Review:
             return
         group, allocation = found
         allocation.has_started = True
+        allocation.is_spent |= subject.startswith(UNFIT) and not group.backend.fixed_allocations
         if subject in (LEFT, NO_PYTHON):
             allocation.is_gone = group.has_lost_any = True
             if subject == NO_PYTHON and group.is_own and not group.backend.fixed_allocations:
@@ -115,11 +116,13 @@ class Review:
     def _balance(self, group: AllocationGroup) -> None:
         live, may_grow = group.live(), True
         for pack in [one for one in reversed(group.packs) if one.unstarted and one.accepted is not None]:
-            if live and all(one.worker in pack.unfit for one in live):
+            if group.backend.fixed_allocations and live and all(one.worker in pack.unfit for one in live):
                 refusal = Ending(State.FAILED, _FITS_NO_NODE, may_retry=False)
                 for attempt in list(_unstarted(pack)):
                     self._engine.tell(attempt, TakeBack(refusal))
-            elif not (able := [one for one in live if not group.is_own or one.could_run(pack.request)]):
+            elif not (
+                able := [one for one in live if not group.is_own or one.could_run(pack.request) or _may_take(one, pack)]
+            ):
                 self._take_back_all(group, pack)
             elif may_grow and all(one.is_running for one in live) and (count := self._surplus(group, pack, len(able))):
                 may_grow = pack.request.pack != "auto"
@@ -156,6 +159,11 @@ class Review:
         # A few are enough to ask for the allocations, which then take from the whole group.
         slots = group.backend.allocation_for(request).slots_for(request.resources)
         return min(pack.unstarted, lacking * max(1, slots)) * is_worth_it
+
+
+def _may_take(allocation: Allocation, pack: LiveSubmission) -> bool:
+    """One that has declined another pack may have time for this."""
+    return allocation.is_spent and allocation.worker not in pack.unfit and allocation in pack.running.values()
 
 
 def _read_taken(packs: list[LiveSubmission]) -> _Taken:

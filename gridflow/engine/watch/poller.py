@@ -8,11 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gridflow.backends.base import Backend, Listing
-from gridflow.engine.attempt import LiveSubmission
+from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.loop import Alarm, Trouble
 from gridflow.engine.packs.allocations import AllocationGroup
 from gridflow.model import State, Status, shown
-from gridflow.model.lifecycle import Listed
+from gridflow.model.lifecycle import Listed, Phase
 
 if TYPE_CHECKING:
     from gridflow.engine.core import Engine
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _LONGEST_BACK_OFF = 60.0
+_STEADY = {Phase.QUEUED: State.PENDING, Phase.RUNNING: State.RUNNING}
 
 
 class Poller:
@@ -77,6 +78,9 @@ class Poller:
     def _review(self, submission: LiveSubmission, listed: Mapping[str, Status]) -> None:
         statuses = [listed.get(submission.element_id(position)) for position in submission.attempts]
         for attempt, status in zip(list(submission.attempts.values()), statuses, strict=True):
+            # Of a thousand jobs that wait or run for days, a poll has nothing new to say.
+            if status and _STEADY.get(attempt.state.phase) is status.state and _is_settled(attempt, status):
+                continue
             before = attempt.state.shown
             self._engine.tell(attempt, Listed(status))
             # With no claim to read, `gridflow jobs` has only the journal.
@@ -92,3 +96,8 @@ class Poller:
             stored.waiting_for = reason
             self._engine.driver.journal.submitted(stored)
             logger.info("job %s is waiting: %s", shown(str(stored.job)), reason)
+
+
+def _is_settled(attempt: LiveAttempt, status: Status) -> bool:
+    state = attempt.state
+    return not (status.stuck or state.verdict or state.is_unwatched or attempt.backlog is not None)

@@ -73,18 +73,16 @@ class Allocation(Source):
     def offers(self, now: float) -> Iterator[Offer]:
         if not self._is_leaving and now >= self._next_listing(now):
             self._list(now)
-        self._is_unfit = False
         for name in [] if self._is_leaving else list(self._names):
             if offer := self._offers.get(name) or self._open(name):
                 if offer.is_again or (self._has_time_for(offer.statements) and self._could_hold(offer.statements)):
                     yield offer
-                elif self._facts["is_own_job"]:
-                    # Another node may have room for it, and this one cannot be exchanged for a larger.
-                    self._drop(name)
-                    self.notify(UNFIT + offer.statements.token)
-                else:
-                    self._is_unfit = True
-                    self._give_back(offer)
+                    continue
+                self._give_back(offer)
+                self._drop(name)
+                self.notify(UNFIT + offer.statements.token)
+                # In the driver's own job another node may have room for it, and this one cannot be exchanged.
+                self._is_unfit = not self._facts["is_own_job"]
 
     def take(self, offer: Offer, now: float) -> int | None:
         if not offer.held:
@@ -186,7 +184,7 @@ class Allocation(Source):
         """If no more work can come, the allocations that have yet to start have no need of the caller's variables."""
         if os.path.isdir(self._folder):
             self.notify(LEFT)
-        if self._may_linger or self._names or self.has_failed:
+        if self._may_linger or self._names or self.has_failed or self._is_unfit:
             return
         try:
             os.symlink(self.worker, f"{self._folder}/drained")
@@ -233,7 +231,7 @@ class Allocation(Source):
 
     def _next_listing(self, now: float) -> float:
         quiet = max(self._least_pause, min((now - self._last_news) / 10, self._longest_pause))
-        return self._listed + (self._block_seconds if self._names and not self._is_unfit else quiet)
+        return self._listed + (self._block_seconds if self._names else quiet)
 
     def _list(self, now: float, more: list[str] | None = None) -> None:
         try:

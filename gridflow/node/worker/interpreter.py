@@ -28,7 +28,7 @@ class Interpreter:
         self.replies = ends[2]
         os.set_blocking(self.replies, False)
 
-    def file_actions(self) -> list[tuple[int, int, int]]:
+    def copies(self) -> list[tuple[int, int]]:
         import fcntl
 
         # An end that happened to have one of those numbers would be overwritten before its turn.
@@ -38,7 +38,7 @@ class Interpreter:
                 self._theirs.append(fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, max(DESCRIPTORS) + 1))
         finally:
             _close(low)
-        return [(os.POSIX_SPAWN_DUP2, end, DESCRIPTORS[index]) for index, end in enumerate(self._theirs)]
+        return list(zip(self._theirs, DESCRIPTORS))
 
     def note_started(self, pid: int) -> None:
         self.pid = pid

@@ -16,6 +16,7 @@ from .room import gpu_variables
 from .run import Run
 from .signals import Signals
 from .source import Source
+from .spawning import Spawner
 
 # Small statements may pass one that does not fit yet, but only so many, or it would wait for ever.
 _MOST_OVERTAKINGS = 32
@@ -36,6 +37,8 @@ class Worker:
         self._strays = processes.Strays()
         self._memory = MemoryWatch(self._room, memory_group, self._strays)
         self._logs, self._folders = Logs(source.worker, self._strays.are_children), Folders()
+        # A scheduler signals the job's process group, so there a statement stays in that.
+        self._spawner = Spawner(has_own_session=source.is_local)
         self._runs: list[Run] = []
         self._idle: list[Interpreter] = []
         self._interpreters: dict[int, Interpreter] = {}
@@ -160,7 +163,7 @@ class Worker:
             self._idle.pop(0).dismiss()
         run.interpreter = Interpreter(key) if run.call else None
         try:
-            run.spawn(self._source.bash, self._source.is_local)
+            run.spawn(self._spawner, self._source.bash)
         except BaseException:
             if run.interpreter:
                 run.interpreter.close()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import binascii
 import os
-import signal
 import sys
 import time
 
@@ -12,6 +11,7 @@ from . import processes
 from .files import Log
 from .interpreter import Interpreter
 from .offers import Statements
+from .spawning import Spawner
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,8 +23,6 @@ FIRST_LOOK = 0.1
 """Most short statements are over before they are worth a sample, or word to the driver."""
 
 _ATTEMPT = processes.ATTEMPT_VARIABLE.encode()
-# Python ignores these, and a statement would inherit that.
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
 _RSS_UNIT = 1024 if sys.platform == "darwin" else 1
 
 
@@ -59,21 +57,17 @@ class Run:
         self._cpu = (0.0, 0.0)
         self._end = 0.0
 
-    def spawn(self, bash: str, has_own_session: bool) -> None:
-        """Raises `OSError`. A scheduler signals the job's process group, so there it stays in that."""
+    def spawn(self, spawner: Spawner, bash: str) -> None:
+        """Raises `OSError`."""
         about, interpreter = self.statements.about, self.interpreter
         os.chdir(about["directory"])
-        own = {_ATTEMPT: self.ref.encode(), b"TMPDIR": os.fsencode(self.tmp)}
-        actions = [(os.POSIX_SPAWN_DUP2, log.file, 1 + stream) for stream, log in enumerate(self.logs)]
-        self.pid = os.posix_spawn(
-            bash,
-            [os.fsencode(bash), b"--norc", b"-c", about["prelude"] + self.command],
-            self.statements.variables | self.variables | own,
-            file_actions=actions + interpreter.file_actions() if interpreter else actions,
-            setsid=has_own_session,
-            setsigdef=_DEFAULT_SIGNALS,
+        own = {_ATTEMPT: self.ref.encode(), b"TMPDIR": os.fsencode(self.tmp), **self.variables}
+        copies = [(log.file, 1 + stream) for stream, log in enumerate(self.logs)]
+        argv = [os.fsencode(bash), b"--norc", b"-c", about["prelude"] + self.command]
+        self.pid = spawner.spawn(
+            argv, self.statements.variables, own, copies + (interpreter.copies() if interpreter else [])
         )
-        self._group = self.pid * has_own_session
+        self._group = self.pid * spawner.has_own_session
         if interpreter:
             interpreter.note_started(self.pid)
 
