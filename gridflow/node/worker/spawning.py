@@ -53,7 +53,7 @@ class Spawner:
         libc.posix_spawn_file_actions_destroy(file_actions)
         if error:
             raise OSError(error, os.strerror(error), os.fsdecode(argv[0]))
-        return pid.value
+        return int(pid.value)
 
     def _variables(self, shared: dict[bytes, bytes], own: dict[bytes, bytes]) -> object:
         """The array of the last call serves again, with only its first entries replaced."""
