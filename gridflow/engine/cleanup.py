@@ -139,6 +139,8 @@ def _remove_empty_logs(
     with contextlib.suppress(OSError):
         for path in (f"{stored.logs}/{name}" for name in os.listdir(stored.logs)):
             is_chosen = of_scheduler if path.startswith(stored.scheduler_log_prefix) else of_statements
+            # A worker removes the empty logs of its statements itself.
+            is_chosen &= not (stored.has_workers and path.endswith(_LOGS))
             with contextlib.suppress(FileNotFoundError):
                 if is_chosen and _is_empty(path, driver.is_on_network):
                     remove_file(path)

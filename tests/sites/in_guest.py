@@ -133,6 +133,13 @@ def test_the_neighbour_of_a_statement_that_the_cgroup_kills_is_not_blamed(memory
     assert (hungry.state, modest.state) == ("out_of_memory", "completed")
 
 
+def test_each_packed_statement_has_its_own_output():
+    habits = ["true", "true", "echo {n}", "true", "true", "echo {n} >/dev/stdout"]
+    statements = [habits[n % 6].format(n=n) for n in range(18)]
+
+    assert [one.stdout for one in gridflow.run(statements, job_pack=18)] == [f"{n}\n" * (n % 3 == 2) for n in range(18)]
+
+
 def test_lingering_workers_and_withdrawals_agree_across_two_caches(monkeypatch):
     monkeypatch.setenv("GRIDFLOW_CLUSTER_PACK_LINGER", "60s")
     first = gridflow.run("true", job_pack="auto")[0]

@@ -25,7 +25,7 @@ _BALANCE_EVERY = 1.0
 # Notes bring the news. In case one is lost, every worker's file is read at this many polls.
 _POLLS_BETWEEN_READINGS = 12
 # Word of a start can be this late, so a shorter silence shows no slow statement.
-_LEAST_STALL, _LEAST_STALL_ON_NETWORK = 1.0, 5.0
+_LEAST_STALL, _LEAST_STALL_ON_NETWORK = 1.0, 15.0
 _LONG_STATEMENT = 60.0
 _FITS_NO_NODE = "no node of this job has the threads, memory and GPUs that it asks for"
 

@@ -27,6 +27,23 @@ _USUAL_GRACE = 30.0
 _LONGEST_WAIT_FOR_DISK = 120.0
 
 
+class _Pace:
+    """Seconds."""
+
+    def __init__(self, block: float, slow: float, between_notes: float, listing: tuple[float, float]) -> None:
+        self.block = block
+        """The work in a block."""
+        self.slow = slow
+        """The least after which a statement no longer holds the rest of its block."""
+        self.between_notes = between_notes
+        """While a pack has more statements for the worker."""
+        self.least_listing, self.longest_listing = listing
+
+
+# On a network each look and each note is a call to a server, or several.
+_ON_OWN_DISK, _ON_NETWORK = _Pace(0.25, 0.25, 0.1, (0.002, 0.1)), _Pace(20.0, 3.0, 10.0, (0.1, 2.0))
+
+
 class Allocation(Source):
     def __init__(self, folder: str, given: list[str], memory_limit: int) -> None:
         """`given` is what the job's shell knows. Raises `OSError`."""
@@ -43,10 +60,7 @@ class Allocation(Source):
         pairs = (pair.partition(b"=") for pair in processes.read("/proc/self/environ").split(b"\0") if pair)
         self._variables = {name: value for name, _, value in pairs} or dict(os.environb)
         self.room = self._measure_room(threads, memory, memory_limit) if facts["is_shared"] else Room()
-        # Each look is a call to a server, and so is each note.
-        on_network = facts["is_on_network"]
-        self._block_seconds, self._between_notes = (2.0, 2.0) if on_network else (0.25, 0.1)
-        self._least_pause, self._longest_pause = (0.05, 1.0) if on_network else (0.002, 0.1)
+        self._pace = _ON_NETWORK if facts["is_on_network"] else _ON_OWN_DISK
         self._names: list[str] = []
         self._offers: dict[str, Offer] = {}
         self._spent: set[str] = set()
@@ -56,7 +70,7 @@ class Allocation(Source):
         self._count = self._given_back = 0
         self._longest = 0.0
         self._grace: float | None = None
-        self._may_linger = self._is_leaving = self._is_unfit = self._has_open = False
+        self._is_blocked = self._may_linger = self._is_leaving = self._is_unfit = self._has_open = False
         self.has_failed = False
 
     def arrive(self) -> bool:
@@ -73,6 +87,8 @@ class Allocation(Source):
     def offers(self, now: float) -> Iterator[Offer]:
         if not self._is_leaving and now >= self._next_listing(now):
             self._list(now)
+        # Until one is taken. An offer that has no room yet must not hide those that come later.
+        self._is_blocked = True
         for name in [] if self._is_leaving else list(self._names):
             if offer := self._offers.get(name) or self._open(name):
                 if offer.is_again or (self._has_time_for(offer.statements) and self._could_hold(offer.statements)):
@@ -87,12 +103,13 @@ class Allocation(Source):
     def take(self, offer: Offer, now: float) -> int | None:
         if not offer.held:
             try:
-                offer.claim_block(self._incarnation, self._block_seconds, self._facts["most"] - self._count)
+                offer.claim_block(self._incarnation, self._pace.block, self._facts["most"] - self._count)
             except OSError as error:
                 self._note_failure(offer, error)
             offer.held_since = now
             if offer.is_taken:
                 _remove(f"{self._facts['offers']}/{offer.name}")
+        self._is_blocked = False
         position = offer.held[0] if offer.held else None
         offer.held, offer.last_start, self._last_news = offer.held[1:], now, now
         if not offer.held and (offer.is_taken or position is None):
@@ -124,7 +141,7 @@ class Allocation(Source):
                 self._give_back(offer)
 
     def tell(self, statements: Statements, now: float, at_once: bool) -> None:
-        if at_once or now - self._told.get(statements, float("-inf")) >= self._between_notes:
+        if at_once or now - self._told.get(statements, float("-inf")) >= self._pace.between_notes:
             statements.has_news, self._told[statements] = False, now
             self.notify(statements.token)
 
@@ -146,7 +163,7 @@ class Allocation(Source):
 
     def pause(self, now: float, is_full: bool) -> float:
         moments = [now + 1.0, *(self._give_back_at(offer) + 0.001 for offer in self._offers.values() if offer.held)]
-        moments += (told + self._between_notes for statements, told in self._told.items() if statements.has_news)
+        moments += (told + self._pace.between_notes for statements, told in self._told.items() if statements.has_news)
         if not (is_full or self._is_leaving):
             moments.append(self._next_listing(now))
         return max(0.001, min(moments) - now)
@@ -230,8 +247,9 @@ class Allocation(Source):
         return bool(time.monotonic() - self._began + need <= seconds)
 
     def _next_listing(self, now: float) -> float:
-        quiet = max(self._least_pause, min((now - self._last_news) / 10, self._longest_pause))
-        return self._listed + (self._block_seconds if self._names else quiet)
+        pace = self._pace
+        quiet = max(pace.least_listing, min((now - self._last_news) / 4, pace.longest_listing))
+        return self._listed + (pace.between_notes if self._names and not self._is_blocked else quiet)
 
     def _list(self, now: float, more: list[str] | None = None) -> None:
         try:
@@ -281,7 +299,8 @@ class Allocation(Source):
         self._names = [one for one in self._names if one != name]
 
     def _give_back_at(self, offer: Offer) -> float:
-        return min(offer.last_start + self._block_seconds, offer.held_since + 4 * self._block_seconds)
+        patience = max(self._pace.slow, 4 * (offer.statements.seconds_each or 0))
+        return min(offer.last_start + patience, offer.held_since + 4 * self._pace.block)
 
     def _give_back(self, offer: Offer) -> None:
         """The rest of a block becomes an offer of its own. If that fails, the driver finds that nobody takes it."""

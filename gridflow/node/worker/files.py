@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from .offers import Statements
 
@@ -16,6 +17,15 @@ class Log:
     def __init__(self, path: str, is_spare: bool) -> None:
         self.path, self.is_spare = path, is_spare
         self.file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+
+    def is_empty(self, is_on_network: bool) -> bool:
+        if not (self.is_spare and is_on_network and sys.platform == "linux"):
+            return not os.fstat(self.file).st_size
+        import fcntl
+        import termios
+
+        # Only this host writes to a spare, so its own idea of the size will do. `fstat` would ask the server.
+        return not os.lseek(self.file, 0, os.SEEK_CUR) and not any(fcntl.ioctl(self.file, termios.FIONREAD, bytes(4)))
 
     def publish(self, path: str) -> None:
         if self.is_spare:
@@ -69,7 +79,7 @@ class Logs:
         # From the back, so that the next statement has each spare for the same stream.
         while logs:
             stream, log = len(logs) - 1, logs.pop()
-            statements.chatty[stream] = is_chatty = os.fstat(log.file).st_size > 0
+            statements.chatty[stream] = is_chatty = not log.is_empty(statements.about["is_on_network"])
             if is_chatty or is_in_use:
                 try:
                     log.publish(f"{statements.about['logs']}/{position}{_SUFFIXES[stream]}")

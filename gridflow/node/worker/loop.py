@@ -27,6 +27,8 @@ _LOOK_WHILE_ENDING = 0.02
 # A process of another user, as under sudo, cannot be killed.
 _WAIT_AFTER_KILL = 30.0
 _TRY_AGAIN_AFTER = 0.1
+# To name a quiet statement's logs, and to tell the driver of its start, costs a dozen calls to the server.
+_SHOW_AFTER_ON_NETWORK = 5.0
 # A turn takes at most a second, unless the job was suspended. A frozen cgroup gives no other sign of that.
 _LONGEST_TURN = 3.0
 
@@ -287,7 +289,8 @@ class Worker:
     def _look_at_running(self, run: Run) -> None:
         age, limit = self._now - run.began, run.statements.about["limit"]
         run.next_look = self._now + min(max(age / 4, 0.05), 1.0, limit - age if limit > age else 1.0)
-        self._show(run)
+        if age >= _SHOW_AFTER_ON_NETWORK * run.statements.about["is_on_network"]:
+            self._show(run)
         try:
             run.sample(self._strays)
         except OSError:

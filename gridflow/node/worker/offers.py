@@ -20,8 +20,9 @@ RESULTS_FORMAT = "gridflow-results 1"
 WITHDRAWN = "withdrawn\n"
 
 _LARGEST_BLOCK = 500
+_BETWEEN_LOOKS_ON_NETWORK = 2.0
 _CLOCK_TICK = 0.01
-_COMPARE_CLOCKS_EVERY = 10.0
+_COMPARE_CLOCKS_EVERY = 60.0
 
 
 def load(path: str) -> Any:
@@ -63,7 +64,8 @@ class Statements:
         self._size = 0
         self._loaded: tuple[int, list[Statement]] = (0, about.get("statements", []))
         self._is_intact = True
-        self._ahead, self._compared = 0.0, float("-inf")
+        self._ahead = 0.0
+        self._compared = self._checked = float("-inf")
 
     def statement(self, position: int) -> Statement:
         first, statements = self._loaded
@@ -115,8 +117,9 @@ class Statements:
     def is_asked_to_stop(self, position: int) -> bool:
         if position in self.stopped:
             return True
+        is_recent = self.about["is_on_network"] and time.monotonic() - self._checked < _BETWEEN_LOOKS_ON_NETWORK
         try:
-            if self._check_intact():
+            if self._is_intact and (is_recent or self._check_intact()):
                 return False
             # NFS may go on saying that a file is missing until its folder is opened.
             os.close(os.open(self.work, os.O_RDONLY))
@@ -166,6 +169,7 @@ class Statements:
     def _check_intact(self) -> bool:
         """The folder is never empty. No cache can answer this question, and the server changes nothing for it."""
         if self._is_intact:
+            self._checked = time.monotonic()
             try:
                 os.rmdir(f"{self.work}/intact")
             except OSError as error:
@@ -194,7 +198,7 @@ class Offer:
         self.held_since = self.last_start = 0.0
         self._next, self._end = start if is_shared else end, end
         self._links = 0
-        self._block_size = 0
+        self._block_size = self._rivals = 0
 
     @property
     def is_taken(self) -> bool:
@@ -206,7 +210,8 @@ class Offer:
         each = self.statements.seconds_each
         wanted = min(4 * self._block_size, int(seconds / max(each, 1e-6)), _LARGEST_BLOCK) if each is not None else 1
         while not self.is_taken:
-            size = max(1, min(wanted, most, (self._end - self._next) // 4))
+            # Towards the end, each of the workers gets its part of what is left.
+            size = max(1, min(wanted, most, (self._end - self._next) // max(4, self._rivals)))
             target = f"{self._next + size} {worker}"
             try:
                 os.symlink(target, self._link(self._links))
@@ -231,6 +236,7 @@ class Offer:
             last, step = last + step, 2 * step
         while step := step // 2:
             last += step * os.path.lexists(self._link(last + step))
+        self._rivals = last + 1 - self._links if self._block_size else 0
         self._next, self._links = int(os.readlink(self._link(last)).split()[0]), last + 1
 
     def _link(self, number: int) -> str:
