@@ -34,7 +34,7 @@ _CASES_SHOWN = 10
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as JSON.")
 def main(site: str, statements: int, seed: int, keep: bool, as_json: bool) -> None:
     """Push statements through a scheduler of the testbed that TESTBED_DIR names, while killing the driver,
-    restarting the controller, cancelling and requeueing jobs and making commands fail.
+    restarting the controller, cancelling and requeueing jobs, killing workers and making commands fail.
 
     Exits 0 only if every count of the tally is 0.
 
@@ -58,7 +58,10 @@ def main(site: str, statements: int, seed: int, keep: bool, as_json: bool) -> No
         "site": site,
         "seed": seed,
         "statements": statements,
-        "packed": sum(len(call.statements) for call in calls if call.pack),
+        "packed": sum(len(call.statements) for call in calls if call.way.pack),
+        "side by side": sum(len(call.statements) for call in calls if call.way.pack_threads),
+        "in chains": sum(len(call.statements) for call in calls if call.way.style == "chain"),
+        "functions": sum(len(call.statements) for call in calls if call.way.style == "functions"),
         "seconds": round(time.monotonic() - began),
         "faults dealt": harness.deeds,
         "results": Counter(answer.state for answer in evidence.answers.values()),
@@ -75,6 +78,9 @@ def main(site: str, statements: int, seed: int, keep: bool, as_json: bool) -> No
 
 def _describe(outcome: dict[str, Any]) -> str:
     lines = ["{statements} statements ({packed} packed) on {site}, seed {seed}, {seconds} s".format_map(outcome)]
+    lines.append(
+        "of those packed: {side by side} side by side, {in chains} in chains, {functions} functions".format_map(outcome)
+    )
     for heading in ("faults dealt", "results", "run again"):
         lines += ["", heading, *(f"{count:6}  {name}" for name, count in sorted(outcome[heading].items()))]
     lines += ["", "tally"]

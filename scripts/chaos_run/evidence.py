@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,19 +25,23 @@ class Run:
     overlapped: bool = False
     end: float | None = None
     status: int | None = None
+    attempt: str = ""
+    """Its `$GRIDFLOW_ATTEMPT`. A retry may have the same job, and a requeued job has the same attempt."""
 
 
 @dataclass(frozen=True)
 class Try:
     """One attempt, in gridflow's words."""
 
-    job_id: str | None
+    name: str
     state: State
+    is_packed: bool = False
+    start: float | None = None
 
 
 @dataclass(frozen=True)
 class Blow:
-    """A cancel or a requeue that the harness asked for. Without an index it struck the whole job."""
+    """A cancel, a requeue or the killing of a worker. Without an index it struck the whole job."""
 
     time: float
     job: str
@@ -59,9 +64,14 @@ class Evidence:
     tries: dict[int, list[Try]] = field(default_factory=dict)
     cancels: list[Blow] = field(default_factory=list)
     requeues: list[Blow] = field(default_factory=list)
+    kills: list[Blow] = field(default_factory=list)
     handovers: list[Handover] = field(default_factory=list)
     left_in_queue: list[str] = field(default_factory=list)
     crashes: list[str] = field(default_factory=list)
+
+    @property
+    def blows(self) -> list[Blow]:
+        return self.cancels + self.requeues + self.kills
 
 
 def read_runs(folder: Path) -> dict[int, list[Run]]:
@@ -74,7 +84,8 @@ def read_tries(folder: Path) -> dict[int, list[Try]]:
     tries = defaultdict(list)
     records = read_records(StateFolder(str(folder), Settings()))
     for record in sorted(records, key=lambda record: record.submitted or float("inf")):
-        tries[int(record.statement.split()[2])].append(Try(record.job_id, record.state))
+        number = int(re.findall(r"\d+", record.statement)[0])
+        tries[number].append(Try(record.ref, record.state, record.packed, record.usage.start_time))
     return dict(tries)
 
 
@@ -82,8 +93,8 @@ def _parse_runs(log: str) -> list[Run]:
     runs = {}
     for line in log.splitlines():
         match line.split():
-            case ["start", name, time, company, job, *index]:
-                runs[name] = Run(name, float(time), job, "".join(index), overlapped=company == "overlap")
+            case ["start", name, time, company, attempt, job, *index]:
+                runs[name] = Run(name, float(time), job, "".join(index), company == "overlap", attempt=attempt)
             case ["end", name, time, status]:
                 runs[name].end, runs[name].status = float(time), int(status)
             case _:

@@ -14,11 +14,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 from scripts.chaos_run import clients
 from scripts.chaos_run.evidence import Blow, Evidence, Handover, read_runs, read_tries
+from scripts.chaos_run.function import job_in
 from scripts.chaos_run.notebook import Notebook
 from scripts.rig.queues import queue_of
 from scripts.rig.testbed import SITES, Testbed, make_environment, python_module, wait_for
+from scripts.rig.workers import workers_of
 
 # The defaults suit jobs of hours; these let a run see many recoveries in a few minutes.
 _SETTINGS = {"POLL_INTERVAL": "1s", "RETRY_DELAY": "1s", "ACCOUNTING_INTERVAL": "2s", "LATENCY_WAIT": "10s"}
@@ -94,6 +98,7 @@ class Harness:
             *(partial(self._kill_driver, sign) for sign in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)),
             self._restart_controller,
             *[self._cancel, self._requeue] * 3,
+            *[self._kill_worker] * 2,
         ]
         while True:
             deck = self._chance.sample(faults, len(faults))
@@ -170,6 +175,19 @@ class Harness:
             return False
         self._evidence.requeues.append(blow)
         self._did("job requeued", self._queue.name(element))
+        return True
+
+    def _kill_worker(self) -> bool:
+        if not (workers := workers_of(self._folder)):
+            return False
+        try:
+            worker = psutil.Process(self._chance.choice(workers))
+            blow = Blow(time.time(), *job_in(worker.environ()))
+            worker.kill()
+        except psutil.Error:
+            return False
+        self._evidence.kills.append(blow)
+        self._did("worker killed", f"{blow.job} {blow.index}")
         return True
 
     def _did(self, deed: str, detail: str = "") -> None:

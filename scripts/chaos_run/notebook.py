@@ -17,8 +17,9 @@ class Answer:
     state: str
     job_id: str | None
     run: str
-    """The statement's output, which names the run that made it."""
+    """The statement's output or the function's value, which names the run that made it."""
     cause: str = ""
+    attempt: str = ""
 
 
 class Notebook:

@@ -12,7 +12,7 @@ esac
 # The kernel holds this lock for as long as any process of the run is alive.
 exec 9>>"$log"
 flock -n 9 && company=alone || company=overlap
-echo "start $run $EPOCHREALTIME $company $job ${index#undefined}" >&9
+echo "start $run $EPOCHREALTIME $company $GRIDFLOW_ATTEMPT $job ${index#undefined}" >&9
 [ $company = alone ] || flock 9
 echo "$run"
 

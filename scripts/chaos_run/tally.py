@@ -20,6 +20,8 @@ CRASHES = "crashes of the driver"
 
 # A statement that has only just ended can still be struck before its wrapper has recorded that.
 _RECORDING_SECONDS = 3.0
+# A blow is timed before the scheduler is asked, and statements go on starting until it lands.
+_STRIKING_SECONDS = 10.0
 
 
 @dataclass
@@ -55,35 +57,52 @@ def make_tally(evidence: Evidence) -> Tally:
 
 
 def _deserved_to_fail(answer: Answer, runs: list[Run], evidence: Evidence) -> bool:
-    job, index = _split(answer.job_id)
-    in_that_job = [run for run in runs if run.job == job]
-    if in_that_job and in_that_job[-1].status:
+    own = [run for run in runs if run.attempt == answer.attempt]
+    if own and _had_cause(own[-1], evidence):
         return True
-    return any(_struck(blow, job, index) for blow in evidence.cancels + evidence.requeues)
+    blows = [blow for blow in evidence.blows if _struck(blow, *_split(answer.job_id))]
+    attempt = next((one for one in evidence.tries.get(answer.number, []) if one.name == answer.attempt), None)
+    if attempt is None:
+        return False
+    # A job of its own can be struck while it waits. A packed statement that had not started must go elsewhere.
+    if not attempt.is_packed:
+        return bool(blows) and not own
+    # It may have been struck before its first line.
+    start = attempt.start
+    is_unlogged = start is not None and not any(run.start >= start for run in own)
+    return is_unlogged and any(-_STRIKING_SECONDS < blow.time - start < _RECORDING_SECONDS for blow in blows)
+
+
+def _had_cause(run: Run, evidence: Evidence) -> bool:
+    return bool(run.status) or any(_met(blow, run) for blow in evidence.blows)
 
 
 def _judge_repeats(number: int, runs: list[Run], evidence: Evidence, tally: Tally) -> None:
     """Every run but the last needs a reason why it did not stand, and a reason serves only once."""
     requeues = list(evidence.requeues)
     handovers = [handover for handover in evidence.handovers if number in handover.numbers]
-    bad_tries = [t for t in evidence.tries.get(number, []) if t.state.is_final and t.state is not State.COMPLETED]
+    tries = evidence.tries.get(number, [])
+    bad = {one.name: one.state for one in tries if one.state.is_final and one.state is not State.COMPLETED}
     for run, successor in pairwise(runs):
-        if bad := next((t for t in bad_tries if _split(t.job_id)[0] == run.job != successor.job), None):
-            bad_tries.remove(bad)
-            tally.reasons[f"attempt recorded as {bad.state}"] += 1
-        elif requeue := next((blow for blow in requeues if _interrupted(blow, run, successor)), None):
+        if run.attempt in bad and run.attempt != successor.attempt and _had_cause(run, evidence):
+            tally.reasons[f"attempt recorded as {bad.pop(run.attempt)}"] += 1
+        elif requeue := next((blow for blow in requeues if _met(blow, run) and blow.time < successor.start), None):
             requeues.remove(requeue)
             tally.reasons["requeued by the harness"] += 1
         elif handover := next((h for h in handovers if run.start < h.time < successor.start), None):
             handovers.remove(handover)
             tally.reasons["handed over just before a kill"] += 1
         else:
-            tally.faults[NO_REASON].append(f"statement {number} ran in job {run.job}, then in job {successor.job}")
+            tally.faults[NO_REASON].append(
+                f"statement {number} ran as {run.attempt} in job {run.job}, "
+                f"then as {successor.attempt} in job {successor.job}"
+            )
 
 
-def _interrupted(blow: Blow, run: Run, successor: Run) -> bool:
+def _met(blow: Blow, run: Run) -> bool:
+    """An allocation's other statements, before and after, are not touched by its end."""
     was_unrecorded = run.end is None or blow.time < run.end + _RECORDING_SECONDS
-    return _struck(blow, run.job, run.index) and was_unrecorded and blow.time < successor.start
+    return _struck(blow, run.job, run.index) and was_unrecorded and run.start < blow.time + _STRIKING_SECONDS
 
 
 def _struck(blow: Blow, job: str, index: str) -> bool:

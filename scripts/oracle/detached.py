@@ -13,8 +13,9 @@ from scripts.oracle import judge
 from scripts.oracle.harness import TICK, Broken, Harness, last_words
 from scripts.oracle.history import History, Life, Spell
 from scripts.oracle.judge import Ending, Fault
-from scripts.oracle.processes import Carriers, Driver, Site, Watched, command_of, is_alive, kill_at_once
+from scripts.oracle.processes import Carriers, Driver, Site, Watched, command_of, is_alive, is_computing, kill_at_once
 from scripts.rig.testbed import wait_for
+from scripts.rig.workers import worker_above
 
 IN_FOREGROUND = ["chain.py", "run"]
 _DETACHER = 1
@@ -163,6 +164,9 @@ class DetachedHarness(Harness):
         # A collector that has just been killed may have started one more carrier.
         if self._carriers.pids or not (waiting := self._waiting()):
             return
+        # The worker dies too. A step that it had not recorded would rightly run again, and could not be counted.
+        workers = set(filter(None, (worker_above(run.pid) for run in waiting)))
+        wait_for(lambda: not any(map(is_computing, workers)), self._site.patience, TICK)
         self._kill_jobs(waiting)
         self._log.refresh()
         self._killed |= {run.pid for run in self._log.runs if run.status is None and not is_alive(run.pid)}

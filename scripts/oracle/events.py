@@ -44,10 +44,10 @@ class Log:
         self._path, self._size = path, 0
         path.touch()
 
-    def note(self, kind: str, life: int) -> int:
+    def note(self, kind: str, life: int, run: Run | None = None) -> int:
         """Returns the time of the note."""
         with open(self._path, "a") as file:
-            file.write(f"{kind} {life}\n")
+            file.write(f"{kind} {life} {run.name} {run.pid}\n" if run else f"{kind} {life}\n")
         self.refresh()
         return self.of(kind, life)[-1].time
 
@@ -62,11 +62,13 @@ class Log:
             self.events.append(event := Event(len(self.events), kind, int(life), name, int(pid or 0), detail))
             if kind == "start":
                 self.runs.append(Run(name, event.life, event.pid, detail, event.time))
-            elif kind in ("held", "overlap", "warned", "end"):
+            elif kind in ("held", "overlap", "warned", "killed", "end"):
                 run = next(run for run in reversed(self.runs) if run.pid == event.pid)
                 run.is_held |= kind == "held"
                 run.overlaps |= kind == "overlap"
                 run.is_warned |= kind == "warned"
+                if kind == "killed":
+                    run.end = min(run.end, event.time)
                 if kind == "end":
                     run.end, run.status = event.time, int(detail)
 

@@ -14,8 +14,8 @@ T = TypeVar("T")
 
 # These go by turns, so that even a short run has each.
 TURNS = (
-    "script", "ruffus", "job_after", "rules", "detached", "functions", "script", "continuations", "tasks", "script",
-    "script",
+    "script", "ruffus", "job_after", "rules", "detached", "functions", "script", "continuations", "tasks", "packs",
+    "script", "packs", "script",
 )  # fmt: skip
 KINDS = tuple(dict.fromkeys(TURNS))
 _OWING_EVERY = 5
@@ -31,12 +31,46 @@ class _Dice(random.Random):
 
 def make_history(seed: int, number: int, turns: Sequence[str] = TURNS) -> History:
     dice, (lap, turn) = _Dice(f"{seed} {number}"), divmod(number, len(turns))
-    if turns[turn] == "detached":
+    owes_adoption = (lap + turn) % _OWING_EVERY == 0
+    if turns[turn] != "packs":
+        return _history(dice, turns[turn], owes_adoption)
+    around = dice.pick({"script": 6, "functions": 4, "job_after": 2, "rules": 2, "ruffus": 1, "detached": 1})
+    return _with_packs(dice, _history(dice, around, owes_adoption))
+
+
+def _with_packs(dice: _Dice, history: History) -> History:
+    """Statements of several sizes share allocations, and workers are killed."""
+    are_chains = dice.odds(0.3)
+    stages = tuple(
+        stage.but(
+            steps=tuple(step.but(threads=dice.pick({1: 4, 2: 2, 3: 1})) for step in stage.steps),
+            style="chain" if are_chains and stage.style in ("list", "threads") else stage.style,
+        )
+        for stage in history.program.stages
+    )
+    program = history.program.but(
+        stages=stages,
+        pack=dice.pick({"auto": 4, 2: 1, 5: 1}),
+        pack_threads=dice.pick({None: 2, 3: 2, 4: 1}),
+        lingers=dice.odds(0.7),
+    )
+    lives = tuple(
+        life.but(kills_worker=dice.odds(0.25), jobs=dice.pick({life.jobs: 6} | {"lose worker": 2, "are killed": 1}))
+        for life in history.lives
+    )
+    last = history.last
+    if dice.odds(0.2):
+        last = last.but(kills_worker=True, hold=last.hold or (dice.choice(list(program.steps)),))
+    return tame(history.but(program=program, lives=lives, last=last))
+
+
+def _history(dice: _Dice, kind: str, owes_adoption: bool) -> History:
+    if kind == "detached":
         return _detached(dice)
-    program = tame(History(program=_program_of(dice, turns[turn]))).program
-    if (lap + turn) % _OWING_EVERY == 0:
+    program = tame(History(program=_program_of(dice, kind))).program
+    if owes_adoption:
         return _owing_adoption(dice, program)
-    if turns[turn] in ("job_after", "functions") and dice.odds(0.35):
+    if kind in ("job_after", "functions") and dice.odds(0.35):
         return _edited_under_an_orphan(dice, program)
     lives = tuple(_life(dice, program) for _ in range(dice.pick({1: 14, 2: 5, 3: 1})))
     last = _life(dice, program).but(blow="pause" if dice.odds(0.1) else "none")

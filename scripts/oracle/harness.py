@@ -24,12 +24,14 @@ from scripts.oracle.processes import (
     Watched,
     command_of,
     is_alive,
+    is_computing,
     kill_at_once,
     sessions_in,
 )
 from scripts.oracle.project import Project
 from scripts.rig.queues import Element, SlurmQueue
 from scripts.rig.testbed import wait_for
+from scripts.rig.workers import descendants, worker_above, workers_of
 
 TICK = 0.025
 _PATIENCE_WITH_A_QUEUE = 3
@@ -47,7 +49,7 @@ class Harness:
         self.faults: list[Fault] = []
         self.deeds: Counter[str] = Counter()
         self.project = Project(root, history.program)
-        self._site, self._history, self._program = site, history, history.program
+        self._site, self._root, self._history, self._program = site, root, history, history.program
         self._log = Log(self.project.control / "events")
         self._variables = site.variables(root)
         if history.spans_hosts:
@@ -107,7 +109,15 @@ class Harness:
     def _count_deeds(self) -> None:
         steps = self._program.steps
         for run in (run for run in self._log.runs if run.name in steps):
+            before = [one for one in self._log.runs if one.job and one.job == run.job and one.start < run.start]
+            asked = [e.time for e in self._log.events if e.kind in ("take", "submit") and e.name == run.name]
             seen = {
+                "runs beside another in an allocation": steps[run.name].tasks == 1
+                and any(run.start < one.end and one.status is not None for one in before),
+                "runs in an allocation that had lingered": before
+                and asked
+                and max(one.end for one in before) < asked[0],
+                "runs of packed functions": self._program.pack and run.name in self._program.functions,
                 "runs that followed another job": steps[run.name].follows,
                 "runs of functions": run.name in self._program.functions,
                 "runs of one of two tasks": steps[run.name].tasks > 1,
@@ -121,6 +131,8 @@ class Harness:
         self._shut(lived.number, life.hold)
         driver = self._start(self.project.arguments, lived.number, life)
         is_due = self._await_moment(driver, life, lived.number)
+        if is_due and life.kills_worker and self._kill_workers_under(driver, lived):
+            is_due = self._await_moment(driver, life, lived.number)
         if is_due and life.has_rival and any(run.life == lived.number for run in self._waiting()):
             self._meet_rival(life, lived)
         blow = life.blow if is_due else "none"
@@ -242,21 +254,57 @@ class Harness:
         """Whether they are still there to adopt."""
         # Local jobs cannot be seen from another host, so there nothing keeps them from overlapping with new runs.
         is_out_of_sight = self._history.spans_hosts and not self._queue
-        kills = life.jobs == "die" and bool(self._waiting())
+        kills = life.jobs in ("die", "are killed") and bool(self._waiting())
         if kills:
-            self._kill_jobs(self._waiting())
+            self._kill_jobs(self._waiting(), with_workers=life.jobs == "die")
+        if life.jobs == "lose worker" and (runs := self._kill_workers(self._lives[-1])):
+            self.deeds["orphans whose worker was killed"] += len(runs)
+            if self._queue:
+                self._await_end(runs)
+                kills = True
         if life.jobs == "finish" or is_out_of_sight:
             self._let_jobs_finish()
         return not kills and not is_out_of_sight
 
-    def _kill_jobs(self, runs: list[Run]) -> None:
+    def _kill_workers(self, lived: Lived) -> list[Run]:
+        """Those of the held runs, which it returns. On Slurm, a statement that is not packed has none."""
+        held = {run.start: worker for run in self._waiting() if (worker := worker_above(run.pid))}
+        workers = set(held.values())
+        # Or one might be between a statement's end and its record, which the log would not show.
+        for _ in range(2):
+            time.sleep(TICK)
+            wait_for(lambda: not any(map(is_computing, workers)), self._site.patience, TICK)
+        theirs = [run for run in self._running() if worker_above(run.pid) in workers]
+        kill_at_once(workers)
+        lived.unrecorded |= {run.start for run in theirs}
+        return [run for run in theirs if run.start in held]
+
+    def _kill_workers_under(self, driver: Driver, lived: Lived) -> bool:
+        if not (runs := self._kill_workers(lived)):
+            return False
+        self.deeds["runs whose worker was killed under a live driver"] += len(runs)
+        # A local orphan has nobody above it but its worker, and may run to its end.
+        doomed = [run for run in runs if self._queue or run.life == lived.number]
+        if not wait_for(lambda: not any(is_alive(run.pid) for run in doomed), self._site.patience, TICK):
+            raise Broken("job left behind", f"a statement outlived its worker: {last_words(driver)}")
+        for run in self._log.runs:
+            if run.start in lived.unrecorded and not is_alive(run.pid):
+                self._log.note("killed", run.life, run)
+        return True
+
+    def _kill_jobs(self, runs: list[Run], with_workers: bool = True) -> None:
         self.deeds["jobs killed in mid-write"] += len(runs)
         if self._queue:
             self._queue.testbed.command("scancel", *{run.job for run in runs})
         else:
             sessions = sessions_in(self.project.folder)
             doomed = {sessions.get(run.pid) for run in runs}
-            kill_at_once(pid for pid, session in sessions.items() if session in doomed)
+            victims = {pid for pid, session in sessions.items() if session in doomed}
+            workers = {worker for run in runs if with_workers and (worker := worker_above(run.pid))}
+            kill_at_once(victims.union(workers, *map(descendants, workers)))
+        self._await_end(runs)
+
+    def _await_end(self, runs: list[Run]) -> None:
         wait_for(lambda: not any(is_alive(run.pid) for run in runs), self._site.patience, TICK)
         if self._queue:
             jobs = ",".join(run.job for run in runs)
@@ -269,7 +317,8 @@ class Harness:
             if self._running():
                 return False
             sessions = sessions_in(self.project.folder)
-            others = {sessions.get(run.pid) for run in self._log.runs if run.life == _NEIGHBOUR}
+            theirs = [run.pid for run in self._log.runs if run.life == _NEIGHBOUR]
+            others = {sessions.get(pid) for pid in (*theirs, *filter(None, map(worker_above, theirs)))}
             return bool(self._queue) or set(sessions.values()) <= others | {driver.pid for driver in self._drivers}
 
         self._open_own()
@@ -361,10 +410,13 @@ class Harness:
             self.faults += [Fault("job left behind", f"{run.name} of life {run.life}") for run in self._running()]
 
     def _check_all_is_gone(self) -> None:
-        if not wait_for(lambda: not sessions_in(self.project.folder), self._site.patience, 2 * TICK):
-            self.faults.append(Fault("job left behind", ", ".join(map(command_of, sessions_in(self.project.folder)))))
+        if not wait_for(lambda: not self._processes(), self._site.patience, 2 * TICK):
+            self.faults.append(Fault("job left behind", ", ".join(map(command_of, self._processes()))))
         if self._queue and not wait_for(lambda: self._elements() == [], self._site.patience, 1):
             self.faults.append(Fault("job left behind", f"in the queue: {self._queue.elements()}"))
+
+    def _processes(self) -> set[int]:
+        return {*sessions_in(self.project.folder), *workers_of(self._root)}
 
     def _running(self) -> list[Run]:
         self._log.refresh()
@@ -393,7 +445,7 @@ class Harness:
         if self._queue and self.faults:
             with contextlib.suppress(click.ClickException):
                 self._queue.clear()
-        kill_at_once(sessions_in(self.project.folder))
+        kill_at_once(self._processes())
         for driver in self._drivers:
             wait_for(lambda driver=driver: driver.status is not None, self._site.patience, TICK)
 

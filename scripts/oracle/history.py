@@ -40,6 +40,7 @@ class Step(Part):
     """Earlier steps of its stage. Their jobs are a statement's `job_after`, or among a function's arguments."""
     passing: Literal["position", "keyword", "partial", "large"] = "position"
     """How a function gets its argument, which the program reads from the step's input."""
+    threads: Literal[1, 2, 3] = 1
     tasks: Literal[1, 2] = 1
     legs: Literal[1, 2, 3] = 1
     """Each leg but the last works until it is warned, and stops with half of the output written."""
@@ -56,7 +57,10 @@ class Stage(Part):
 class Program(Part):
     kind: Literal["script", "ruffus", "rules"] = "script"
     stages: tuple[Stage, ...] = ()
-    pack: int | None = None
+    pack: int | Literal["auto"] | None = None
+    pack_threads: int | None = None
+    """With it, packed statements run side by side."""
+    lingers: bool = True
     retries: int = 0
     has_prelude: bool = False
     """The script begins with statements that its neighbour has too."""
@@ -133,7 +137,10 @@ class Life(Part):
     blow: Literal["none", "KILL", "TERM", "HUP", "INT", "pause", "replace"] = "none"
     """`pause` stops the driver and wakes it. `replace` stops it, and wakes it after the last life."""
     hits_group: bool = False
-    jobs: Literal["run on", "finish", "die"] = "run on"
+    kills_worker: bool = False
+    """Before the blow, the workers of the held steps get SIGKILL."""
+    jobs: Literal["run on", "finish", "die", "are killed", "lose worker"] = "run on"
+    """Local jobs `die` with their worker, as in a power cut. If they `are killed`, it lives to record that."""
     has_rival: bool = False
     """The same program is started again before the blow."""
     is_elsewhere: bool = False
@@ -199,7 +206,9 @@ def tame(history: History) -> History:
     """The nearest history that makes sense, and for which gridflow promises the right result."""
     if history.detached and history.program.steps:
         return _tame_detached(history)
-    program = _tame_program(history.program)
+    # A statement that is killed under a live driver has used an attempt, and may yet fail once by itself.
+    kills = sum(life.kills_worker for life in (*history.lives, history.last))
+    program = _tame_program(history.program.but(retries=max(history.program.retries, kills and kills + 1)))
     last = history.last.but(edits=(), has_visitor=False, blow="pause" if history.last.blow == "pause" else "none")
     last = last.but(has_rival=last.has_rival and program.kind == "rules")
     lives = tuple(_tame_life(life, program) for life in history.lives)
@@ -209,6 +218,8 @@ def tame(history: History) -> History:
 
 
 def _tame_program(program: Program) -> Program:
+    if not program.pack:
+        program = program.but(pack_threads=None, lingers=True)
     if program.kind != "script":
         program = program.but(has_prelude=False, resumes=False)
     if program.kind != "ruffus":
@@ -228,6 +239,9 @@ def _tame_program(program: Program) -> Program:
 def _tame_kind(step: Step, style: Style, program: Program) -> Step:
     if step.legs == 1:
         step = step.but(status_when_warned=0)
+    # A list and a pool have one request for all their steps.
+    if style in ("list", *OF_FUNCTIONS) or step.tasks > 1:
+        step = step.but(threads=1)
     if style in OF_FUNCTIONS:
         step = step.but(after=None, form="plain", output="stdout", has_infile=False, tasks=1)
         if style == "map":
@@ -290,7 +304,7 @@ def _tame_life(life: Life, program: Program) -> Life:
         life = life.but(blow="KILL") if program.forks else life.but(is_elsewhere=True, moment=None)
     if life.blow == "none":
         life = life.but(moment=None, jobs="run on")
-    if life.blow == "pause" and life.jobs == "die":
+    if life.blow == "pause" and life.jobs != "run on":
         life = life.but(jobs="finish")
     # Workers that outlived their parent would be a second live run; a terminal signals the whole group.
     is_signal = life.blow in ("KILL", "TERM", "HUP", "INT")
@@ -311,7 +325,8 @@ def _tame_detached(history: History) -> History:
     # A task that is stopped because the other has failed may not have logged its start, so runs could not be counted.
     steps = (step.but(fails="never") if step.tasks > 1 else step for step in stage.steps)
     stage = Stage(style="calls" if stage.style in OF_FUNCTIONS else "burst", steps=tuple(steps))
-    program = _tame_program(Program(stages=(stage,), pack=history.program.pack, retries=history.program.retries))
+    kept = {name: getattr(history.program, name) for name in ("pack", "pack_threads", "lingers", "retries")}
+    program = _tame_program(Program(stages=(stage,), **kept))
     spells: list[Spell] = []
     is_carried, is_watched = True, False
     for spell in history.detached:

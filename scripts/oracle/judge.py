@@ -37,6 +37,8 @@ class Lived:
     left_orphans: bool = False
     """It died with no chance to cancel its jobs, nobody else ended them, and the next life can see them."""
     had_rival: bool = False
+    unrecorded: frozenset[int] = frozenset()
+    """The runs, by their starts, whose worker was killed in this life before it can be known to have recorded them."""
     edits: tuple[Edit, ...] = ()
 
 
@@ -117,11 +119,12 @@ def borrowed(program: Program, log: Log, lives: Sequence[Lived]) -> Iterator[Fau
 def adoptions(program: Program, log: Log, lives: Sequence[Lived]) -> tuple[int, list[Fault]]:
     """How many adoptions were owed and made, and the faults of those that were owed and not made."""
     made, faults = 0, []
+    unrecorded = {start for life in lives for start in life.unrecorded}
     for run in log.runs:
         # A leg that was warned is rightly followed by another.
         if run.name not in program.steps or not _is_plain(program.steps[run.name]) or run.is_warned:
             continue
-        for life in _heirs(run, program, log, lives):
+        for life in () if run.start in unrecorded else _heirs(run, program, log, lives):
             if any(other.name == run.name and other.life == life.number for other in log.runs):
                 faults.append(Fault("run twice", f"life {life.number} did not adopt {run.name} from life {run.life}"))
                 break

@@ -91,7 +91,7 @@ class Driver:
 
     @property
     def is_computing(self) -> bool:
-        return _is_computing(self.pid)
+        return is_computing(self.pid)
 
     def signal(self, number: int, whole_group: bool = True) -> None:
         if self.status is None:
@@ -126,7 +126,7 @@ class Carriers:
 
     @property
     def is_computing(self) -> bool:
-        return any(map(_is_computing, self.pids))
+        return any(map(is_computing, self.pids))
 
 
 Watched = Driver | Carriers
@@ -162,13 +162,13 @@ def kill_at_once(pids: Iterable[int]) -> None:
                 os.kill(pid, number)
 
 
-def _is_computing(pid: int) -> bool:
+def is_computing(pid: int) -> bool:
     """Whether a thread of this process, or of one below it, runs or waits for a core."""
     with contextlib.suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             if _state(int(thread.name)) in ("R", "D"):
                 return True
-            if any(_is_computing(int(child)) for child in (thread / "children").read_text().split()):
+            if any(is_computing(int(child)) for child in (thread / "children").read_text().split()):
                 return True
     return False
 

@@ -61,6 +61,10 @@ class Project:
         self.program = program
         self.folder, self.control = root / "project", root / "control"
         self.variables = {"FLAVOUR": "flavour0"}
+        if program.pack_threads:
+            self.variables["GRIDFLOW_CLUSTER_PACK_THREADS"] = str(program.pack_threads)
+        if not program.lingers:
+            self.variables["GRIDFLOW_CLUSTER_PACK_LINGER"] = "0"
         self.edits: list[Edit] = []
         self._has_lost_input = False
         self._config = dict.fromkeys(program.steps, 0)
@@ -226,6 +230,7 @@ class Project:
             }
             lines += ["[[rules]]", *(f"{key} = {json.dumps(value)}" for key, value in rule.items())]
             resources = {"pack": self.program.pack, "tasks": step.tasks > 1 and step.tasks}
+            resources["threads"] = step.threads > 1 and step.threads
             if legs := self.program.continuations:
                 resources |= {"time_limit": _TIME, "warn_before": _WARN_BEFORE, "continuations": legs}
             lines += [f"resources.{key} = {json.dumps(value)}" for key, value in resources.items() if value]
@@ -238,6 +243,7 @@ def _watched(step: Step) -> str:
 
 def _describe(step: Step, stage: Stage, program: Program, options: dict[str, Any]) -> dict[str, Any]:
     infile = _folder(step) if FORMS[step.form].reads_folder else _source(step)
+    sizes = {"job_tasks": step.tasks, "job_threads": step.threads}
     return {
         "name": step.name,
         "after": step.after,
@@ -247,7 +253,7 @@ def _describe(step: Step, stage: Stage, program: Program, options: dict[str, Any
         "ends_badly": step.fails == "always" or program.is_doomed(step.name),
         "passing": step.passing,
         "statement": statement(step),
-        "options": options | ({"job_tasks": step.tasks} if step.tasks > 1 else {}),
+        "options": options | {key: count for key, count in sizes.items() if count > 1},
         "variables": {"SAMPLE": step.name} if step.form == "sample" else {},
         "files": ({"infile": infile} if step.has_infile else {})
         | ({"outfile": target(step.name)} if step.has_outfile else {}),

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 
 from scripts.oracle.cli import cpu_seconds, describe_failure, varied
 from scripts.rig.testbed import CHECKOUT, Testbed
-from scripts.rule_oracle.generate import make_history
+from scripts.rule_oracle.generate import make_history, on_slurm
 from scripts.rule_oracle.history import History
 from scripts.rule_oracle.trial import Bench, Trial
 
@@ -39,6 +39,7 @@ def _read_history(context: click.Context, parameter: click.Parameter, text: str 
 @click.command()
 @click.option("--count", type=click.IntRange(min=1), default=200, show_default=True)
 @click.option("--remote", type=click.IntRange(min=0), default=0, help="How many of them are also played remotely.")
+@click.option("--slurm", type=click.IntRange(min=0), default=0, help="How many of them are also played on Slurm.")
 @click.option("--seed", type=int, default=1, show_default=True)
 @click.option("--jobs", type=click.IntRange(min=1), default=4, show_default=True, help="Histories side by side.")
 @click.option(
@@ -53,25 +54,35 @@ def _read_history(context: click.Context, parameter: click.Parameter, text: str 
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as JSON.")
 def rules(
-    count: int, remote: int, seed: int, jobs: int, source: Path, replay: History | None, to_shrink: int, as_json: bool
+    count: int,
+    remote: int,
+    slurm: int,
+    seed: int,
+    jobs: int,
+    source: Path,
+    replay: History | None,
+    to_shrink: int,
+    as_json: bool,
 ) -> None:
     """Change generated rule files and their data between runs, and compare each run with a clean one.
 
-    Exits 0 only if no history shows a fault. Remote runs use the sshd of the testbed that TESTBED_DIR names.
+    Exits 0 only if no history shows a fault. The sshd and Slurm are those of the testbed that TESTBED_DIR names.
 
     \b
     Example:
       scripts/chaos rules --count 2000 --remote 200 --seed 1
     """
-    if remote > count:
-        raise click.BadParameter(f"it is part of --count, so give at most {count}", param_hint="--remote")
-    planned = [replay] if replay else _plan(seed, count, remote)
+    for option, part in (("--remote", remote), ("--slurm", slurm)):
+        if part > count:
+            raise click.BadParameter(f"it is part of --count, so give at most {count}", param_hint=option)
+    planned = [replay] if replay else _plan(seed, count, remote, slurm)
     testbed = Testbed.running() if any(history.is_remote for history in planned) else None
+    queue = Testbed.running("slurm") if any(history.slurm for history in planned) else None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     scratch = Path(tempfile.mkdtemp(prefix="gridflow-rules-")).resolve()
     click.echo(f"working in {scratch}", err=True)
     began, trials = time.monotonic(), []
-    with Bench(source, scratch, testbed) as bench, ThreadPoolExecutor(jobs) as pool:
+    with Bench(source, scratch, testbed, queue) as bench, ThreadPoolExecutor(jobs) as pool:
         for number, trial in enumerate(pool.map(bench.try_history, planned), 1):
             trials.append(trial)
             if trial.faults:
@@ -91,16 +102,18 @@ def rules(
     sys.exit(1 if failed else 0)
 
 
-def _plan(seed: int, count: int, remote: int) -> list[History]:
-    """Remote histories mostly wait, so they are spread among the others."""
-    spread = {index * count // remote for index in range(remote)}
-    return [make_history(seed, number).but(is_remote=number in spread) for number in range(count)]
+def _plan(seed: int, count: int, remote: int, slurm: int) -> list[History]:
+    """Histories that are remote or on Slurm mostly wait, so they are spread among the others."""
+    far, queued = ({index * count // part for index in range(part)} for part in (remote, slurm))
+    plain = (make_history(seed, number).but(is_remote=number in far) for number in range(count))
+    return [on_slurm(history, seed, number) if number in queued else history for number, history in enumerate(plain)]
 
 
 def _outcome(trials: list[Trial], failures: list[Trial]) -> dict[str, Any]:
     return {
         "histories": len(trials),
         "remote": sum(trial.history.is_remote for trial in trials),
+        "slurm": sum(bool(trial.history.slurm) for trial in trials),
         "failed": len(failures),
         "dealt and seen": sum((trial.deeds for trial in trials), Counter()),
         "histories by fault": Counter(trial.faults[0].kind for trial in failures),
@@ -110,7 +123,8 @@ def _outcome(trials: list[Trial], failures: list[Trial]) -> dict[str, Any]:
 
 def _describe(outcome: dict[str, Any], again: str, most_failures: int) -> str:
     title = (
-        "{failed} of {histories} histories failed ({remote} remote), seed {seed}, {seconds} s, {cpu seconds} s of CPU"
+        "{failed} of {histories} histories failed ({remote} remote, {slurm} on Slurm), "
+        "seed {seed}, {seconds} s, {cpu seconds} s of CPU"
     )
     lines = [title.format_map(outcome)]
     for heading in ("dealt and seen", "histories by fault"):

@@ -19,6 +19,7 @@ from scripts.rule_oracle.history import (
     Round,
     RuleChange,
     SettingChange,
+    Slurm,
     Source,
     SourceChange,
 )
@@ -54,6 +55,14 @@ def make_history(seed: int, number: int) -> History:
     rounds = [_round(dice, definition, is_first=True)]
     rounds += [_round(dice, definition, is_first=False) for _ in range(dice.randint(1, 3))]
     return History(workflow=workflow, rounds=tuple(rounds))
+
+
+def on_slurm(history: History, seed: int, number: int) -> History:
+    """It has dice of its own, so the history is otherwise the one that its number gives without Slurm."""
+    dice = Dice(f"{seed} {number} slurm")
+    rules = tuple(rule.but(pack=dice.weighed({"auto": 6, 2: 2, None: 2})) for rule in history.workflow.rules)
+    slurm = Slurm(pack_threads=dice.weighed({None: 4, 3: 4, "node": 1}), lingers=dice.chance(0.75))
+    return history.but(workflow=history.workflow.but(rules=rules), slurm=slurm)
 
 
 def _can_succeed(definition: Definition) -> bool:

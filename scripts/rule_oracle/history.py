@@ -67,11 +67,16 @@ class Round(Part):
     keeps_going: bool = False
     is_repeated: bool = False
     stays_here: bool = False
-    """The run is local even when the history is played remotely."""
+    """The run is local even when the history is played remotely or on Slurm."""
 
     @property
     def is_plain(self) -> bool:
         return self.target is None and self.first_samples is None and self.mishap is None
+
+
+class Slurm(Part):
+    pack_threads: int | Literal["node"] | None = None
+    lingers: bool = True
 
 
 class History(Part):
@@ -79,6 +84,8 @@ class History(Part):
     rounds: tuple[Round, ...] = ()
     is_remote: bool = False
     """It is played a second time, with `--remote`."""
+    slurm: Slurm | None = None
+    """It is played once more, with its jobs on Slurm."""
 
     @property
     def all_rounds(self) -> tuple[Round, ...]:

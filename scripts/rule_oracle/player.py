@@ -10,7 +10,8 @@ from pathlib import Path
 
 from scripts.oracle.judge import Fault
 from scripts.oracle.processes import sessions_in
-from scripts.rig.testbed import wait_for
+from scripts.rig.queues import SlurmQueue
+from scripts.rig.testbed import Testbed, wait_for
 from scripts.rule_oracle import cluster, judge, paths, render
 from scripts.rule_oracle.changes import Definition, pick
 from scripts.rule_oracle.commands import Gridflow, Hang, Reply
@@ -21,6 +22,7 @@ from scripts.rule_oracle.model import Files, Instance, Model
 from scripts.rule_oracle.person import Person
 from scripts.rule_oracle.project import Project, results
 
+_PATIENCE_WITH_A_QUEUE = 120
 _ADDITIONS = ("add member", "supply", "supply old")
 
 
@@ -29,13 +31,21 @@ class Found(Exception):
 
 
 class Player:
-    def __init__(self, gridflow: Gridflow, root: Path, history: History, login: cluster.Login | None = None) -> None:
+    def __init__(
+        self,
+        gridflow: Gridflow,
+        root: Path,
+        history: History,
+        login: cluster.Login | None = None,
+        slurm: Testbed | None = None,
+    ) -> None:
         self._gridflow, self._root, self._history = gridflow, root, history
         self._definition = Definition(history.workflow)
         self._control = Control(root / "control")
         self._project = Project(root / "project", self._definition)
         self._person = Person(self._project)
         self._cluster = login and login.make_cluster(root, self._control.folder, gridflow.variables)
+        self._queue = slurm and SlurmQueue(slurm, root)
         self._current: dict[str, object] = {}
         """The circumstances of the instances that the last run left current."""
         self._has_run = self._may_have_orphans = False
@@ -53,7 +63,10 @@ class Player:
                 self._play_round(round_, is_last=number == len(rounds))
             except (Found, Hang) as stop:
                 kind, detail = stop.args[0] if isinstance(stop, Found) else ("hang", str(stop))
-                return [Fault(f"remote: {kind}" if self._cluster else kind, f"round {number}: {detail}")]
+                if self._queue:
+                    self._queue.clear()
+                place = "remote: " if self._cluster else "slurm: " if self._queue else ""
+                return [Fault(place + kind, f"round {number}: {detail}")]
         return []
 
     def _play_round(self, round_: Round, is_last: bool) -> None:
@@ -125,6 +138,11 @@ class Player:
 
     def _call(self, *arguments: str) -> Reply:
         variables = {"GRIDFLOW_SERVER_CONFIG": str(self._cluster.config)} if self._cluster else {}
+        if self._queue and (slurm := self._history.slurm):
+            settings = {"POLL_INTERVAL": "1s", "ACCOUNTING_INTERVAL": "1s", "PACK_THREADS": slurm.pack_threads}
+            settings["PACK_LINGER"] = None if slurm.lingers else "0"
+            variables = {f"GRIDFLOW_CLUSTER_{key}": str(value) for key, value in settings.items() if value}
+            variables["SLURM_CONF"] = self._queue.testbed.variables["SLURM_CONF"]
         reply = self._gridflow.call(arguments, self._project.folder, self._control.folder, variables)
         if "Traceback (most recent call last)" in reply.complaint:
             raise Found(Fault("crash", f"gridflow {arguments[0]}: {reply.complaint[-400:]}"))
@@ -133,13 +151,19 @@ class Player:
     def _run(self, round_: Round) -> tuple[Reply, Events]:
         is_remote = self._cluster and not round_.stays_here
         flags = [*(["-k"] if round_.keeps_going else []), *(["--remote", cluster.NAME] if is_remote else [])]
+        if queue := not round_.stays_here and self._queue:
+            flags += ["--backend", "slurm"]
         before = results(self._project.contents())
         reply = self._call("run", *self._choice(round_), *flags)
+        if queue and not wait_for(lambda: not queue.elements(), _PATIENCE_WITH_A_QUEUE, step=0.3):
+            raise Hang(f"these jobs stay in the queue: {queue.elements()}")
         # What a job does after its driver has ended belongs to this run.
         if reply.status and not wait_for(lambda: not sessions_in(self._root), 60, step=0.02):
             raise Hang("a job outlived its driver by a minute")
         events, contents = self._control.new_events(), self._project.contents()
-        self.deeds.update({"remote runs" if is_remote else "runs": 1, "jobs": len(events.started)})
+        self.deeds.update(
+            {"remote runs" if is_remote else "runs on Slurm" if queue else "runs": 1, "jobs": len(events.started)}
+        )
         self._person.saw_start(events.started)
         self._has_run = True
         self._may_have_orphans |= events.killed_driver

@@ -151,6 +151,8 @@ def _table(workflow: Workflow, rule: Rule) -> dict[str, Any]:
         gathers = [other.name for other in workflow.rules if (rule.key, "gather") in _reads(other)]
         gather = {"gather": gathers[0]} if gathers else {}
         table["scatter"] = {"variable": "piece", "values_from": "config.pieces"} | gather
+    if rule.pack:
+        table["resources"] = {"pack": rule.pack}
     flags = {"optional": rule.is_optional, "target": rule.is_target, "retries": rule.retries}
     table |= {key: value for key, value in flags.items() if value} | ({} if rule.is_required else {"required": False})
     return table | _condition(workflow, rule) | _settings(workflow, rule)

@@ -29,7 +29,7 @@ def tame(workflow: Workflow) -> Workflow:
 def _tame_rule(rule: Rule, is_first: bool) -> Rule:
     if rule.makes == "findings":
         plain = Rule(key=rule.key, makes="findings", is_dropped=rule.is_dropped, edits=rule.edits, renames=rule.renames)
-        return plain if is_first else rule.but(makes="file")
+        return plain.but(pack=rule.pack) if is_first else rule.but(makes="file")
     if rule.makes == "transform":
         when = "config" if rule.when == "twin" else rule.when
         return rule.but(fan="none", has_names=False, has_log=False, is_optional=False, when=when)

@@ -1,4 +1,4 @@
-"""A history, played here and perhaps remotely, by one of the workers of a long run."""
+"""A history, played here and perhaps remotely or on Slurm, by one of the workers of a long run."""
 
 from __future__ import annotations
 
@@ -34,9 +34,12 @@ class Trial(NamedTuple):
 class Bench(ExitStack):
     """Gives each thread a gridflow and a login of its own, and ends them on exit."""
 
-    def __init__(self, source: Path, scratch: Path, testbed: Testbed | None = None) -> None:
+    def __init__(
+        self, source: Path, scratch: Path, testbed: Testbed | None = None, slurm: Testbed | None = None
+    ) -> None:
+        """`testbed` is for remote histories."""
         super().__init__()
-        self._source, self._scratch, self._testbed = source, scratch, testbed
+        self._source, self._scratch, self._testbed, self._slurm = source, scratch, testbed, slurm
         self._own = threading.local()
 
     def try_history(self, history: History) -> Trial:
@@ -46,12 +49,15 @@ class Bench(ExitStack):
         try:
             faults = (local := Player(gridflow, folder / "local", history)).play()
             deeds += local.deeds
-            if history.is_remote and not faults:
-                faults = (remote := Player(gridflow, folder / "remote", history, login)).play()
-                deeds += remote.deeds
+            for place in ["remote"] * history.is_remote + ["slurm"] * bool(history.slurm):
+                if faults:
+                    break
+                tools = (login, None) if place == "remote" else (None, self._slurm)
+                faults = (other := Player(gridflow, folder / place, history, *tools)).play()
+                deeds += other.deeds
                 # Which jobs a failure cancels is chance, and with it whether a person's file is still current.
                 if not faults and not any(round_.mishap for round_ in history.rounds):
-                    faults = list(judge.compare("remote differs from local", ["out"], local.final, remote.final))
+                    faults = list(judge.compare(f"{place} differs from local", ["out"], local.final, other.final))
         except Exception:
             # One history must not cost a long run the outcome of all the others.
             faults = [Fault("error in the oracle", traceback.format_exc())]

@@ -49,6 +49,7 @@ class Rule(Part):
     has_names: bool = False
     has_log: bool = False
     retries: int = 0
+    pack: int | Literal["auto"] | None = None
     edits: int = 0
     renames: int = 0
     moves: int = 0
