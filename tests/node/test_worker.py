@@ -43,6 +43,20 @@ def test_rivals_run_each_statement_once_in_blocks_and_leave_no_file():
     assert all(job.submission.claim(n).exit.status == 0 for n in range(600))
 
 
+def test_an_offer_that_comes_after_its_statements_have_run_starts_none_again():
+    """The driver makes it when the scheduler has answered, which may be long after the job's start."""
+    job = Written(["echo 0 >> ran; sleep 0.2"], allocations=1)
+    offers = Path(job.submission.offers)
+    (offers / "linger").touch()
+    process = job.start()
+    until(lambda: (claim := job.submission.claim(0)) and claim.exit)
+    offer.make_offer(job.submission)
+    until(lambda: os.listdir(offers) == ["linger"])
+    (offers / "linger").unlink()
+
+    assert process.wait() == 0 and ran() == [0]
+
+
 def test_long_statements_are_claimed_one_at_a_time():
     job = Written(["sleep 0.6"] * 8, allocations=1)
     job.run()

@@ -207,7 +207,8 @@ class Offer:
         wanted = min(4 * self._block_size, int(seconds / max(each, 1e-6)), _LARGEST_BLOCK) if each is not None else 1
         while not self.is_taken:
             size = max(1, min(wanted, most, (self._end - self._next) // 4))
-            target = f"{self._next + size} {worker}"
+            # A worker that meets an offer anew must not take its own earlier link for the one that it has just made.
+            target = f"{self._next + size} {worker}-{os.urandom(4).hex()}"
             try:
                 os.symlink(target, self._link(self._links))
             except FileExistsError:
