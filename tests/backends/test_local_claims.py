@@ -113,6 +113,22 @@ def test_a_killed_worker_leaves_no_success(start):
         assert job.ending().state == "lost" and job.submission.claim(0).exit is None
 
 
+def test_an_orphan_whose_worker_was_killed_is_stopped_and_run_again(program):
+    code = f"show(gridflow.run({gated('a')!r}))"
+    driver = program(code)
+    first = shell_of_statement()
+    worker = first.parent()
+    driver.kill()
+    worker.kill()
+    until(lambda: has_ended(worker))
+    heir = program(code)
+    await_starts(2)
+    assert has_ended(first)
+    go()
+
+    assert heir.outputs() == ["a"] and "the worker that ran it was killed" in heir.stderr
+
+
 def test_what_a_killed_worker_had_not_started_goes_to_another():
     with own(quick("a"), gated("b"), quick("c")) as job:
         await_starts(2)

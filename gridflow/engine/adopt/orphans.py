@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from gridflow.store.driver import Driver, owned
 from gridflow.store.files import file_status, fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, Journals
-from gridflow.store.liveness import OtherDrivers, close_dead
+from gridflow.store.liveness import OtherDrivers, close_dead, start_of
 from gridflow.store.reading import missing
 from gridflow.store.records import progress
 
@@ -176,6 +177,8 @@ def _why_not(
         return "a job that it came after has run again"
     if not record.state.is_final and submission.is_asked_to_stop(record.position):
         return "it has been asked to stop"
+    if not (record.state.is_final or attempt.backend.outlives_host) and _has_lost_its_worker(record):
+        return "the worker that ran it was killed"
     (state, _, usage), ended = progress(record), unfinished.exit_time(record)
     if state.is_final and time.time() - (usage.end_time or submission.time) > request.settings.reattach_expiry:
         return "its result has expired"
@@ -200,6 +203,16 @@ def _why_not(
     stamps = ((path, unfinished.stamp_of(os.path.join(submission.directory, path))) for path in record.inputs)
     changed = next((path for path, stamp in stamps if stamp not in ([], record.inputs[path])), None)
     return changed and f"{changed} has changed since it was submitted"
+
+
+def _has_lost_its_worker(record: AttemptRecord) -> bool:
+    """Such a local statement may run on, but nothing can record its exit. A worker's element is its process id."""
+    submission = record.submission
+    claim = submission.claim(record.position) if submission.has_workers and sys.platform == "linux" else None
+    if not claim or claim.exit or claim.element is None or claim.usage.hostname != os.uname().nodename:
+        return False
+    # It may have recorded the exit and left since that reading.
+    return start_of(claim.element) is None and submission.claim(record.position) == claim
 
 
 def _noted(record: AttemptRecord, key: str) -> Iterable[str]:
