@@ -41,6 +41,7 @@ def features(history):
         "continuations": program.continuations,
         "tasks": any(step.tasks > 1 for step in program.steps.values()),
         "detached": history.detached,
+        "packs": program.pack == "auto" or program.pack_threads or not program.lingers,
     }
     return {name for name, is_there in found.items() if is_there}
 
@@ -49,6 +50,18 @@ def features(history):
 def test_a_short_run_has_each_kind_and_a_chosen_kind_is_in_every_history(kind):
     assert any(kind in features(history) for history in HISTORIES[:10])
     assert all(kind in features(make_history(1, number, [kind])) for number in range(100))
+
+
+def test_packs_come_in_each_shape_and_lose_their_workers():
+    histories = [make_history(1, number, ["packs"]) for number in range(100)]
+    programs, lives = [one.program for one in histories], [life for one in histories for life in one.lives]
+    shapes = {(one.pack == "auto", bool(one.pack_threads), one.lingers) for one in programs}
+
+    assert all(one.pack for one in (*programs, HISTORIES[9].program)) and len(shapes) == 8
+    assert {stage.style for one in programs for stage in one.stages} >= {"chain", "list", "burst", "calls", "map"}
+    assert any(one.pack_threads and len({step.threads for step in one.steps.values()}) > 1 for one in programs)
+    assert {life.jobs for life in lives} == set(get_args(Life.model_fields["jobs"].annotation))
+    assert any(life.kills_worker for life in lives) and any(one.last.kills_worker for one in histories)
 
 
 def test_scripts_pipelines_and_rule_files_ask_nothing_that_the_first_releases_lack():

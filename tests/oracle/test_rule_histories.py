@@ -36,6 +36,13 @@ def test_no_remote_history_shows_a_fault(use_testbed, tmp_path):
     assert seen_without_fault("--count=3", "--remote=3", "--seed=2", folder=tmp_path)["remote runs"] >= 3
 
 
+@pytest.mark.timeout(900)
+def test_no_history_with_packs_on_slurm_shows_a_fault(use_testbed, tmp_path):
+    use_testbed("slurm")
+
+    assert seen_without_fault("--count=2", "--slurm=2", folder=tmp_path)["runs on Slurm"] >= 2
+
+
 def test_a_half_written_file_that_was_fetched_goes_when_its_job_turns_out_to_have_failed(use_testbed, tmp_path):
     use_testbed("sshd")
     workflow = {"rules": [{"key": 0, "makes": "glob", "is_required": False}]}

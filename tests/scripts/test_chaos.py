@@ -4,11 +4,13 @@ import random
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from scripts.chaos_run import clients
 from scripts.chaos_run.evidence import read_runs
+from scripts.chaos_run.function import PlannedFailure, work
 from scripts.chaos_run.notebook import Answer, Notebook
 from scripts.chaos_run.plan import make_plan
 from scripts.rig import testbed as rig
@@ -24,7 +26,7 @@ def chaos(*arguments, **variables):
 def start_statement(seconds, manner, folder):
     (folder / "runs").mkdir(exist_ok=True)
     command = ["bash", rig.CHECKOUT / "scripts/chaos_run/statement.sh", "0", seconds, manner]
-    variables = {"PATH": rig.SYSTEM_PATH, "JOB_ID": "7", "SGE_TASK_ID": "undefined"}
+    variables = {"PATH": rig.SYSTEM_PATH, "JOB_ID": "7", "SGE_TASK_ID": "undefined", "GRIDFLOW_ATTEMPT": "t.0"}
     return subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True)
 
 
@@ -36,10 +38,11 @@ def test_a_short_run_is_clean(site, tmp_path):
     assert reply.returncode == 0, reply.stdout + reply.stderr
     outcome = json.loads(reply.stdout)
     assert sum(outcome["results"].values()) == 60
-    assert 0 < outcome["packed"] < 60
+    assert 0 < outcome["packed"] < 60 and all(outcome[way] for way in ("side by side", "in chains", "functions"))
     assert set(outcome["faults dealt"]) >= {
         *(f"driver killed by SIG{name}" for name in ("KILL", "TERM", "HUP")),
-        *("controller restarted", "job cancelled", "job requeued", "command fails", "command loses-reply"),
+        *("controller restarted", "job cancelled", "job requeued", "worker killed"),
+        *("command fails", "command loses-reply"),
     }
 
 
@@ -65,16 +68,43 @@ def test_the_plan_holds_each_statement_once(size):
     assert sorted(numbers) == list(range(size))
 
 
-def test_the_plan_follows_its_seed_and_pairs_each_style_with_each_pack():
+def test_the_plan_follows_its_seed_and_has_each_way():
     assert make_plan(1, 2000) == make_plan(1, 2000) != make_plan(2, 2000)
-    pairings = {(call.is_list, call.pack) for lane in make_plan(1, 2000) for call in lane}
-    assert pairings == {(is_list, pack) for is_list in (True, False) for pack in (None, 5, "auto")}
+    calls = [call for lane in make_plan(1, 2000) for call in lane]
+    pairings = {call.way[:2] for call in calls}
+    assert pairings >= {(style, pack) for style in ("list", "burst") for pack in (None, 5, "auto")}
+    assert pairings >= {("chain", "auto"), ("functions", "auto"), ("functions", 5)}
+    assert {call.way.pack_threads for call in calls} == {None, 4, "node"}
+    assert {each.threads for call in calls for each in call.statements} == {1, 2, 3}
 
 
 def test_statements_log_their_ends_and_fail_as_planned(tmp_path):
     names = [start_statement("0", "fails-once", tmp_path).communicate()[0].strip() for _ in range(2)]
     runs = [(run.name, run.job, run.index, run.status, run.overlapped) for run in read_runs(tmp_path)[0]]
     assert runs == [(names[0], "7", "", 3, False), (names[1], "7", "", 0, False)]
+
+
+def test_functions_log_as_statements_do_and_see_a_statement_that_runs(tmp_path, monkeypatch):
+    for name in ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"):
+        monkeypatch.setenv(name, "9")
+    monkeypatch.setenv("GRIDFLOW_ATTEMPT", "u.1")
+    first = start_statement("0", "held", tmp_path)
+    first.stdout.readline()
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(work, 0, 0, "plain")
+        testbed.until(lambda: len(read_runs(tmp_path)[0]) == 2)
+        (tmp_path / "released").touch()
+    first.communicate()
+    with pytest.raises(PlannedFailure):
+        work(0, 0, "fails")
+
+    runs = read_runs(tmp_path)[0]
+    assert runs[1].name == second.result()
+    assert [(run.attempt, run.job, run.index, run.status, run.overlapped) for run in runs] == [
+        ("t.0", "7", "", 0, False),
+        ("u.1", "9", "9", 0, True),
+        ("u.1", "9", "9", 3, False),
+    ]
 
 
 def test_a_statement_sees_another_run_of_itself(tmp_path):

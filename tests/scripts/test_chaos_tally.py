@@ -9,19 +9,23 @@ from scripts.chaos_run.tally import CRASHES, FALSE_SUCCESS, LEFT, LOST, NO_REASO
 
 
 def good(name="b", start=100, job="8", **fields):
-    return Run(name, start, job, "1", end=start + 1, status=0, **fields)
+    return Run(name, start, job, "1", end=start + 1, status=0, attempt=f"{name}.0", **fields)
 
 
 def cut_short(job="7"):
-    return Run("a", 10, job, "1")
+    return Run("a", 10, job, "1", attempt="a.0")
 
 
-def failing(job="8"):
-    return Run("b", 100, job, "1", end=101, status=3)
+def failing(name="b", start=100):
+    return Run(name, start, "8", "1", end=start + 1, status=3, attempt=f"{name}.0")
+
+
+def packed(state, start=None):
+    return [Try("b.0", State(state), is_packed=True, start=start)]
 
 
 def tally_of(runs, state="completed", tries=(), **deeds):
-    answers = {0: Answer(0, state, "8_1", "b")} if state else {}
+    answers = {0: Answer(0, state, "8_1", "b", attempt="b.0")} if state else {}
     return make_tally(Evidence(1, answers, {0: runs}, {0: list(tries)}, **deeds))
 
 
@@ -46,25 +50,40 @@ def test_no_result_is_lost():
 
 
 @pytest.mark.parametrize("state", ["lost", "failed", "cancelled"])
-@pytest.mark.parametrize("runs", [[], [good()], [failing(job="7")]])
+@pytest.mark.parametrize("runs", [[], [good()], [failing("a")]])
 def test_a_failure_that_nothing_caused_is_lost(runs, state):
-    assert faults(runs, state, cancels=[Blow(5, "8", "2"), Blow(5, "80")]) == {LOST: 1}
+    assert faults(runs, state, [Try("b.0", State(state))], cancels=[Blow(5, "8", "2"), Blow(5, "80")]) == {LOST: 1}
 
 
 def test_failures_with_a_cause_are_not_lost():
     assert faults([failing()], "failed") == {}
-    assert faults([], "cancelled", cancels=[Blow(5, "8", "1")]) == {}
-    assert faults([], "lost", cancels=[Blow(5, "8")]) == {}
+    assert faults([], "cancelled", [Try("b.0", State.CANCELLED)], cancels=[Blow(5, "8", "1")]) == {}
+    assert faults([], "lost", [Try("b.0", State.LOST)], cancels=[Blow(5, "8")]) == {}
+
+
+@pytest.mark.parametrize("deed", ["cancels", "requeues", "kills"])
+def test_a_dead_allocation_explains_only_what_was_running_in_it(deed):
+    blow, running = {deed: [Blow(120, "8", "1")]}, Run("b", 100, "8", "1", attempt="b.0")
+
+    assert faults([running], "lost", packed("lost", 100), **blow) == {}
+    assert faults([], "lost", packed("lost", 119.9), **blow) == {}
+    assert faults([good()], "lost", packed("lost", 100), **blow) == {LOST: 1}
+    assert faults([], "lost", packed("lost"), **blow) == {LOST: 1}
+    assert faults([], "lost", packed("lost", 50), **blow) == {LOST: 1}
+    assert faults([good(start=200)], "lost", packed("lost", 200), **blow) == {LOST: 1}
 
 
 def test_overlap_counts_even_with_a_reason_to_run_again():
-    assert faults([cut_short(), good(overlapped=True)], tries=[Try("7_1", State.LOST)]) == {TWICE_AT_ONCE: 1}
+    reason = {"tries": [Try("a.0", State.LOST)], "kills": [Blow(11, "7", "1")]}
+
+    assert faults([cut_short(), good(overlapped=True)], **reason) == {TWICE_AT_ONCE: 1}
 
 
 @pytest.mark.parametrize(
     ("first", "reason", "name"),
     [
-        (cut_short(), {"tries": [Try("7.1", State.CANCELLED)]}, "attempt recorded as cancelled"),
+        (cut_short(), {"tries": [Try("a.0", State.LOST)], "kills": [Blow(11, "7")]}, "attempt recorded as lost"),
+        (failing("a", 10), {"tries": [Try("a.0", State.FAILED)]}, "attempt recorded as failed"),
         (cut_short("8"), {"requeues": [Blow(11, "8", "1")]}, "requeued by the harness"),
         (good("a", 10, "7"), {"handovers": [Handover(12, (0, 5))]}, "handed over just before a kill"),
     ],
@@ -80,9 +99,12 @@ def test_a_reason_explains_one_more_run_and_no_second(first, reason, name):
     "no_reason",
     [
         {},
-        {"tries": [Try("7_1", State.COMPLETED), Try("8_1", State.COMPLETED)]},
-        {"tries": [Try("7_1", State.RUNNING)]},
-        {"tries": [Try("6_1", State.FAILED)]},
+        {"tries": [Try("a.0", State.COMPLETED), Try("b.0", State.COMPLETED)]},
+        {"tries": [Try("a.0", State.RUNNING)]},
+        {"tries": [Try("z.0", State.FAILED)], "cancels": [Blow(10.5, "7", "1")]},
+        {"tries": [Try("a.0", State.LOST)]},
+        {"tries": [Try("a.0", State.LOST)], "kills": [Blow(50, "7", "1")]},
+        {"kills": [Blow(10.5, "7", "1")]},
         {"cancels": [Blow(10.5, "7", "1")]},
         {"requeues": [Blow(10.5, "7", "2")]},
         {"requeues": [Blow(50, "7", "1")]},
@@ -93,6 +115,12 @@ def test_a_reason_explains_one_more_run_and_no_second(first, reason, name):
 )
 def test_a_second_run_without_a_reason_of_its_own(no_reason):
     assert faults([good("a", 10, "7"), good()], **no_reason) == {NO_REASON: 1}
+
+
+def test_one_attempt_does_not_run_twice_without_a_requeue():
+    runs = [failing(start=10), good()]
+
+    assert faults(runs, tries=[Try("b.0", State.FAILED)]) == {NO_REASON: 1}
 
 
 def test_leftover_jobs_and_crashes_count():
