@@ -175,7 +175,7 @@ class Harness:
 
         def is_stuck() -> bool:
             # Orphans go on only now, when the driver has had its chance to take their half-written files.
-            if self._program.kind != "rules" and not any(event.life == number for event in self._log.events[before:]):
+            if self._program.kind != "rules" and not any(event.life == number for event in self._log.events):
                 return False
             older = [gate for gate in self._gates if _NEIGHBOUR < gate[0] < number and gate[1] not in life.hold]
             older += [gate for gate in self._gates if gate == (_NEIGHBOUR, "common")]
