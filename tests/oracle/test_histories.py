@@ -36,16 +36,21 @@ def test_no_history_shows_a_fault(site, count, jobs, tmp_path):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("site", ["local", "slurm"], indirect=True)
-def test_workers_are_killed_with_and_without_a_driver(site, tmp_path):
+@pytest.mark.parametrize(
+    ("kill", "deed"),
+    [
+        ({"jobs": "lose worker"}, "orphans whose worker was killed"),
+        ({"kills_worker": True}, "runs whose worker was killed under a live driver"),
+    ],
+)
+def test_workers_are_killed_with_and_without_a_driver(site, kill, deed, tmp_path):
     steps = [{"name": "s0"}, {"name": "s1", "threads": 2}]
     program = {"stages": [{"style": "burst", "steps": steps}], "pack": "auto", "pack_threads": 3}
-    life = {"hold": ["s0", "s1"], "kills_worker": True, "blow": "KILL"}
-    history = {"program": program, "lives": [life | {"kills_worker": False, "jobs": "lose worker"}], "last": life}
+    history = {"program": program, "lives": [{"hold": ["s0", "s1"], "blow": "KILL"} | kill]}
     reply = histories(f"--backend={site}", "--replay", json.dumps(history), "--shrink=0", "--json", folder=tmp_path)
 
     assert reply.returncode == 0, reply.stdout + reply.stderr
-    seen = json.loads(reply.stdout)["dealt and seen"]
-    assert seen["orphans whose worker was killed"] and seen["runs whose worker was killed under a live driver"]
+    assert json.loads(reply.stdout)["dealt and seen"].get(deed)
 
 
 @pytest.mark.parametrize(
