@@ -68,6 +68,13 @@ def _let_shells_go() -> None:
         os.close(_waiting_shells.popitem()[1][1])
 
 
+def resource_limits() -> tuple[tuple[int, int], ...]:
+    """Those that a job or a child would be given now."""
+    import resource
+
+    return tuple(resource.getrlimit(kind) for name, kind in vars(resource).items() if name.startswith("RLIMIT_"))
+
+
 def is_at_prompt() -> bool:
     ipython = sys.modules.get("IPython")
     return hasattr(sys, "ps1") or bool(ipython and ipython.get_ipython())

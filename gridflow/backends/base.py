@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from gridflow import process
 from gridflow.model import Request, Status, Task
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
@@ -99,7 +100,7 @@ class Backend(ABC):
         kind = replace(size.asked, walltime=bool(request.resources.walltime))
         if size.room:
             kind = replace(kind, threads=1, memory=None, gpus=bool(kind.gpus))
-        return self, kind, request.pack, request.settings, request.variables
+        return self, kind, request.pack, request.settings, request.variables, process.resource_limits()
 
     def linger(self, settings: Settings) -> float:
         return settings.pack_linger

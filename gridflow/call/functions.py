@@ -89,6 +89,8 @@ class _Setting:
     requests: dict[str, Request] = field(default_factory=dict)
 
     _imports: tuple[list[str], bytes] = ([], b"")
+    interpreter_name: str = ""
+    """Calls share a warm interpreter only within one pool, and with one `sys.path`."""
 
     @property
     def is_warm(self) -> bool:
@@ -102,7 +104,7 @@ class _Setting:
         """Where the node is to look for modules."""
         if self._imports[0] != sys.path or not self._imports[1]:
             facts = (sources.import_folders(self.is_same_python), self.is_same_python, process.main_file)
-            self._imports = list(sys.path), pickle.dumps(facts)
+            self._imports, self.interpreter_name = (list(sys.path), pickle.dumps(facts)), os.urandom(6).hex()
         return self._imports[1]
 
     def request_for(self, kind: str) -> Request:
@@ -256,7 +258,7 @@ def _completed(
     """The task's command, inputs, identity and warm call."""
     python = _quoted(sys.executable) if setting.is_same_python else _PYTHON_OF_ENVIRONMENT
     in_container = request.image is not None and not _is_for_pods(request)
-    before, after, interpreter = _commands(runner_path, python, in_container)
+    before, after, interpreter = _commands(runner_path, python, in_container, setting.interpreter_name)
     command = f"{before}{path[runner_path.rindex('/') + 1 :]}{after}"
     if names := file_names(pickled.paths) if pickled.paths else []:
         command += _NOTE_FILES.format(names=" ".join(map(quote, names)))
@@ -283,13 +285,13 @@ _quoted = lru_cache(maxsize=4)(quote)
 
 
 @lru_cache(maxsize=16)
-def _commands(runner_path: str, python: str, in_container: bool) -> tuple[str, str, str]:
+def _commands(runner_path: str, python: str, in_container: bool, interpreter: str) -> tuple[str, str, str]:
     """What stands before and after a call's name in its command; and the command of a warm interpreter."""
     root, _, name = runner_path.rpartition("/")
     attempt = _ATTEMPT_IN_CONTAINER if in_container else _ATTEMPT
     command = _COMMAND.format(calls=quote(root), attempt=attempt, python=python, runner=name, call="\0")
     before, after = command.split("\0")
-    return before, after, f"{python} {quote(runner_path)} {runner.SERVE}"
+    return before, after, f"{python} {quote(runner_path)} {runner.SERVE} {interpreter}"
 
 
 def batch_of(some: Sequence[Call]) -> Call:

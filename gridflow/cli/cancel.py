@@ -59,7 +59,10 @@ def cancel(wanted: tuple[str, ...], folder: StateFolder, everything: bool, as_js
     if had_run:
         click.echo("Cancelled the run.")
     if ids:
-        click.echo(f"Cancelled {len(ids)} job{'s' * (len(ids) > 1)}: {' '.join(ids[:20])}{' ...' * (len(ids) > 20)}")
+        # The statements of an allocation have one id.
+        named = list(dict.fromkeys(ids))
+        listed = f"{' '.join(named[:20])}{' ...' * (len(named) > 20)}"
+        click.echo(f"Cancelled {len(ids)} job{'s' * (len(ids) > 1)}: {listed}")
     if kept:
         click.echo(f"Left {kept} detached job{'s' * (kept > 1)}: name them, or use --all.")
     if left:

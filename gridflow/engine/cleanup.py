@@ -12,6 +12,7 @@ from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.packs.allocations import Allocation
 from gridflow.errors import BackendError
 from gridflow.model import State
+from gridflow.model.claim import WORKER
 from gridflow.model.verdict import Ending
 from gridflow.node.worker.allocation import LEFT
 from gridflow.store import unfinished
@@ -34,9 +35,8 @@ def after_failure(folder: StateFolder, attempt: LiveAttempt, ending: Ending) -> 
     if state.claim and not state.has_proof:
         record.submission.ask_to_stop(record.position)
     # A worker that is killed early in a statement has yet to give the logs their names.
-    for spare, suffix in zip(
-        state.claim.spare_logs if state.claim and not state.claim.exit else (), _LOGS, strict=False
-    ):
+    is_cut_off = state.claim and (not state.claim.exit or state.claim.exit.ended_for == WORKER)
+    for spare, suffix in zip(state.claim.spare_logs if state.claim and is_cut_off else (), _LOGS, strict=False):
         with contextlib.suppress(OSError):
             if spare:
                 os.rename(f"{record.submission.logs}/{spare}", record.submission.log(record.position) + suffix)

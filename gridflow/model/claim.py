@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gridflow.model import NO_USAGE, Usage
 
 WITHDRAWN = "withdrawn\n"
-WARNING, PREEMPTION, NEIGHBOUR = "warning", "preemption", "neighbour"
+WARNING, PREEMPTION, NEIGHBOUR, WORKER = "warning", "preemption", "neighbour", "worker"
 
 _OWNER = re.compile(r"(\S+) (\d+)")
 _GNU_TIME_SIGNAL = re.compile(r"Command terminated by signal (\d+)")
@@ -25,7 +25,7 @@ class Exit:
     """The signal that the wrapper itself received."""
     ended_for: str = ""
     """`time` or `stop`, if a worker ended the statement; `memory` if it ran out of that, or `neighbour` if another did
-    beside it; else `warning` or `preemption`, if it may have stopped early for that."""
+    beside it; `worker` if that was killed; else `warning` or `preemption`, if it may have stopped early."""
     outputs_seen: str = ""
     """A 1 or a 0 for each declared output: whether the node saw it."""
     cause: str = ""

@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gridflow.model import NO_USAGE, State, Status, Usage
-from gridflow.model.claim import NEIGHBOUR, PREEMPTION, WARNING, Claim, Exit
+from gridflow.model.claim import NEIGHBOUR, PREEMPTION, WARNING, WORKER, Claim, Exit
 from gridflow.model.resources import format_memory, format_walltime
 
 KILLED_FOR_MEMORY = "the kernel killed a process in its memory cgroup"
 OVER_REQUEST = "it was over its request when the memory that it shared ran out"
 CROWDED_OUT = "the memory that it shared ran out, though it was not seen over its request"
+WORKER_KILLED = "the worker that ran it was killed"
 WARNED = "it was warned of its time limit, so its work may be unfinished"
 PREEMPTED = "it was preempted, so its work may be unfinished"
 
@@ -64,6 +65,8 @@ def by_exit(record: Exit, verdict: Status | None, usage: Usage, terms: Terms) ->
             return _timed_out(usage, terms)
         if record.ended_for == "memory":
             return Ending(State.OUT_OF_MEMORY, OVER_REQUEST if terms.is_shared else KILLED_FOR_MEMORY, usage)
+        if record.ended_for == WORKER:
+            return Ending(State.LOST, WORKER_KILLED, usage)
         if record.ended_for == NEIGHBOUR:
             return Ending(State.NODE_FAILURE, CROWDED_OUT, usage)
         if record.ended_for == WARNING:

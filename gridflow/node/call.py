@@ -1,5 +1,5 @@
 """Runs one stored call of a Python function: `python call.py CALL VALUE`. `store/calls.py` describes the files.
-With `--serve` it is a warm interpreter, and makes the calls that `worker/interpreter.py` sends it.
+With `--serve NAME` it is a warm interpreter, and makes the calls that `worker/interpreter.py` sends it.
 
 The node runs a copy of this file, where gridflow may be missing. Even an old Python must get as far as saying that it
 is the wrong one, so the syntax here is that of 3.6.
@@ -10,6 +10,7 @@ import marshal
 import os
 import pickle
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -369,10 +370,10 @@ class _Interpreter:
         self._value: bytes | None = None
         for descriptor in (_REQUESTS, _REPLIES, _LIFELINE):
             os.set_inheritable(descriptor, False)
-        _end_with_worker()
 
     def serve(self) -> int:
         with open(_REQUESTS, "rb") as requests:
+            _end_with_worker(requests.read(1) == b"1")
             while True:
                 size = int.from_bytes(requests.read(4), "big")
                 if not size:
@@ -387,7 +388,7 @@ class _Interpreter:
                     return 0
 
     def _answer(self, ref: str, tmp: str, logs: "list[str]", memory: int, stored: "Any") -> "dict[str, Any]":
-        import time
+        import signal
 
         path, pieces, names = stored
         token, _, position = ref.partition(".")
@@ -400,10 +401,12 @@ class _Interpreter:
         if os.getpid() != self._pid:
             return {}
         self._flush()
+        signal.alarm(0)
         own, children = _usage()
-        is_last = (
-            any(stream.closed for stream in self._streams) or _has_left_work() or self._has_grown(own.ru_maxrss, memory)
-        )
+        # A wrapper that is dropped would close the stream under it.
+        streams = (sys.stdin, sys.stdout, sys.stderr)
+        is_last = streams != self._streams or any(stream.closed for stream in streams)
+        is_last = is_last or _has_left_work() or self._has_grown(own.ru_maxrss, memory)
         if not is_last:
             self._note_modules(began)
             os.dup2(self._nothing, 1)
@@ -416,11 +419,11 @@ class _Interpreter:
         os.chdir(self._directory)
         os.umask(self._umask)
         sys.path[:], sys.argv[1:] = self._path, []
-        sys.stdin, sys.stdout, sys.stderr = self._streams
         # Comparing the undecoded entries takes a fiftieth of the time of reading them.
         if getattr(os.environb, "_data", None) != self._variables:
             os.environb.clear()
             os.environb.update(self._variables)
+            time.tzset()
         for name, value in ((b"GRIDFLOW_ATTEMPT", ref), (b"TMPDIR", tmp)):
             self._variables[name] = os.environb[name] = os.fsencode(value)
         if "tempfile" in sys.modules:
@@ -530,11 +533,15 @@ def _c_flusher() -> "Callable[[], object]":
     return lambda: flush(None)
 
 
-def _end_with_worker() -> None:
+def _end_with_worker(has_own_group: bool) -> None:
     """The kernel kills this process when that pipe ends. Nobody would know of its call, which is then sent again."""
+    import atexit
     import fcntl
 
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETOWN, os.getpid())
+    pid = os.getpid()
+    # On the driver's machine it has a process group of its own, with whatever a call forks.
+    fcntl.fcntl(_LIFELINE, fcntl.F_SETOWN, -os.getpgid(0) if has_own_group else pid)
+    atexit.register(lambda: os.getpid() == pid and fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, 0))
     if sys.platform == "linux":
         fcntl.fcntl(_LIFELINE, fcntl.F_SETSIG, 9)
     fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
@@ -550,7 +557,7 @@ def _main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and hasattr(sys.stdout, "reconfigure"):
         # What a function has printed is then in its log while it runs, and after a crash.
         sys.stdout.reconfigure(line_buffering=True)
-    return _Interpreter().serve() if arguments == [SERVE] else run(*arguments)
+    return _Interpreter().serve() if arguments[0] == SERVE else run(*arguments)
 
 
 if __name__ == "__main__":

@@ -104,6 +104,7 @@ def write_statements(
     variables |= {name: value for name, value in own.items() if name not in in_options} | {"OLDPWD": request.directory}
     about = describe(submission, request, variables, first)
     shares = dict.fromkeys(scheduler.threads_variables, resources.threads)
+    shares |= dict.fromkeys(scheduler.gpus_variables, resources.gpus)
     shares |= dict.fromkeys(scheduler.memory_variables if resources.memory else (), resources.memory or 0)
     about |= {"per_file": per_file, "shares": {name.encode(): b"%d" % amount for name, amount in shares.items()}}
     os.mkdir(f"{submission.work}/blocks")

@@ -40,7 +40,8 @@ for gf_python in "${gf_pythons[@]}"; do
     [[ $(command -p readlink -- "$gf_mark") == "$gf_job $gf_index" ]] || gf_is_second=1
     gf_is_late && gf_is_second=''
     gf_worker_status=$gf_status
-    ((gf_status == 0)) || gf_run_worker after-death
+    # After a signal to the job, the scheduler ends what is left, and says why.
+    ((gf_status == 0)) || [[ $gf_signal ]] || gf_run_worker after-death
     exit "$gf_worker_status"
 done
 echo "gridflow: $gf_host has no Python 3.9 or later that can run the worker" >&2

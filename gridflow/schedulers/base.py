@@ -189,6 +189,8 @@ class Scheduler(ABC):
     """The first has, inside a job, its CPUs on this node. A statement that shares the job has its own in each."""
     memory_variables: ClassVar[tuple[str, ...]] = ()
     """Such a statement has its own memory in each of these, in MiB."""
+    gpus_variables: ClassVar[tuple[str, ...]] = ()
+    """Such a statement has the number of its own GPUs in each of these."""
     memory_expression: ClassVar[str] = ""
     """Bash that gives, inside a job, the MiB that it has on this node, or nothing."""
     end_time_expression: ClassVar[str] = ""

@@ -96,6 +96,7 @@ class Slurm(Scheduler):
     grace_expression = "$(timeout 5 scontrol show config 2>/dev/null | sed -n 's/^KillWait *= *\\([0-9]*\\).*/\\1/p')"
     threads_variables = ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK")
     memory_variables = ("SLURM_MEM_PER_NODE",)
+    gpus_variables = ("SLURM_GPUS_ON_NODE",)
     memory_expression = "${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * ${SLURM_CPUS_ON_NODE:-0}))}"
     end_time_expression = "${SLURM_JOB_END_TIME-}"
     # During GraceTime only the job's steps get a signal. One element has the array's own id, which lists them all.

@@ -8,7 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gridflow.model import NO_USAGE, State, Usage, shown
+from gridflow.model.claim import parse_claim
 from gridflow.model.resources import Resources
+from gridflow.model.settings import OTHER_BACKENDS
+from gridflow.schedulers import registry
 from gridflow.store.detached import Detached, all_detached
 from gridflow.store.driver import owned
 from gridflow.store.files import fresh_listing
@@ -58,6 +61,7 @@ def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[At
     for driver, record in read_owned(folder, only_open=only_open):
         submission = record.submission
         state, cause, usage = progress(record)
+        job_id, array_id = _ids(record)
         yield AttemptSummary(
             label=record.label,
             kind=submission.kind,
@@ -65,7 +69,7 @@ def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[At
             directory=submission.directory,
             backend=submission.backend,
             executor=submission.executor,
-            job_id=record.job_id,
+            job_id=job_id,
             attempt=len(record.earlier) + 1,
             resources=submission.task_resources,
             state=state,
@@ -77,9 +81,26 @@ def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[At
             virtual_memory=submission.virtual_memory,
             driver=driver,
             ref=record.ref,
-            array_id=submission.job and shown(submission.job),
+            array_id=array_id,
             key=record.detached if is_published(record.detached.partition(".")[0]) else "",
         )
+
+
+def _ids(record: AttemptRecord) -> tuple[str | None, str | None]:
+    """Of the element, and of the whole job. A packed statement may run in the job of another submission."""
+    submission, job_id = record.submission, record.job_id
+    if not submission.group or not (job_id or submission.results.known_text(record.position)):
+        return job_id, submission.job and shown(submission.job)
+    if submission.backend in OTHER_BACKENDS or not registry.is_known(submission.backend):
+        return job_id or shown(str(submission.job)), shown(str(submission.job))
+    scheduler, claim = (
+        registry.load(submission.backend),
+        parse_claim(submission.results.known_text(record.position) or ""),
+    )
+    if claim and claim.job and claim.allocation:
+        job_id = shown(claim.job if claim.allocation[1] == 1 else scheduler.element_id(claim.job, claim.element or 0))
+        return job_id, shown(claim.job)
+    return job_id, job_id and scheduler.whole_job(job_id)
 
 
 def with_detached(folder: StateFolder, records: Sequence[AttemptSummary]) -> list[AttemptSummary]:

@@ -70,10 +70,10 @@ def test_a_cancelled_task_never_starts():
 
 def test_the_time_limit_ends_the_whole_tree():
     Path("child.sh").write_text(f"trap '' TERM; {gated('$1')}")
-    tree = "(setsid bash child.sh detached &); env -i bash child.sh bare & wait"
+    tree = "(setsid bash child.sh detached &); (env -i setsid bash child.sh both &); env -i bash child.sh bare & wait"
     (result,) = gridflow.run(tree, job_time="4s", ignore_errors=True)
 
-    assert result.state == "timeout" and started() == ["bare", "detached"] and not still_running()
+    assert result.state == "timeout" and started() == ["bare", "both", "detached"] and not still_running()
 
 
 def test_a_peak_between_two_samples_counts():

@@ -1,8 +1,10 @@
 """Packed calls share a warm interpreter, and nothing else."""
 
 import ctypes
+import io
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -13,6 +15,7 @@ import pytest
 
 import gridflow
 from gridflow import JobPoolExecutor
+from tests.packs.helpers import hog
 from tests.programs import await_ids, await_starts, go, on, started, still_running
 from tests.testbed import until
 
@@ -172,3 +175,47 @@ def test_plain_arguments_keep_their_types_and_tell_calls_apart(pool):
 
     assert [job.result() for job in jobs] == [repr((case, case)) for case in cases]
     assert len({job._identity for job in jobs}) == len(cases)
+
+
+def test_another_pool_has_another_interpreter(site, monkeypatch):
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_PACK_LINGER", "5s")
+    seen = []
+    for _ in range(2):
+        with JobPoolExecutor(**ONE_AT_A_TIME) as pool:
+            seen.append(pool.submit(lambda: hasattr(os, "meddled")).result())
+            pool.submit(lambda: setattr(os, "meddled", True)).result()
+
+    assert seen == [False, False]
+
+
+def test_a_call_may_replace_its_streams_and_set_an_alarm(pool):
+    def rewrap():
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf8")
+        print("first")
+
+    jobs = [pool.submit(rewrap), pool.submit(signal.alarm, 1), pool.submit(lambda: print("last", time.sleep(1.5)))]
+
+    assert [job.exception() for job in jobs] == [None] * 3
+    assert [job.outcome.stdout for job in jobs] == ["first\n", "", "last None\n"]
+
+
+def test_a_crash_is_not_charged_for_an_earlier_peak(pool):
+    pool.submit(os.system, hog(300, 0)).result()
+    job = pool.submit(os._exit, 1)
+
+    assert job.exception() and (job.outcome.max_rss or 0) < 100 << 20
+
+
+def test_what_a_call_has_forked_does_not_outlive_its_worker(pool):
+    def fork(is_wanted):
+        if is_wanted and not os.fork():
+            Path("starts").write_text(f"child {os.getpid()}\n")
+        time.sleep(200 * is_wanted)
+
+    _, job = pool.submit(fork, False), pool.submit(fork, True)
+    await_starts(1)
+    parents = psutil.Process(int(Path("starts").read_text().split()[1])).parents()
+    next(one for one in parents if "worker.main" in " ".join(one.cmdline())).kill()
+
+    assert job.exception() and job.outcome.state == "lost"
+    until(lambda: not still_running())

@@ -140,3 +140,30 @@ def test_the_next_wave_of_a_rule_file_does_not_queue_again(site, commands):
     command("run", "-b", "slurm")
 
     assert len(commands.calls("sbatch")) == 1 and [record.state for record in records()] == ["completed"] * 4
+
+
+@on("slurm")
+def test_a_running_statement_is_listed_and_cancelled_by_its_own_allocation(site):
+    jobs = []
+    for name in "abc":
+        jobs.append(gridflow.submit(gated(name), job_pack="auto", job_name=name))
+        await_starts(len(jobs))
+    until(lambda: all(job.running() for job in jobs))
+    listed = {record.label: record.job_id for record in records()}
+    command("cancel", jobs[1].id)
+    go()
+
+    assert listed == {name: job.id for name, job in zip("abc", jobs, strict=True)} and len(set(listed.values())) == 3
+    assert [launch.outcome(job).state for job in jobs] == ["completed", "cancelled", "completed"]
+
+
+@on("slurm")
+def test_a_statement_has_the_limits_of_its_call(site, program):
+    code = """
+        import resource
+        gridflow.run("true", job_pack="auto")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (500, 500))
+        show(gridflow.run("ulimit -n", job_pack="auto"))
+    """
+
+    assert program(code).outputs() == ["500"]

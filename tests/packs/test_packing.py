@@ -143,7 +143,11 @@ def test_a_pack_is_adopted(site, program):
 
 @on("slurm", "sge-drmaa")
 def test_a_killed_worker_costs_only_its_running_statement(site):
-    statements = [*(quick(f"a{n}") for n in range(40)), gated("b"), *(quick(f"c{n}") for n in range(40))]
+    statements = [
+        *(quick(f"a{n}") for n in range(40)),
+        f"echo $TMPDIR >tmp; {gated('b')}",
+        *(quick(f"c{n}") for n in range(40)),
+    ]
     jobs = submit_together(statements, job_pack=100, ignore_errors=True)
     until(lambda: "b" in started())
     worker_of("b").kill()
@@ -152,6 +156,8 @@ def test_a_killed_worker_costs_only_its_running_statement(site):
     assert [one.state == "completed" for one in results] == [True] * 40 + [False] + [True] * 40
     assert len(set(started())) == len(started()) == 81 and not still_running()
     assert {len(one.attempts) for one in results} == {1}
+    assert (results[40].state, results[40].cause) == ("lost", "the worker that ran it was killed")
+    assert not os.path.exists(Path("tmp").read_text().strip())
 
 
 @on("slurm")
@@ -184,3 +190,15 @@ def test_slow_statements_get_more_allocations(site):
     go()
 
     assert len({job.result().job_id for job in jobs}) == 7 == len(started())
+
+
+@on("slurm")
+def test_a_block_that_nobody_has_recorded_is_sent_again(site, monkeypatch):
+    monkeypatch.setattr("gridflow.engine.packs.review._POLLS_BETWEEN_READINGS", 2)
+    jobs = submit_together([gated("a"), quick("b")], job_pack=2, cluster_max_submitted=1, cluster_pack_linger="10m")
+    await_starts(1)
+    (blocks,) = Path(".gridflow").glob("drivers/*/work/*/blocks")
+    os.symlink("2 a-worker-that-was-killed", blocks / "0.2.driver.1")
+    go()
+
+    assert [len(job.result(120).attempts) for job in jobs] == [1, 1] and started() == ["a", "b"]

@@ -13,6 +13,7 @@ from gridflow.schedulers import load
 from gridflow.schedulers.base import Queue
 from tests.packs.helpers import hog, most_at_once, submit_together
 from tests.programs import await_starts, gated, go, on, started
+from tests.testbed import until
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
 
@@ -131,3 +132,11 @@ def test_a_retry_for_memory_gets_an_allocation_that_is_large_enough(site):
     (result,) = gridflow.run(hog(400, 3), job_pack="auto", **options)
 
     assert [one.resources.memory for one in result.attempts] == [150, 300, 600]
+
+
+@on("sge")
+def test_the_size_of_a_node_is_asked_for_again_after_an_outage(site, commands):
+    commands.add("qstat", '[[ $1 != -f || -e $0.failed ]] || { touch "$0.failed"; exit 1; }; real "$@"')
+    job = gridflow.submit("true", job_pack="auto", cluster_pack_threads="node", job_options="-h")
+
+    assert until(lambda: job.id) and job.cancel() and sum(call.startswith("-f") for call in commands.calls("qstat")) > 1

@@ -14,10 +14,11 @@ from dataclasses import replace
 from gridflow.backends.base import AllocationSize, Backend, Listing, Receipt, Report
 from gridflow.backends.batch import commands, preflight
 from gridflow.backends.batch.allocations import allocation_size
+from gridflow.config.notices import warn_once
 from gridflow.errors import BackendError, ConfigError, Garbled, ImpossibleRequest, Unanswered
 from gridflow.model import TAIL_BYTES, Request, State, Status, Task, read_log
 from gridflow.model.resources import Resources
-from gridflow.model.settings import Settings
+from gridflow.model.settings import WHOLE_NODE, Settings
 from gridflow.node import write_job
 from gridflow.node.offer import write_statements
 from gridflow.node.warning import may_stop_early
@@ -50,6 +51,7 @@ class CliBackend(Backend):
         self._possible: set[tuple[Resources, Settings]] = set()
         self._queues: Sequence[Queue] = ()
         self._last_queues: Sequence[Queue] = ()
+        self._are_queues_unanswered = False
         self._queues_asked: float | None = None
         self._obstacles: dict[tuple[str, str], str | None] = {}
         """By job and the reason for its wait, what keeps it from ever starting."""
@@ -209,6 +211,14 @@ class CliBackend(Backend):
         return self._completed[resources, settings]
 
     def _check_allocation(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Settings:
+        deadline = time.monotonic() + settings.outage_wait
+        while settings.pack_threads == WHOLE_NODE and self._are_queues_unanswered and time.monotonic() < deadline:
+            with contextlib.suppress(ConfigError):
+                allocation_size(self.scheduler, resources, settings, self._last_queues)
+                break
+            warn_once(__name__, f"waiting for {self.scheduler.title} to say how large its nodes are")
+            time.sleep(settings.poll_interval)
+            self._look_at_queues(settings.poll_interval * _SHARED_PART_OF_INTERVAL)
         asked = allocation_size(self.scheduler, resources, settings, self._last_queues).asked
         settings = self._complete(asked, settings)
         if settings.preflight and preflight.is_knowable(self.scheduler, asked):
@@ -249,12 +259,13 @@ class CliBackend(Backend):
             return dict.fromkeys(ended, Status(State.PENDING, f"it has ended, but is not yet removed: {error}"))
         return {element: replace(status, stuck=False) for element, status in ended.items()}
 
-    def _look_at_queues(self) -> None:
-        if self._queues_asked is not None and time.monotonic() - self._queues_asked < _SITE_FACTS_SECONDS:
+    def _look_at_queues(self, max_age: float = _SITE_FACTS_SECONDS) -> None:
+        if self._queues_asked is not None and time.monotonic() - self._queues_asked < max_age:
             return
         try:
-            self._queues = self._last_queues = self.scheduler.queues(self._shared(_SITE_FACTS_SECONDS))
+            self._queues = self._last_queues = self.scheduler.queues(self._shared(max_age))
+            self._are_queues_unanswered = False
         except Unanswered as error:
-            self._queues = ()
+            self._queues, self._are_queues_unanswered = (), True
             logger.info("requests are submitted without a check against the queues: %s", error)
         self._queues_asked = time.monotonic()

@@ -7,7 +7,6 @@ import errno
 import logging
 import marshal
 import os
-import resource
 import select
 import shutil
 import subprocess
@@ -27,6 +26,7 @@ from gridflow.config.notices import warn_once
 from gridflow.errors import Refused
 from gridflow.model import State, Status
 from gridflow.model.claim import parse_claim
+from gridflow.model.verdict import WORKER_KILLED
 from gridflow.node.offer import MARSHAL_VERSION, OTHER_PYTHONS, START_WORKER
 from gridflow.node.worker import limits
 from gridflow.node.worker.local import SHORTAGE, SPARE_PROCESSES, Local
@@ -41,7 +41,6 @@ SAY_WAITING_EVERY = 60.0
 _RUNNING = Status(State.RUNNING)
 _MOST_FRUITLESS_WORKERS = 3
 _LONGEST_WAIT_FOR_STOP = 15.0
-_LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 
 
 @dataclass(slots=True, eq=False)
@@ -291,7 +290,7 @@ def _settle(offered: Offered) -> dict[int, Status]:
         if claim and claim.exit:
             statuses[position] = claims.ending(submission, position, claim)
         else:
-            statuses[position] = claims.final(State.LOST, "the worker that ran it was killed")
+            statuses[position] = claims.final(State.LOST, WORKER_KILLED)
     # Nothing is left to record them, and a retry must not run beside them.
     if statuses:
         end_attempts({submission.ref(position) for position, one in statuses.items() if one.state is State.LOST})
@@ -319,4 +318,4 @@ def _process_state() -> tuple[object, ...]:
     """What a child inherits, and a program may change."""
     affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     identity = os.geteuid(), os.getegid(), os.getgroups(), os.getpriority(os.PRIO_PROCESS, 0)
-    return identity, affinity, read("/proc/self/cgroup"), list(map(resource.getrlimit, _LIMITS))
+    return identity, affinity, read("/proc/self/cgroup"), process.resource_limits()

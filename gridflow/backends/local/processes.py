@@ -110,10 +110,19 @@ def _trees(refs: Collection[str]) -> set[psutil.Process]:
     return trees
 
 
+def _depth(process: psutil.Process) -> int:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return len(process.parents())
+    return 0
+
+
 def _signal_and_wait(processes: set[psutil.Process], send: Callable[[psutil.Process], None]) -> None:
     import psutil
 
-    for process in processes:
+    # Parents first: a shell whose child dies before it does goes on to its next line.
+    for process in sorted(processes, key=_depth):
         with contextlib.suppress(psutil.Error):
             send(process)
     deadline = time.monotonic() + _GRACE_SECONDS

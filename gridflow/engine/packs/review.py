@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gridflow.engine.attempt import LiveAttempt, LiveSubmission
 from gridflow.engine.loop import Alarm, Trouble
@@ -16,6 +16,7 @@ from gridflow.model import State, Status
 from gridflow.model.lifecycle import Listed, Note, Phase, TakeBack
 from gridflow.model.verdict import Ending
 from gridflow.node.worker.allocation import LEFT, NO_PYTHON, UNFIT
+from gridflow.store.files import fresh_listing
 
 if TYPE_CHECKING:
     from gridflow.engine.core import Engine
@@ -29,7 +30,16 @@ _LEAST_STALL, _LEAST_STALL_ON_NETWORK = 1.0, 15.0
 _LONG_STATEMENT = 60.0
 _FITS_NO_NODE = "no node of this job has the threads, memory and GPUs that it asks for"
 
-_Taken = dict[LiveSubmission, tuple[set[int], News]]
+
+class _Files(NamedTuple):
+    """Of one pack."""
+
+    is_on_offer: bool
+    taken: set[int]
+    news: News
+
+
+_Taken = dict[LiveSubmission, _Files]
 
 
 class Review:
@@ -78,7 +88,7 @@ class Review:
         if stuck := [one.id for one in covered if one.status and one.status.stuck]:
             self._engine.canceller.remove(group.backend, stuck)
         self._engine.submitter(group.backend).wake()
-        packs = list(group.packs) if is_due else []
+        packs = [pack for pack in group.packs if is_due and (pack.accepted is not None or pack.is_adopted)]
         self._loop.in_background(partial(_read_taken, packs), partial(self._on_taken, group, set(covered)))
 
     def _on_taken(self, group: AllocationGroup, covered: set[Allocation], read: _Taken | Trouble) -> None:
@@ -87,20 +97,18 @@ class Review:
             group.polls = -1
             return
         engine = self._engine
-        for _, news in read.values():
-            engine.results.deliver(news)
+        for files in read.values():
+            engine.results.deliver(files.news)
         is_live = bool(group.live())
         for pack in list(group.packs):
             for position, allocation in list(pack.running.items()):
                 if allocation in covered and (attempt := pack.attempts.get(position)):
                     engine.tell(attempt, Listed(allocation.status))
-            for position in read[pack][0] - pack.running.keys() if pack in read else ():
-                if attempt := pack.attempts.get(position):
+            if pack in read:
+                for attempt in filter(None, map(pack.attempts.get, read[pack].taken - pack.running.keys())):
                     engine.tell(attempt, Note() if is_live else TakeBack())
-            for worker in pack.stored.results.workers() if pack in read else ():
-                if (holder := group.allocations.get(worker)) is None or (holder in covered and not holder.is_running):
-                    for attempt in filter(None, map(pack.attempts.get, pack.stored.results.held_by(worker))):
-                        engine.tell(attempt, TakeBack())
+                for attempt in _stranded(group, pack, read[pack]):
+                    engine.tell(attempt, TakeBack())
         if group.packs and group.is_own and not group.unstarted:
             self._groups.cancel_spares(group)
         self._balance(group)
@@ -167,7 +175,24 @@ def _may_take(allocation: Allocation, pack: LiveSubmission) -> bool:
 
 
 def _read_taken(packs: list[LiveSubmission]) -> _Taken:
-    return {pack: (pack.stored.taken_positions(), read_news(pack, ())) for pack in packs}
+    # In this order, so that a statement which moves from an offer to a block is not missed in both.
+    offered = " ".join(fresh_listing(packs[0].stored.offers)) if packs and packs[0].stored.group else ""
+    return {
+        pack: _Files(pack.stored.token in offered, pack.stored.taken_positions(), read_news(pack, ())) for pack in packs
+    }
+
+
+def _stranded(group: AllocationGroup, pack: LiveSubmission, files: _Files) -> list[LiveAttempt]:
+    """The unstarted statements that are in the block of a worker that has died, or that nobody has or is offered."""
+    results, held, lost = pack.stored.results, set[int](), set[int]()
+    for worker in results.workers():
+        holder = group.allocations.get(worker)
+        (held if holder and holder.is_running else lost).update(results.held_by(worker))
+    # A worker may be killed before it has recorded its block.
+    if pack.stored.group and not files.is_on_offer and any(one.has_started for one in group.allocations.values()):
+        lost = set(pack.attempts)
+    lost -= held | files.taken
+    return [one for one in _unstarted(pack) if one.record.position in lost]
 
 
 def _unstarted(pack: LiveSubmission) -> Iterator[LiveAttempt]:

@@ -8,8 +8,10 @@ import sys
 import time
 
 from . import processes
+from .files import remove_tree, scratch_parent
 from .offers import Offer, Statements, load, offer_name
 from .room import Room, count_gpus
+from .signals import Signals
 from .source import Source
 
 TYPE_CHECKING = False
@@ -22,6 +24,7 @@ LINGER = "linger"
 SPARE = "spare"
 LEFT, NO_PYTHON, UNFIT = "left", "nopython", "unfit_"
 TIME_TO_SPARE = 10
+WORKER = "worker"
 
 _USUAL_GRACE = 30.0
 _LONGEST_WAIT_FOR_DISK = 120.0
@@ -53,8 +56,6 @@ class Allocation(Source):
         self._folder, self._mark, self._owner = folder, f"{folder}/element.{element}", f"{job} {index}"
         self._own_variables = f"{folder}/variables.{element}"
         self.worker = f"{facts['token']}-{element}"
-        # A job that is requeued keeps its name, but none of its blocks.
-        self._incarnation = f"{self.worker}-{os.urandom(4).hex()}"
         self._header = f"{job} {element} {facts['token']} {facts['elements']} {os.uname().nodename} {os.getpid()}"
         # Python adds to os.environ at its start.
         pairs = (pair.partition(b"=") for pair in processes.read("/proc/self/environ").split(b"\0") if pair)
@@ -67,7 +68,7 @@ class Allocation(Source):
         self._statements: dict[str, Statements] = {}
         self._told: dict[Statements, float] = {}
         self._listed = self._last_news = float("-inf")
-        self._count = self._given_back = 0
+        self._count = 0
         self._longest = 0.0
         self._grace: float | None = None
         self._is_blocked = self._may_linger = self._is_leaving = self._is_unfit = self._has_open = False
@@ -103,7 +104,7 @@ class Allocation(Source):
     def take(self, offer: Offer, now: float) -> int | None:
         if not offer.held:
             try:
-                offer.claim_block(self._incarnation, self._pace.block, self._facts["most"] - self._count)
+                offer.claim_block(self.worker, self._pace.block, self._facts["most"] - self._count)
             except OSError as error:
                 self._note_failure(offer, error)
             offer.held_since = now
@@ -214,15 +215,31 @@ class Allocation(Source):
                 continue
             _remove(f"{self._folder}/variables.{element}")
 
-    def end_what_is_left(self) -> None:
-        """For the job's shell to call when the worker has been killed: its statements have no one to record them."""
-        unfinished = {statements: statements.left_unfinished()[0] for statements in self._touched()}
-        refs = {f"{one.token}.{position}" for one, positions in unfinished.items() for position in positions}
+    def clear_up(self, signals: Signals) -> None:
+        """For the job's shell to call when the worker has been killed, since nothing records its statements now."""
+        unfinished = {statements: statements.left_unfinished() for statements in self._touched()}
+        # What a warm call has forked still has the name of its interpreter's first call.
+        refs = {f"{one.token}.{position}" for one in unfinished for position in one.ever_started()}
         for _ in range(100):
             if not (marked := [pid for pid in processes.all_pids() if processes.attempt_of(pid) in refs]):
-                return
+                break
             processes.send(processes.with_descendants(marked), signal.SIGKILL)
             time.sleep(0.05)
+        # If the scheduler is ending the whole job, it has the last word, and may requeue it.
+        time.sleep(1)
+        for statements, (running, held) in unfinished.items():
+            about = statements.about
+            parent = scratch_parent(about["tmp"], about["directory"], statements.variables)
+            for position in running:
+                remove_tree(f"{parent}/gridflow.{statements.token}.{position}")
+                if not signals.final:
+                    statements.note(f"{position} exit status={128 + signal.SIGKILL} conclusive=1 for={WORKER}")
+            if not signals.final:
+                statements.write()
+                self._give_back_range(statements, held)
+                self.notify(statements.token)
+        if not signals.final:
+            self.notify(LEFT)
 
     def _measure_room(self, threads: str, memory: str, memory_limit: int) -> Room:
         """What the scheduler says that it gave; else what was asked for; else, of a whole node, all that there is."""
@@ -306,8 +323,7 @@ class Allocation(Source):
         """The rest of a block becomes an offer of its own. If that fails, the driver finds that nobody takes it."""
         if not offer.held or offer.is_again:
             return
-        self._given_back += 1
-        giver, statements = f"{self._incarnation}-{self._given_back}", offer.statements
+        giver, statements = f"{self.worker}-{os.urandom(4).hex()}", offer.statements
         name = offer_name(int(offer.name.partition(".")[0]), statements.token, offer.held.start, offer.held.stop, giver)
         offer.held = range(0)
         if offer.is_taken:
@@ -337,7 +353,10 @@ class Allocation(Source):
                     name = offer_name(0, statements.token, position, position + 1, "again")
                     self._offers[name] = Offer(name, statements, is_shared=False)
                     self._offers[name].is_again = True
-            self._give_back(Offer(offer_name(0, statements.token, held.start, held.stop), statements, is_shared=False))
+            self._give_back_range(statements, held)
+
+    def _give_back_range(self, statements: Statements, held: range) -> None:
+        self._give_back(Offer(offer_name(0, statements.token, held.start, held.stop), statements, is_shared=False))
 
     def _note_failure(self, offer: Offer, error: OSError) -> None:
         offer.give_up()

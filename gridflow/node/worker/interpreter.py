@@ -40,8 +40,9 @@ class Interpreter:
             _close(low)
         return list(zip(self._theirs, DESCRIPTORS))
 
-    def note_started(self, pid: int) -> None:
+    def note_started(self, pid: int, has_own_group: bool) -> None:
         self.pid = pid
+        os.write(self._own[0], b"%d" % has_own_group)
         _close(self._theirs)
 
     def send(self, request: Any) -> None:

@@ -121,6 +121,9 @@ class Worker:
             self._logs.put_back(statements, run.spares)
             statements.has_news = True
             return
+        # Of several that are running, each has had company already.
+        for other in self._runs[:1]:
+            other.is_alone = run.is_alone = False
         self._runs.append(run)
         statements.running += 1
         self._source.note_start()

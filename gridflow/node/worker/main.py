@@ -24,7 +24,7 @@ def main(mode: str, caught: str, *arguments: str) -> None:
     try:
         allocation = Allocation(folder, given, group.limit)
         if mode == "after-death":
-            allocation.end_what_is_left()
+            allocation.clear_up(signals)
         elif allocation.arrive():
             Worker(allocation, signals, group).work()
             # After a signal the job may be requeued, and only the scheduler knows.

@@ -21,7 +21,6 @@ class MemoryWatch:
         """For each statement that died of SIGKILL after a kill, the count at its start."""
         self._blamed_at = 0
         """The count when a statement was last found over its request."""
-        self._crowded: set[Run] = set()
 
     def note_sample(self, run: Run) -> bool:
         """Whether it has just been seen over its request."""
@@ -37,7 +36,7 @@ class MemoryWatch:
             for run in runs:
                 run.sample(self._strays)
                 self.note_sample(run)
-            self._crowded.update(runs[:] if len(runs) > 1 else ())
+                run.is_crowded |= len(runs) > 1
             if over := [run for run in runs if run.is_over_memory]:
                 self._blamed_at = self.kills
             return over
@@ -51,11 +50,9 @@ class MemoryWatch:
         """For a run whose shell has ended: what it is to be put down to, if anything."""
         if self.kills == run.kills_before:
             return ""
-        was_alone = run not in self._crowded
-        self._crowded.discard(run)
         if self.kills - run.kills_before <= sum(start >= run.kills_before for start in self._victims):
             return ""
         if run.status == _KILLED:
             self._victims.append(run.kills_before)
         is_only_suspect = run.status == _KILLED and self._blamed_at <= run.kills_before and not self._room.threads
-        return MEMORY if run.is_over_memory or was_alone or is_only_suspect else NEIGHBOUR
+        return MEMORY if run.is_over_memory or not run.is_crowded or is_only_suspect else NEIGHBOUR

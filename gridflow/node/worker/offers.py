@@ -157,6 +157,10 @@ class Statements:
                     running.pop(int(first), None)
         return list(running), held
 
+    def ever_started(self) -> set[int]:
+        records = (line.split(b" ", 2) for line in read(self._path).splitlines())
+        return {int(words[0]) for words in records if words[1:2] == [b"run"]}
+
     def close(self) -> None:
         if self._file >= 0:
             file, self._file = self._file, -1
@@ -212,7 +216,8 @@ class Offer:
         while not self.is_taken:
             # Towards the end, each of the workers gets its part of what is left.
             size = max(1, min(wanted, most, (self._end - self._next) // max(4, self._rivals)))
-            target = f"{self._next + size} {worker}"
+            # A worker that meets an offer anew must not take its own earlier link for the one that it has just made.
+            target = f"{self._next + size} {worker}-{os.urandom(4).hex()}"
             try:
                 os.symlink(target, self._link(self._links))
             except FileExistsError:

@@ -44,6 +44,10 @@ class Run:
         self.interpreter: Interpreter | None = None
         self.began, self.next_look = now, now + FIRST_LOOK
         self.is_spawned = self.is_seen = self.is_over_memory = self.has_had_term = False
+        self.is_alone = True
+        """No other statement has run beside it."""
+        self.is_crowded = False
+        """Others were running when the kernel killed a process for want of memory."""
         self.status: int | None = None
         self.ended_for = self.facts = ""
         self.held_until = 0.0
@@ -54,6 +58,8 @@ class Run:
         self.strays_before: frozenset[int] = frozenset()
         self._known: set[int] = set()
         self._group = 0
+        self._is_first = True
+        """In its process, whose figures are otherwise those of earlier calls too."""
         self._cpu = (0.0, 0.0)
         self._end = 0.0
 
@@ -69,12 +75,12 @@ class Run:
         )
         self._group = self.pid * spawner.has_own_session
         if interpreter:
-            interpreter.note_started(self.pid)
+            interpreter.note_started(self.pid, spawner.has_own_session)
 
     def send_call(self, is_first: bool) -> None:
         """The first call has the logs that the interpreter was started with, and so its words at starting."""
         assert self.interpreter
-        self.pid = self.interpreter.pid
+        self.pid, self._is_first = self.interpreter.pid, is_first
         logs = () if is_first else [log.path for log in self.logs]
         self.interpreter.send((self.ref, self.tmp, logs, self.statements.memory, self.call))
 
@@ -99,7 +105,7 @@ class Run:
             self.status, self._cpu = status, (usage.ru_utime, usage.ru_stime)
         self._end = time.time()
         # The kernel counts from the worker's own size, since the statement began as a part of it.
-        if not self.interpreter or self._cpu[0] < 0:
+        if not self.interpreter or (self._is_first and self._cpu[0] < 0):
             self.rss = max(self.rss, usage.ru_maxrss // _RSS_UNIT)
 
     def fail_to_start(self, cause: str) -> None:
@@ -119,6 +125,9 @@ class Run:
             return
 
     def find_processes(self, strays: processes.Strays) -> list[int]:
+        if self.is_alone and strays.are_children:
+            # Even one that has cleared its environment, and was never seen with its parent.
+            self._known |= {pid for pid in strays.look() - self.strays_before if not processes.attempt_of(pid)}
         pids = processes.with_descendants([self.pid] * bool(self.pid) + strays.of(self.ref, self._known))
         self._known = set(pids)
         return pids
