@@ -16,9 +16,6 @@ from tests.workflow.support import SAMPLES, rule, workflow
 @pytest.fixture(autouse=True)
 def patient(site, roomy_and_quick, monkeypatch):
     monkeypatch.setenv("GRIDFLOW_CLUSTER_PACK_LINGER", "10m")
-    yield
-    for job in {record.array_id for record in records()} - {None}:
-        site.scheduler in CANCEL and is_queued(site, job) and say(CANCEL[site.scheduler], job)
 
 
 def packed(statement="true", **options):

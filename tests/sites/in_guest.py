@@ -141,7 +141,7 @@ def test_each_packed_statement_has_its_own_output():
 
 
 def test_lingering_workers_and_withdrawals_agree_across_two_caches(monkeypatch):
-    monkeypatch.setenv("GRIDFLOW_CLUSTER_PACK_LINGER", "60s")
+    monkeypatch.setenv("GRIDFLOW_CLUSTER_PACK_LINGER", "15s")
     first = gridflow.run("true", job_pack="auto")[0]
     jobs = launch.launch(make_tasks([f"echo {n} >> ran" for n in range(60)], {}, {"job_pack": "auto"}, "test"))
     until(lambda: jobs[0].id)
