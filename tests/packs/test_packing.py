@@ -163,6 +163,9 @@ def test_a_killed_worker_costs_only_its_running_statement(site):
 @on("slurm")
 def test_a_slow_statement_holds_back_no_block_even_without_a_driver(site, program):
     statements = [quick(n) for n in range(300)]
+    # Both allocations are at work before any statement can end.
+    meet = "touch here.$SLURM_ARRAY_TASK_ID; until [ -e here.0 -a -e here.1 ]; do sleep 0.01; done"
+    statements[:2] = [f"{meet}; {one}" for one in statements[:2]]
     statements[100] = gated(100)
     driver = program(f"gridflow.run({statements!r}, job_pack='auto', cluster_max_submitted=2)")
     await_ids(300)

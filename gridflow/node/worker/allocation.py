@@ -70,6 +70,8 @@ class Allocation(Source):
         self._listed = self._last_news = float("-inf")
         self._count = 0
         self._longest = 0.0
+        self._shared: Statements | None = None
+        """The last submission of which other workers had blocks too."""
         self._grace: float | None = None
         self._is_blocked = self._may_linger = self._is_leaving = self._is_unfit = self._has_open = False
         self.has_failed = False
@@ -108,6 +110,7 @@ class Allocation(Source):
             except OSError as error:
                 self._note_failure(offer, error)
             offer.held_since = now
+            self._shared = offer.statements if offer.has_rivals else self._shared
             if offer.is_taken:
                 _remove(f"{self._facts['offers']}/{offer.name}")
         self._is_blocked = False
@@ -184,6 +187,9 @@ class Allocation(Source):
             return False
         is_over = self._is_leaving or not self._may_linger or idle_seconds >= self._facts["linger"]
         if is_over and not self._is_leaving:
+            # Another worker may yet give the rest of its block back.
+            if self._shared and idle_seconds < self._pace.block + 3 * self._pace.slow and not self._shared.is_gone():
+                return False
             # NFS can miss a change that came within the same tick of its clock as the last.
             try:
                 os.utime(self._facts["offers"])

@@ -199,6 +199,7 @@ class Offer:
         self.held = range(0) if is_shared else range(start, end)
         self.is_again = False
         """Its statement was running here before the job was requeued."""
+        self.has_rivals = False
         self.held_since = self.last_start = 0.0
         self._next, self._end = start if is_shared else end, end
         self._links = 0
@@ -236,7 +237,7 @@ class Offer:
 
     def _catch_up(self) -> None:
         """Finds the last link in a number of looks that grows with the logarithm of the number of workers."""
-        last, step = self._links, 1
+        last, step, self.has_rivals = self._links, 1, True
         while os.path.lexists(self._link(last + step)):
             last, step = last + step, 2 * step
         while step := step // 2:
