@@ -6,7 +6,6 @@ import os
 import re
 from shlex import quote
 
-from gridflow.environments.shell import shell_file
 from gridflow.errors import ConfigError
 from gridflow.model import Request
 from gridflow.model.resources import Resources
@@ -43,6 +42,8 @@ def launch_variables(request: Request, scheduler: Scheduler | None) -> dict[str,
         return {LAUNCH_VARIABLE: command}
     if (resources := request.resources).tasks == 1:
         return {LAUNCH_VARIABLE: f"env {RANK_VARIABLE}=0"}
+    from gridflow.environments.shell import shell_file
+
     facts = {
         "tasks": resources.tasks,
         "threads": resources.threads,

@@ -8,7 +8,6 @@ import importlib.util
 import io
 import marshal
 import os
-import pkgutil
 import re
 import subprocess
 from collections.abc import Sequence
@@ -155,6 +154,7 @@ def copy_of_worker(home: str) -> str:
 @functools.cache
 def _archive() -> bytes:
     """With bytecode, which another version of Python passes over for the source."""
+    import pkgutil
     import zipfile
 
     content = io.BytesIO()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from shlex import quote
 
-from gridflow.environments.shell import shell_file
 from gridflow.model import Request
 from gridflow.node.shell import ATTEMPT_VARIABLE, write_private
 from gridflow.schedulers.base import PASSED_SIGNALS
@@ -44,6 +43,9 @@ def write_warning(submission: Submission, request: Request, end_time: str = "", 
 
 
 def _script() -> str:
+    # Most programs never need the package of environments, which takes a fifth of gridflow's time to load.
+    from gridflow.environments.shell import shell_file
+
     return f"{shell_file('descendants.sh')}\n{shell_file('warning.sh', __package__)}\n"
 
 

@@ -27,6 +27,7 @@ _LOOK_WHILE_ENDING = 0.02
 # A process of another user, as under sudo, cannot be killed.
 _WAIT_AFTER_KILL = 30.0
 _TRY_AGAIN_AFTER = 0.1
+_WAIT_FOR_EXIT_HANDLERS = 30.0
 # To name a quiet statement's logs, and to tell the driver of its start, costs a dozen calls to the server.
 _SHOW_AFTER_ON_NETWORK = 5.0
 # A turn takes at most a second, unless the job was suspended. A frozen cgroup gives no other sign of that.
@@ -417,8 +418,7 @@ class Worker:
         self._tidy_up()
         for interpreter in self._interpreters.values():
             interpreter.dismiss()
-        # They are given time for their exit handlers.
-        deadline = time.monotonic() + self._source.grace() if self._interpreters else 0
+        deadline = time.monotonic() + _WAIT_FOR_EXIT_HANDLERS
         while self._interpreters and time.monotonic() < deadline:
             time.sleep(0.005)
             self._reap()
