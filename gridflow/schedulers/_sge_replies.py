@@ -37,25 +37,28 @@ _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 def read_listing(text: str) -> dict[str, Status]:
     """From `qstat -xml`."""
-    statuses = {}
+    return dict(_read_jobs(text)[0])
+
+
+def read_waiting(text: str) -> dict[str, str]:
+    """When each job was submitted, for those of which nothing runs, is held or is in error."""
+    return dict(_read_jobs(text)[1])
+
+
+# While jobs run for days, one listing is like the last, and to parse it is most of what a waiting driver does.
+@functools.lru_cache(maxsize=1)
+def _read_jobs(text: str) -> tuple[dict[str, Status], dict[str, str]]:
+    statuses, waiting, others = {}, {}, set()
     for entry in _document(text).iter("job_list"):
         job, letters, tasks = (entry.findtext(tag, "").strip() for tag in ("JB_job_number", "state", "tasks"))
         status = _listed_status(letters, entry.get("state") == "pending")
         elements = [f"{job}.{index}" for index in expand_indices(tasks)] if tasks else [job]
         statuses.update(dict.fromkeys(elements, status))
-    return statuses
-
-
-def read_waiting(text: str) -> dict[str, str]:
-    """When each job was submitted, for those of which nothing runs, is held or is in error."""
-    waiting, others = {}, set()
-    for entry in _document(text).iter("job_list"):
-        job = entry.findtext("JB_job_number", "").strip()
-        if entry.findtext("state", "").strip() == "qw":
+        if letters == "qw":
             waiting[job] = entry.findtext("JB_submission_time", "")
         else:
             others.add(job)
-    return {job: submitted for job, submitted in waiting.items() if job not in others}
+    return statuses, {job: submitted for job, submitted in waiting.items() if job not in others}
 
 
 @functools.lru_cache(maxsize=64)
