@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import groupby
+from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -236,9 +237,7 @@ class FunctionLauncher:
             request = setting.request_for(setting.request.name or f"{module}.{name}")
             function = f"{module}.{name}", self._digest_of([module])[0][:8].hex()
             of_modules = self._digest_of(pickled.modules)
-            command, inputs, identity, warm = _completed(
-                path, data, request, setting, pickled, of_modules, writer.runner
-            )
+            command, inputs, identity, warm = _completed(path, data, request, setting, pickled, of_modules, writer)
             task = Task(statement, command, request, label, inputs, (), identity, (), path, function, warm)
         except BaseException:
             release([job])
@@ -253,12 +252,13 @@ def _completed(
     setting: _Setting,
     pickled: Pickled,
     modules: tuple[bytes, list[str]],
-    runner_path: str,
+    writer: calls.CallWriter,
 ) -> tuple[str, tuple[str, ...], str, WarmCall | None]:
     """The task's command, inputs, identity and warm call."""
     python = _quoted(sys.executable) if setting.is_same_python else _PYTHON_OF_ENVIRONMENT
     in_container = request.image is not None and not _is_for_pods(request)
-    before, after, interpreter = _commands(runner_path, python, in_container, setting.interpreter_name)
+    runner_path, interpreter = writer.runner, _interpreter(writer.warm_runner, python, setting.interpreter_name)
+    before, after = _around_call(runner_path, python, in_container)
     command = f"{before}{path[runner_path.rindex('/') + 1 :]}{after}"
     if names := file_names(pickled.paths) if pickled.paths else []:
         command += _NOTE_FILES.format(names=" ".join(map(quote, names)))
@@ -285,13 +285,16 @@ _quoted = lru_cache(maxsize=4)(quote)
 
 
 @lru_cache(maxsize=16)
-def _commands(runner_path: str, python: str, in_container: bool, interpreter: str) -> tuple[str, str, str]:
-    """What stands before and after a call's name in its command; and the command of a warm interpreter."""
+def _around_call(runner_path: str, python: str, in_container: bool) -> list[str]:
+    """What stands before and after a call's name in its command."""
     root, _, name = runner_path.rpartition("/")
     attempt = _ATTEMPT_IN_CONTAINER if in_container else _ATTEMPT
-    command = _COMMAND.format(calls=quote(root), attempt=attempt, python=python, runner=name, call="\0")
-    before, after = command.split("\0")
-    return before, after, f"{python} {quote(runner_path)} {runner.SERVE} {interpreter}"
+    return _COMMAND.format(calls=quote(root), attempt=attempt, python=python, runner=name, call="\0").split("\0")
+
+
+@lru_cache(maxsize=16)
+def _interpreter(runner_path: str, python: str, name: str) -> str:
+    return f"{python} {quote(runner_path)} {name}"
 
 
 def batch_of(some: Sequence[Call]) -> Call:
@@ -375,8 +378,9 @@ def _check_pods(request: Request) -> None:
 def _writer_for(driver: Driver) -> calls.CallWriter:
     with _writers_lock:
         if driver not in _writers:
-            with open(runner.__file__, "rb") as file:
-                _writers[driver] = calls.CallWriter(driver.folder, driver.name, file.read())
+            single, warm = (Path(runner.__file__).with_name(name).read_bytes() for name in ("call.py", "warm.py"))
+            shared = single.rpartition(b"\nif __name__")[0]
+            _writers[driver] = calls.CallWriter(driver.folder, driver.name, single, shared + warm)
         return _writers[driver]
 
 

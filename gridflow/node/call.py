@@ -1,5 +1,4 @@
 """Runs one stored call of a Python function: `python call.py CALL VALUE`. `store/calls.py` describes the files.
-With `--serve NAME` it is a warm interpreter, and makes the calls that `worker/interpreter.py` sends it.
 
 The node runs a copy of this file, where gridflow may be missing. Even an old Python must get as far as saying that it
 is the wrong one, so the syntax here is that of 3.6.
@@ -10,7 +9,6 @@ import marshal
 import os
 import pickle
 import sys
-import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,16 +20,10 @@ PYTHON = f"{sys.implementation.name}-{sys.version_info[0]}.{sys.version_info[1]}
 LOADING_VARIABLE = "GRIDFLOW_LOADING_CALL"
 """Set while the call's modules are imported. One that submits calls then would do so without end."""
 RAISED = "gridflow: the call failed, and its error goes to the caller"
-SERVE = "--serve"
 RAISE, JOB_ERROR, PICKLING_ERROR = "raise", "job", "pickling"
 """What the caller is to make of an error: the exception itself, or one of these two with the message."""
 
-_REQUESTS, _REPLIES, _LIFELINE = 61, 62, 63
-_SMALL_VALUE = 1024
 _PLAIN = (int, float, bool, str, bytes, type(None))
-# What a call may leave in the interpreter, in KiB, if a tenth of its request is less.
-_MOST_LEFT_BEHIND = 64 * 1024
-_PEAK_WORTH_FORGETTING = 4 * 1024
 
 
 def value_of_job(index: int) -> object:
@@ -344,210 +336,8 @@ def _remove(*paths: str) -> None:
             os.unlink(path)
 
 
-class _TooLarge(Exception):
-    pass
-
-
-class _SmallFile(io.BytesIO):
-    def write(self, piece: "Any") -> int:
-        if self.tell() + memoryview(piece).nbytes > _SMALL_VALUE:
-            raise _TooLarge
-        return super().write(piece)
-
-
-class _Interpreter:
-    """Each call finds the directory, the variables and the streams as a new process would. Modules stay as they are."""
-
-    def __init__(self) -> None:
-        self._pid, self._directory, self._variables = os.getpid(), os.getcwd(), dict(os.environb)
-        self._umask, self._path, self._streams = os.umask(0), list(sys.path), (sys.stdin, sys.stdout, sys.stderr)
-        self._nothing = os.open(os.devnull, os.O_RDWR)
-        self._logs = [("", -1), ("", -1)]
-        self._flush_c = _c_flusher()
-        self._stamps: dict[str, object] = {}
-        self._modules = self._first_size = self._peak = 0
-        self._token = ""
-        self._value: bytes | None = None
-        for descriptor in (_REQUESTS, _REPLIES, _LIFELINE):
-            os.set_inheritable(descriptor, False)
-
-    def serve(self) -> int:
-        with open(_REQUESTS, "rb") as requests:
-            _end_with_worker(requests.read(1) == b"1")
-            while True:
-                size = int.from_bytes(requests.read(4), "big")
-                if not size:
-                    return 0
-                reply = self._answer(*marshal.loads(requests.read(size)))
-                # The function has forked, and this is its child.
-                if os.getpid() != self._pid:
-                    return 0
-                data = marshal.dumps(reply, 4)
-                os.write(_REPLIES, len(data).to_bytes(4, "big") + data)
-                if reply["is_stale"] or reply["is_last"]:
-                    return 0
-
-    def _answer(self, ref: str, tmp: str, logs: "list[str]", memory: int, stored: "Any") -> "dict[str, Any]":
-        import signal
-
-        path, pieces, names = stored
-        token, _, position = ref.partition(".")
-        if token != self._token and any(_stamp(file) != stamp for file, stamp in self._stamps.items()):
-            return {"is_stale": True}
-        self._token, self._value, began, before = token, None, time.time(), _usage()
-        self._set_scene(ref, tmp, logs, position)
-        call, value_path = _Call(path, pieces and b"".join(pieces)), f"{path.rsplit('/', 2)[0]}/values/{ref}"
-        status = _make(call, value_path, lambda file, thing: self._store(call, value_path, file, thing, names))
-        if os.getpid() != self._pid:
-            return {}
-        self._flush()
-        signal.alarm(0)
-        own, children = _usage()
-        # A wrapper that is dropped would close the stream under it.
-        streams = (sys.stdin, sys.stdout, sys.stderr)
-        is_last = streams != self._streams or any(stream.closed for stream in streams)
-        is_last = is_last or _has_left_work() or self._has_grown(own.ru_maxrss, memory)
-        if not is_last:
-            self._note_modules(began)
-            os.dup2(self._nothing, 1)
-            os.dup2(self._nothing, 2)
-        cpu = [own[kind] + children[kind] - before[0][kind] - before[1][kind] for kind in (0, 1)]
-        peak = own.ru_maxrss + children.ru_maxrss * (children.ru_maxrss > before[1].ru_maxrss)
-        return {"is_stale": False, "is_last": is_last, "status": status, "value": self._value, "cpu": cpu, "rss": peak}
-
-    def _set_scene(self, ref: str, tmp: str, logs: "list[str]", position: str) -> None:
-        os.chdir(self._directory)
-        os.umask(self._umask)
-        sys.path[:], sys.argv[1:] = self._path, []
-        # Comparing the undecoded entries takes a fiftieth of the time of reading them.
-        if getattr(os.environb, "_data", None) != self._variables:
-            os.environb.clear()
-            os.environb.update(self._variables)
-            time.tzset()
-        for name, value in ((b"GRIDFLOW_ATTEMPT", ref), (b"TMPDIR", tmp)):
-            self._variables[name] = os.environb[name] = os.fsencode(value)
-        if "tempfile" in sys.modules:
-            vars(sys.modules["tempfile"])["tempdir"] = None
-        for stream, path in enumerate(logs):
-            if self._logs[stream][0] != path:
-                self._open_log(stream, path, position)
-            os.dup2(self._logs[stream][1], 1 + stream)
-
-    def _open_log(self, stream: int, path: str, position: str) -> None:
-        if self._logs[stream][0]:
-            os.close(self._logs[stream][1])
-        try:
-            self._logs[stream] = path, os.open(path, os.O_WRONLY | os.O_APPEND)
-        except FileNotFoundError:
-            # The worker has given it its own name meanwhile.
-            own = f"{os.path.dirname(path)}/{position}.{('out', 'err')[stream]}"
-            self._logs[stream] = own, os.open(own, os.O_WRONLY | os.O_APPEND)
-
-    def _store(self, call: _Call, value_path: str, path: str, thing: object, names: "list[str]") -> None:
-        left = [name for name in names if path == value_path and os.path.exists(os.path.join(self._directory, name))]
-        if path == value_path and not left:
-            try:
-                with _SmallFile() as file:
-                    file.write(call.header)
-                    call.dump(thing, file)
-                    self._value = file.getvalue()
-                return
-            except _TooLarge:
-                pass
-        _note_attempt(call, value_path)
-        _store(call, value_path, path, thing)
-        if left:
-            with open(f"{value_path}.left", "wb", opener=_private) as listing:
-                listing.write(os.fsencode("".join(f"{name}\n" for name in left)))
-
-    def _flush(self) -> None:
-        for stream in (sys.stdout, sys.stderr, *self._streams[1:]):
-            if not getattr(stream, "closed", True):
-                stream.flush()
-        self._flush_c()
-
-    def _has_grown(self, peak: int, memory: int) -> bool:
-        """Whether the next call would be charged for too much of what others have left. Also starts a new peak."""
-        if peak <= self._peak or sys.platform != "linux":
-            return False
-        with open("/proc/self/statm") as file:
-            size = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") // 1024
-        self._first_size, self._peak = self._first_size or size, peak
-        if peak > size + _PEAK_WORTH_FORGETTING:
-            try:
-                with open("/proc/self/clear_refs", "w") as file:
-                    file.write("5")
-            except OSError:
-                return True
-            self._peak = size
-        return size - self._first_size > max(_MOST_LEFT_BEHIND, memory * 1024 // 10)
-
-    def _note_modules(self, began: float) -> None:
-        """Those of the user's own, which may be edited before the next pack."""
-        if len(sys.modules) == self._modules:
-            return
-        self._modules, installed = len(sys.modules), (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")
-        for module in list(sys.modules.values()):
-            file = vars(module).get("__file__") if isinstance(module, type(sys)) else None
-            if isinstance(file, str) and file not in self._stamps and not file.startswith(installed):
-                stamp = _stamp(file)
-                # It may have been edited since it was imported.
-                self._stamps[file] = object() if stamp and stamp[0] > began else stamp
-
-
-def _usage() -> "tuple[Any, Any]":
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
-
-
-def _stamp(path: str) -> "tuple[float, int] | None":
-    try:
-        # NFS asks its server about a file that is opened.
-        with open(path, "rb") as file:
-            found = os.fstat(file.fileno())
-    except OSError:
-        return None
-    return found.st_ctime, found.st_size
-
-
-def _has_left_work() -> bool:
-    """A thread or a child that is still running. Such a call ends as a program does, with its interpreter."""
-    threading = sys.modules.get("threading")
-    if threading and threading.active_count() > 1 and sum(not one.daemon for one in threading.enumerate()) > 1:
-        return True
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except (ChildProcessError, AttributeError):
-        return False
-    return True
-
-
-def _c_flusher() -> "Callable[[], object]":
-    """What an extension has printed must not come out in the next call's log."""
-    try:
-        import ctypes
-    except ImportError:
-        return tuple
-    flush = ctypes.CDLL(None).fflush
-    return lambda: flush(None)
-
-
-def _end_with_worker(has_own_group: bool) -> None:
-    """The kernel kills this process when that pipe ends. Nobody would know of its call, which is then sent again."""
-    import atexit
-    import fcntl
-
-    pid = os.getpid()
-    # On the driver's machine it has a process group of its own, with whatever a call forks.
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETOWN, -os.getpgid(0) if has_own_group else pid)
-    atexit.register(lambda: os.getpid() == pid and fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, 0))
-    if sys.platform == "linux":
-        fcntl.fcntl(_LIFELINE, fcntl.F_SETSIG, 9)
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _main() -> int:
+def _begin() -> "list[str]":
+    """Returns the program's arguments."""
     import faulthandler
 
     faulthandler.enable()
@@ -557,8 +347,8 @@ def _main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and hasattr(sys.stdout, "reconfigure"):
         # What a function has printed is then in its log while it runs, and after a crash.
         sys.stdout.reconfigure(line_buffering=True)
-    return _Interpreter().serve() if arguments[0] == SERVE else run(*arguments)
+    return arguments
 
 
 if __name__ == "__main__":
-    sys.exit(_main())
+    sys.exit(run(*_begin()))

@@ -8,7 +8,7 @@
     DRIVER/N.kept       says that it is detached
     values/REF          what an attempt returned; or REF.error, with what it raised
     values/REF.left     those of its arguments that were the names of files when it had returned
-    runner-DIGEST.py    the program that runs a call
+    runner-DIGEST.py    the programs that make one call, and many
 
 A small packed call has no file, and a small value that a worker brings is in the journal instead.
 
@@ -63,7 +63,7 @@ class Part(NamedTuple):
 class CallWriter:
     """Stores one driver's calls."""
 
-    def __init__(self, folder: StateFolder, driver: str, runner: bytes) -> None:
+    def __init__(self, folder: StateFolder, driver: str, runner: bytes, warm_runner: bytes) -> None:
         self._home = f"{folder.calls}/{driver}"
         self._numbers = itertools.count()
         self._lock = threading.Lock()
@@ -71,12 +71,16 @@ class CallWriter:
         self._links: dict[tuple[bytes, tuple[bytes, ...]], list[str]] = {}
         """By content: where a large part was put. Any of these may have been removed since."""
         self._last_of_size: dict[int, tuple[bytes, tuple[bytes, ...]]] = {}
-        self.runner = f"{folder.calls}/runner-{hashlib.sha256(runner).hexdigest()[:16]}.py"
+        programs = {
+            f"{folder.calls}/runner-{hashlib.sha256(one).hexdigest()[:16]}.py": one for one in (runner, warm_runner)
+        }
+        self.runner, self.warm_runner = programs
         try:
             for path in (folder.calls, f"{folder.calls}/values", self._home):
                 make_folder(path)
-            if not file_status(self.runner):
-                write_bytes(self.runner, runner)
+            for path, program in programs.items():
+                if not file_status(path):
+                    write_bytes(path, program)
         except OSError as error:
             raise folder.unwritable(error) from None
 

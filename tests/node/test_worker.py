@@ -13,6 +13,7 @@ import pytest
 
 from gridflow.model import read_log
 from gridflow.node import offer
+from gridflow.node.worker import processes
 from gridflow.node.worker.room import gpu_variables
 from gridflow.store.results import Results
 from tests.node.helpers import Written
@@ -36,9 +37,9 @@ def ran():
 
 def test_rivals_run_each_statement_once_in_blocks_and_leave_no_file():
     job = Written(noting(600), allocations=4)
-    processes = [job.start(element) for element in range(4)]
+    workers = [job.start(element) for element in range(4)]
 
-    assert [process.wait() for process in processes] == [0] * 4 and ran() == list(range(600))
+    assert [process.wait() for process in workers] == [0] * 4 and ran() == list(range(600))
     assert len(os.listdir(f"{job.submission.work}/blocks")) < 150 and not os.listdir(job.submission.logs)
     assert all(job.submission.claim(n).exit.status == 0 for n in range(600))
 
@@ -67,12 +68,12 @@ def test_long_statements_are_claimed_one_at_a_time():
 @pytest.mark.parametrize("seed", range(6))
 def test_a_statement_is_withdrawn_or_run_and_never_both(seed):
     job, answers = Written(noting(300), allocations=3), {}
-    processes = [job.start(element) for element in range(3)]
+    workers = [job.start(element) for element in range(3)]
     until(lambda: Path("ran").exists() and len(ran()) > 10 * seed)
     # Those that are about to start are the ones at risk.
     for position in sorted(random.Random(seed).sample(range(len(ran()), 300), (300 - len(ran())) // 2)):
         answers[position] = job.submission.withdraw(position)
-    for process in processes:
+    for process in workers:
         process.wait()
 
     assert ran() == [n for n in range(300) if not answers.get(n)]
@@ -195,3 +196,11 @@ def test_it_imports_nothing_slow_and_nothing_of_gridflows(tmp_path):
     loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code, offer.copy_of_worker(str(tmp_path))])
 
     assert not {b"gridflow", b"re", b"json", b"typing", b"subprocess", b"socket"} & set(loaded.split())
+
+
+def test_memory_that_processes_share_is_counted_once():
+    code = "import os; x = b'x' * (100 << 20); os.fork(); os.fork(); os.write(1, b'%d\\n' % os.getpid()); os.read(0, 1)"
+    with subprocess.Popen([sys.executable, "-S", "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        pids = [int(parent.stdout.readline()) for _ in range(4)]
+
+        assert processes.unreclaimable_memory_of(pids) < 150 << 10 < 400 << 10 < processes.memory_of(pids)[0]

@@ -1,4 +1,4 @@
-"""The worker's side of a warm interpreter, which makes one call after another. `node/call.py` is the other side."""
+"""The worker's side of a warm interpreter, which makes one call after another. `node/warm.py` is the other side."""
 
 from __future__ import annotations
 

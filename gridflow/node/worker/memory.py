@@ -26,7 +26,10 @@ class MemoryWatch:
         """Whether it has just been seen over its request."""
         was_over = run.is_over_memory
         share = self._room.share_of(run.statements, self._room.memory or self._group.limit)
-        run.is_over_memory = was_over or run.rss > 1024 * share
+        # A peak that was reached and left between two samples is all that is known of a process that has been killed.
+        is_hit = self.kills > run.kills_before and not run.pid
+        if not was_over and run.rss > 1024 * share:
+            run.is_over_memory = is_hit or (bool(run.pid) and run.memory_needed() > 1024 * share)
         return run.is_over_memory and not was_over
 
     def to_stop(self, runs: list[Run]) -> list[Run]:
@@ -43,7 +46,11 @@ class MemoryWatch:
         limit = 1024 * self._room.memory
         if not limit or sum(run.rss_now for run in runs) <= limit or any(run.ended_for == MEMORY for run in runs):
             return []
-        excess = {run: run.rss_now - 1024 * self._room.share_of(run.statements, self._room.memory) for run in runs}
+        if sum(run.memory_needed() for run in runs) <= limit:
+            return []
+        excess = {
+            run: run.memory_needed() - 1024 * self._room.share_of(run.statements, self._room.memory) for run in runs
+        }
         return [run for run in [max(runs, key=excess.__getitem__)] if excess[run] > 0 and run.is_over_memory]
 
     def verdict(self, run: Run) -> str:

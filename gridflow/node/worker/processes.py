@@ -72,6 +72,18 @@ def memory_of(pids: list[int]) -> list[int]:
     return [sum(int(_field(status, name) or 0) for status in statuses) for name in (b"VmRSS", b"VmHWM", b"VmPeak")]
 
 
+def unreclaimable_memory_of(pids: list[int]) -> int:
+    """In KiB. A page that processes share counts once, and a mapped file not at all. Slow for a large process."""
+    total = 0
+    for pid in pids:
+        maps, status = read(f"/proc/{pid}/smaps_rollup"), read(f"/proc/{pid}/status")
+        parts = [_field(maps, b"Pss_Anon"), _field(maps, b"Pss_Shmem")]
+        # Before Linux 5.3, each of these two is too large in its own way.
+        bounds = [int(one) for one in (_field(maps, b"Pss"), _field(status, b"RssAnon")) if one]
+        total += sum(map(int, parts)) if all(parts) else min(bounds, default=0)
+    return total
+
+
 def send(pids: list[int], number: int) -> None:
     for pid in pids:
         try:

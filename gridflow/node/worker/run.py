@@ -57,6 +57,7 @@ class Run:
         self.rss_now = self.rss = self.vmem = self.kills_before = 0
         self.strays_before: frozenset[int] = frozenset()
         self._known: set[int] = set()
+        self._needed: int | None = None
         self._group = 0
         self._is_first = True
         """In its process, whose figures are otherwise those of earlier calls too."""
@@ -135,7 +136,13 @@ class Run:
     def sample(self, strays: processes.Strays) -> None:
         """The kernel knows only the largest process, and a scheduler limits the sum, as of the two sides of a pipe."""
         self.rss_now, peaks, vmem = processes.memory_of(self.find_processes(strays))
-        self.rss, self.vmem = max(self.rss, peaks), max(self.vmem, vmem)
+        self.rss, self.vmem, self._needed = max(self.rss, peaks), max(self.vmem, vmem), None
+
+    def memory_needed(self) -> int:
+        """As of the last sample: what a limit on memory would count."""
+        if self._needed is None:
+            self._needed = processes.unreclaimable_memory_of(list(self._known))
+        return self._needed
 
     def signal_all(self, strays: processes.Strays, number: int) -> None:
         pids = self.find_processes(strays)
