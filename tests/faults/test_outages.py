@@ -142,3 +142,24 @@ def test_the_schedulers_word_alone_is_no_success(shim, start):
     job = start(**HASTY)
     kill_without_a_word()
     assert failure(job)[1].state in ("lost", "failed")
+
+
+@on("sge", "sge-drmaa")
+@pytest.mark.parametrize("fault", [f"echo '{DOWN['sge']}' >&2; exit 1", "sleep 300"], ids=["fails", "hangs"])
+def test_a_question_about_the_site_waits_out_an_outage(site, shim, fault, caplog):
+    shim("qconf", f'[[ -e $0.failed ]] || {{ touch "$0.failed"; {fault}; }}; real "$@"')
+    timeout = "5s" if "sleep" in fault else "60s"
+    (result,) = gridflow.run("echo $NSLOTS", job_threads=2, cluster_command_timeout=timeout, cluster_poll_interval=0.3)
+    assert result.stdout == "2\n" and any("to answer qconf" in message for message in warnings(caplog))
+
+
+@on("sge")
+@pytest.mark.parametrize(
+    ("words", "options"),
+    [("denied: no admin host", {}), (DOWN["sge"], {"cluster_outage_wait": 1})],
+    ids=["denied", "down"],
+)
+def test_a_question_about_the_site_that_gets_no_answer_stops_the_call(site, shim, words, options):
+    shim("qconf", f"echo '{words}' >&2; exit 1")
+    with pytest.raises(gridflow.ConfigError, match=f"set cluster_parallel_environment.*{words[:12]}"):
+        gridflow.run("true", job_threads=2, cluster_poll_interval=0.3, **options)

@@ -205,8 +205,9 @@ class CliBackend(Backend):
         if (resources, settings) not in self._completed:
             if len(self._completed) >= _PREPARED_KEPT:
                 self._completed.clear()
-            # What the site says is kept only briefly: a failure is shared too, and here it stops the call.
-            ask = self._shared(self._settings.poll_interval)
+            # What the site says is kept only briefly: a failure is shared too, and here it holds up the call.
+            shared = self._shared(settings.poll_interval * _SHARED_PART_OF_INTERVAL)
+            ask = commands.through_outage(shared, self.scheduler, settings)
             self._completed[resources, settings] = self.scheduler.complete_settings(ask, resources, settings)
         return self._completed[resources, settings]
 

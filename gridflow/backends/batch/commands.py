@@ -10,10 +10,12 @@ import shlex
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
+from gridflow.config.notices import warn_once
 from gridflow.errors import Unanswered
 from gridflow.model.settings import Settings
 from gridflow.node.variables import SENT_BY_COMMAND, withheld
@@ -23,6 +25,7 @@ from gridflow.store.cache import SharedAnswers
 logger = logging.getLogger(__name__)
 
 _SEARCH_PATHS = re.compile(r"PATH|LD_LIBRARY_PATH|DRMAA_LIBRARY_PATH")
+_SILENT = "did not answer in"
 
 starting = threading.RLock()
 """Held while a child is started. A fork by another thread just then would keep the child's pipes open for good."""
@@ -85,7 +88,7 @@ def asker(
         try:
             streams = process.communicate(None if stdin is None else os.fsencode(stdin), settings.command_timeout)
         except subprocess.TimeoutExpired:
-            raise Unanswered(f"{argv[0]} did not answer in {settings.command_timeout:g} s") from None
+            raise Unanswered(f"{argv[0]} {_SILENT} {settings.command_timeout:g} s") from None
         finally:
             kill(process)
             for stream in filter(None, (process.stdout, process.stderr)):
@@ -93,6 +96,26 @@ def asker(
         return Reply(process.returncode, *(stream.decode(errors="replace") for stream in streams))
 
     return ask
+
+
+def through_outage(ask: Ask, scheduler: Scheduler, settings: Settings) -> Ask:
+    """Asks again while the controller is down, for `outage_wait` in all. Any other failure is passed on at once."""
+    deadline = time.monotonic() + settings.outage_wait
+
+    def ask_until_answered(argv: Sequence[str], stdin: str | None = None) -> Reply:
+        while time.monotonic() < deadline:
+            try:
+                reply = ask(argv, stdin)
+                if not scheduler.unanswered.search(reply.stderr or (reply.stdout if reply.status else "")):
+                    return reply
+            except Unanswered as error:
+                if _SILENT not in str(error):
+                    raise
+            warn_once(__name__, f"waiting for {scheduler.title} to answer {argv[0]}, which the request depends on")
+            time.sleep(settings.poll_interval)
+        return ask(argv, stdin)
+
+    return ask_until_answered
 
 
 class SharedAsk:
