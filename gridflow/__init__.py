@@ -72,8 +72,8 @@ else:
         import sys
 
         if "multiprocessing" in sys.modules and not _process.is_worker():
-            importlib.import_module("gridflow.api")
-            importlib.import_module("gridflow.backends.batch.site")
+            for module in ("api", "backends.batch.site", "inputs.shapes"):
+                importlib.import_module(f"gridflow.{module}")
             importlib.import_module("gridflow.schedulers.registry").built_ins()
 
     def __getattr__(name: str) -> object:

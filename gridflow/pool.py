@@ -26,7 +26,7 @@ T = TypeVar("T")
 # To go through these runs none of the caller's code.
 _INERT = (list, tuple, range, set, frozenset, dict, str, bytes, itertools.repeat)
 _LOOK_FOR_DETACHED = 0.2
-MOST_IN_FLIGHT = 30_000
+MOST_IN_FLIGHT = 20_000
 """The jobs of one map that have yet to be collected."""
 _PORTION = 1000
 _LOOK_FOR_ROOM = 0.05
