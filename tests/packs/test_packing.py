@@ -1,6 +1,7 @@
 """Many statements in few allocations, each with a result of its own."""
 
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -193,6 +194,20 @@ def test_slow_statements_get_more_allocations(site):
     go()
 
     assert len({job.result().job_id for job in jobs}) == 7 == len(started())
+
+
+@on("slurm")
+def test_statements_that_wait_in_the_driver_count_for_the_allocations(site, monkeypatch, commands):
+    gridflow.run("sleep 1", job_name="same")
+    monkeypatch.setattr(batching, "STATEMENTS_PER_PACK", 60)
+    monkeypatch.setattr(batching, "MOST_UNSTARTED", 60)
+    commands.add("sbatch", 'real "$@"')
+    jobs = submit_together([f"sleep 1 # {n}" for n in range(400)], job_pack="auto", job_name="same", job_options="-H")
+    until(lambda: jobs[0].id)
+    launch.cancel(jobs)
+
+    # The first pack's own work would be given some 16.
+    assert int(re.search(r"--array=0-(\d+)", commands.calls("sbatch")[0])[1]) >= 39
 
 
 @on("slurm")

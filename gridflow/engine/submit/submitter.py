@@ -89,12 +89,15 @@ class Submitter:
         if (wait := self._ready_at(group, shape, free, allocations) - self._loop.now()) > 0:
             self._alarm.set(wait)
         elif attempts := self._line.take(shape.size):
-            self._send(request, attempts, self._shape(request, len(attempts), room, allocations), allocations)
+            shape = self._shape(request, len(attempts), room, allocations, behind=len(group.attempts))
+            self._send(request, attempts, shape, allocations)
         else:
             self._alarm.set()
 
-    def _shape(self, request: Request, waiting: int, room: int, allocations: AllocationGroup | None) -> batching.Shape:
-        """Its size is 0 if there is no room."""
+    def _shape(
+        self, request: Request, waiting: int, room: int, allocations: AllocationGroup | None, behind: int = 0
+    ) -> batching.Shape:
+        """Its size is 0 if there is no room. Those `behind` go in later packs, but need allocations too."""
         if allocations is None:
             return batching.array_shape(waiting, room)
         size, each = min(waiting, batching.STATEMENTS_PER_PACK), self._backend.allocation_for(request)
@@ -104,7 +107,8 @@ class Submitter:
             return batching.Shape(size, 0 if any(one.could_run(request) for one in allocations.live()) else fixed, True)
         if isinstance(request.pack, int):
             return batching.counted_shape(waiting, room, request.pack, allocations.room_for(request, each))
-        lacking = allocations.shortfall(request, size, partial(self._engine.review.seconds_each, allocations))
+        seconds_each = partial(self._engine.review.seconds_each, allocations)
+        lacking = allocations.shortfall(request, waiting + behind, seconds_each)
         is_served = room > 0 or any(one.could_run(request) for one in allocations.live())
         return batching.Shape(size * is_served, min(room, lacking, size), True)
 
