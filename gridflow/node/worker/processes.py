@@ -94,9 +94,18 @@ def send(pids: list[int], number: int) -> None:
             continue
 
 
+def is_ignored(number: int) -> bool:
+    """By this process. `signal.getsignal` does not know glibc's own signals."""
+    return _has_signal(read("/proc/self/status"), b"SigIgn", number)
+
+
+def _has_signal(status: bytes, name: bytes, number: int) -> bool:
+    return bool(int(_field(status, name) or b"0", 16) >> (number - 1) & 1)
+
+
 def topmost_handlers(pid: int, number: int) -> list[int]:
     """A shell that traps a signal passes it on for itself."""
-    if int(_field(read(f"/proc/{pid}/status"), b"SigCgt") or b"0", 16) >> (number - 1) & 1:
+    if _has_signal(read(f"/proc/{pid}/status"), b"SigCgt", number):
         return [pid]
     children = _children(pid) if _LISTS_CHILDREN else _children_in_table().get(pid, [])
     return [one for child in children for one in topmost_handlers(child, number)]

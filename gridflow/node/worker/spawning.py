@@ -6,6 +6,8 @@ import os
 import signal
 import sys
 
+from . import processes
+
 # Python ignores these, and a statement would inherit that.
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
 # glibc leaves its own two signals ignored in the child, and `os.posix_spawn` cannot name them.
@@ -27,7 +29,8 @@ class Spawner:
             self._ctypes, self._libc = ctypes, ctypes.CDLL(None)
             self._attributes = ctypes.create_string_buffer(_ROOM_FOR_STRUCTURE)
             bits, signals = 8 * ctypes.sizeof(ctypes.c_ulong), (ctypes.c_ulong * 32)()
-            for number in (*_DEFAULT_SIGNALS, *_OF_LIBC):
+            # Those that the job began with ignored stay so, as in a hand-written job.
+            for number in (*_DEFAULT_SIGNALS, *(own for own in _OF_LIBC if not processes.is_ignored(own))):
                 signals[(number - 1) // bits] |= 1 << (number - 1) % bits
             self._libc.posix_spawnattr_init(self._attributes)
             self._libc.posix_spawnattr_setsigdefault(self._attributes, signals)
