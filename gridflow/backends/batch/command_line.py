@@ -207,8 +207,9 @@ class CliBackend(Backend):
                 self._completed.clear()
             # What the site says is kept only briefly: a failure is shared too, and here it holds up the call.
             shared = self._shared(settings.poll_interval * _SHARED_PART_OF_INTERVAL)
-            ask = commands.through_outage(shared, self.scheduler, settings)
-            self._completed[resources, settings] = self.scheduler.complete_settings(ask, resources, settings)
+            self._completed[resources, settings] = commands.through_outage(
+                lambda ask: self.scheduler.complete_settings(ask, resources, settings), shared, self.scheduler, settings
+            )
         return self._completed[resources, settings]
 
     def _check_allocation(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Settings:

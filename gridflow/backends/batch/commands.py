@@ -11,12 +11,12 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
 from gridflow.config.notices import warn_once
-from gridflow.errors import Unanswered
+from gridflow.errors import ConfigError, Unanswered
 from gridflow.model.settings import Settings
 from gridflow.node.variables import SENT_BY_COMMAND, withheld
 from gridflow.schedulers.base import Ask, Reply, Scheduler
@@ -98,24 +98,31 @@ def asker(
     return ask
 
 
-def through_outage(ask: Ask, scheduler: Scheduler, settings: Settings) -> Ask:
-    """Asks again while the controller is down, for `outage_wait` in all. Any other failure is passed on at once."""
+def through_outage(complete: Callable[[Ask], Settings], ask: Ask, scheduler: Scheduler, settings: Settings) -> Settings:
+    """Tries `complete` again, for `outage_wait` in all, while it fails for want of an answer from the controller."""
     deadline = time.monotonic() + settings.outage_wait
+    unanswered: list[str] = []
 
-    def ask_until_answered(argv: Sequence[str], stdin: str | None = None) -> Reply:
-        while time.monotonic() < deadline:
-            try:
-                reply = ask(argv, stdin)
-                if not scheduler.unanswered.search(reply.stderr or (reply.stdout if reply.status else "")):
-                    return reply
-            except Unanswered as error:
-                if _SILENT not in str(error):
-                    raise
-            warn_once(__name__, f"waiting for {scheduler.title} to answer {argv[0]}, which the request depends on")
-            time.sleep(settings.poll_interval)
-        return ask(argv, stdin)
+    def ask_and_note(argv: Sequence[str], stdin: str | None = None) -> Reply:
+        try:
+            reply = ask(argv, stdin)
+        except Unanswered as error:
+            if _SILENT in str(error):
+                unanswered.append(argv[0])
+            raise
+        if scheduler.unanswered.search(reply.stderr or (reply.stdout if reply.status else "")):
+            unanswered.append(argv[0])
+        return reply
 
-    return ask_until_answered
+    while True:
+        try:
+            return complete(ask_and_note)
+        except ConfigError:
+            if not unanswered or time.monotonic() >= deadline:
+                raise
+        warn_once(__name__, f"waiting for {scheduler.title} to answer {unanswered[0]}, which the request depends on")
+        unanswered.clear()
+        time.sleep(settings.poll_interval)
 
 
 class SharedAsk:
