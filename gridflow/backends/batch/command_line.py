@@ -212,16 +212,22 @@ class CliBackend(Backend):
             )
         return self._completed[resources, settings]
 
-    def _check_allocation(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Settings:
+    def _size_through_outage(self, resources: Resources, settings: Settings) -> AllocationSize:
+        """Only a whole node may be impossible to size without the queues."""
         deadline = time.monotonic() + settings.outage_wait
-        while settings.pack_threads == WHOLE_NODE and self._are_queues_unanswered and time.monotonic() < deadline:
-            with contextlib.suppress(ConfigError):
-                allocation_size(self.scheduler, resources, settings, self._last_queues)
-                break
+        while True:
+            try:
+                return allocation_size(self.scheduler, resources, settings, self._last_queues)
+            except ConfigError:
+                may_learn = settings.pack_threads == WHOLE_NODE and self._are_queues_unanswered
+                if not may_learn or time.monotonic() >= deadline:
+                    raise
             warn_once(__name__, f"waiting for {self.scheduler.title} to say how large its nodes are")
             time.sleep(settings.poll_interval)
             self._look_at_queues(settings.poll_interval * _SHARED_PART_OF_INTERVAL)
-        asked = allocation_size(self.scheduler, resources, settings, self._last_queues).asked
+
+    def _check_allocation(self, resources: Resources, settings: Settings, variables: Mapping[str, str]) -> Settings:
+        asked = self._size_through_outage(resources, settings).asked
         settings = self._complete(asked, settings)
         if settings.preflight and preflight.is_knowable(self.scheduler, asked):
             try:
