@@ -89,14 +89,12 @@ def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[At
 def _ids(record: AttemptRecord) -> tuple[str | None, str | None]:
     """Of the element, and of the whole job. A packed statement may run in the job of another submission."""
     submission, job_id = record.submission, record.job_id
-    if not submission.group or not (job_id or submission.results.known_text(record.position)):
+    claimed = submission.results.known_text(record.position) if submission.group else None
+    if not submission.group or not (job_id or claimed):
         return job_id, submission.job and shown(submission.job)
     if submission.backend in OTHER_BACKENDS or not registry.is_known(submission.backend):
         return job_id or shown(str(submission.job)), shown(str(submission.job))
-    scheduler, claim = (
-        registry.load(submission.backend),
-        parse_claim(submission.results.known_text(record.position) or ""),
-    )
+    scheduler, claim = registry.load(submission.backend), parse_claim(claimed or "")
     if claim and claim.job and claim.allocation:
         job_id = shown(claim.job if claim.allocation[1] == 1 else scheduler.element_id(claim.job, claim.element or 0))
         return job_id, shown(claim.job)
