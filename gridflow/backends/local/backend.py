@@ -26,7 +26,7 @@ from gridflow.node.launch import LAUNCH_VARIABLE, RANK_VARIABLE, launch_prelude,
 from gridflow.node.offer import describe, entries
 from gridflow.node.shell import thread_variables, tmpdir_parts
 from gridflow.node.warning import write_warning
-from gridflow.node.worker.files import scratch_parent
+from gridflow.node.worker.files import scratch_folder, scratch_parent
 from gridflow.schedulers.base import on_one_node
 from gridflow.store.files import read_text, replace_file
 from gridflow.store.submission import Submission
@@ -147,7 +147,7 @@ class LocalBackend(Backend):
                 return
         with contextlib.suppress(OSError):
             if parent := read_text(f"{submission.work}/tmp-parent"):
-                for path in glob.glob(f"{glob.escape(parent)}/gridflow.{submission.token}.*"):
+                for path in glob.glob(scratch_folder(glob.escape(parent), f"{submission.token}.*")):
                     shutil.rmtree(path, ignore_errors=True)
 
 

@@ -8,7 +8,7 @@ import sys
 import time
 
 from . import processes
-from .files import remove_tree, scratch_parent
+from .files import remove_tree, scratch_folder, scratch_parent
 from .offers import Offer, Statements, load, offer_name
 from .room import Room, count_gpus
 from .signals import Signals
@@ -237,7 +237,7 @@ class Allocation(Source):
             about = statements.about
             parent = scratch_parent(about["tmp"], about["directory"], statements.variables)
             for position in running:
-                remove_tree(f"{parent}/gridflow.{statements.token}.{position}")
+                remove_tree(scratch_folder(parent, f"{statements.token}.{position}"))
                 if not signals.final:
                     statements.note(f"{position} exit status={128 + signal.SIGKILL} conclusive=1 for={WORKER}")
             if not signals.final:

@@ -102,7 +102,7 @@ class Folders:
         self._empty: list[tuple[str, str]] = []
 
     def make(self, parent: str, ref: str) -> str:
-        path = f"{parent}/gridflow.{ref}"
+        path = scratch_folder(parent, ref)
         try:
             if self._empty and self._empty[-1][0] == parent:
                 os.rename(self._empty[-1][1], path)
@@ -137,6 +137,10 @@ def remove_tree(path: str) -> None:
         import shutil
 
         shutil.rmtree(path, ignore_errors=True)
+
+
+def scratch_folder(parent: str, ref: str) -> str:
+    return f"{parent}/gridflow.{ref}"
 
 
 def scratch_parent(parts: list[str], directory: str, variables: dict[bytes, bytes]) -> str:
