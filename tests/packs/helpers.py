@@ -23,6 +23,6 @@ def hog(mebibytes, seconds):
 
 
 def worker_of(name):
-    """Of a statement that has noted its start."""
+    """Of a statement or a call that has noted its start."""
     starts = dict(line.split() for line in Path("starts").read_text().splitlines())
-    return psutil.Process(int(starts[name])).parent()
+    return next(one for one in psutil.Process(int(starts[name])).parents() if "worker.main" in " ".join(one.cmdline()))

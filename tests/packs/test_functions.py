@@ -10,12 +10,11 @@ import threading
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 import gridflow
 from gridflow import JobPoolExecutor
-from tests.packs.helpers import hog
+from tests.packs.helpers import hog, worker_of
 from tests.programs import await_ids, await_starts, go, on, started, still_running
 from tests.testbed import until
 
@@ -151,8 +150,7 @@ def test_calls_are_adopted_with_their_values(site, program):
 def test_a_call_does_not_outlive_its_worker(site, program):
     driver = program(GATED)
     await_starts(2)
-    parents = psutil.Process(int(Path("starts").read_text().split()[1])).parents()
-    next(one for one in parents if "worker.main" in " ".join(one.cmdline())).kill()
+    worker_of("a").kill()
     until(lambda: "b" not in still_running())
 
     assert (driver.finish(), started()) == ([("aa", "Jo", "cc")], ["a", "b", "c"])
@@ -214,8 +212,7 @@ def test_what_a_call_has_forked_does_not_outlive_its_worker(pool):
 
     _, job = pool.submit(fork, False), pool.submit(fork, True)
     await_starts(1)
-    parents = psutil.Process(int(Path("starts").read_text().split()[1])).parents()
-    next(one for one in parents if "worker.main" in " ".join(one.cmdline())).kill()
+    worker_of("child").kill()
 
     assert job.exception() and job.outcome.state == "lost"
     until(lambda: not still_running())
