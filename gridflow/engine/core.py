@@ -101,6 +101,8 @@ class Engine:
 
     def add(self, attempts: list[LiveAttempt]) -> None:
         self.attempts.update((attempt.job, attempt) for attempt in attempts)
+        # A request to cancel can come long before anything is submitted.
+        self.inbox.expect_news()
         self.dependencies.hold([attempt for attempt in attempts if attempt.after])
         self.adopter.admit([attempt for attempt in attempts if not attempt.after])
 
@@ -144,6 +146,9 @@ class Engine:
             self.tell(attempt, Accepted())
 
     def tell(self, attempt: LiveAttempt, evidence: Evidence) -> None:
+        if isinstance(evidence, Cancel):
+            # It is meant for the job, which may have gone on to its next attempt while this waited in a backlog.
+            attempt = self.attempts.get(attempt.job, attempt)
         if attempt.backlog is not None:
             if evidence not in attempt.backlog[-1:]:
                 attempt.backlog.append(evidence)

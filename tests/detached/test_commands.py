@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gridflow
-from tests.detached.helpers import carriers, has_gone, kill_carrier, listed
+from tests.detached.helpers import carriers, has_gone, keys_of, kill_carrier, listed
 from tests.programs import AWAIT_GATE, await_starts, command, gated, go, on, quick, started, still_running
 from tests.testbed import until
 
@@ -115,6 +115,21 @@ def test_cancel_takes_a_key_and_leaves_detached_jobs_otherwise(is_carried):
     assert not still_running() and {job["state"] for job in listed()} == {"cancelled"}
     command("wait", status=1)
     assert started() == ["first"]
+
+
+def test_cancel_reaches_a_driver_that_has_submitted_nothing(program):
+    first = detach("exec", gated("first"))
+    waiter = program(f"""
+        second = gridflow.submit("{quick("second")}", job_after=gridflow.attach("{first}"), job_name="second")
+        second.detach()
+        second.exception()
+        print(second.outcome.state)
+    """)
+    until(lambda: any(job["key"] not in ("", None, first) for job in listed()))
+    assert command("cancel", "second").stdout.startswith("Cancelled 1 job")
+    assert keys_of(waiter) == ["cancelled"] and still_running() == ["first"]
+    go()
+    assert command("wait", first).stdout == "first\n" and started() == ["first"]
 
 
 @on("local", "slurm")

@@ -2,9 +2,11 @@
 
 import os
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
+from gridflow.errors import Busy
 from gridflow.model import Request, State, Task
 from gridflow.model.lifecycle import Cancel
 from gridflow.model.resources import Resources
@@ -106,3 +108,16 @@ def test_no_more_than_max_submitted_are_in_flight():
         seen.add(len(cluster.queued))
 
     assert max(seen) == 7 and cluster.truth.successes.total() == 60
+
+
+def test_a_cancel_during_a_submission_outlasts_its_refusal():
+    cluster, folder, tasks = make_world(Random(0), 1, 0, Settings())
+    run = FakeDriver(cluster, folder, tasks)
+    while not run.engine.submissions:
+        run.run(0.01)
+    run.engine.cancel(run.jobs.values(), Cancel("cancelled by the test"))
+    cluster.submit = Mock(side_effect=Busy("not now"))
+    run.run(AN_HOUR)
+
+    assert cluster.submit.call_count == 1
+    assert [job.outcome.state for job in run.jobs.values()] == [State.CANCELLED]
