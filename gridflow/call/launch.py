@@ -25,7 +25,7 @@ from gridflow.node.launch import check_launcher
 from gridflow.store.driver import Driver
 from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
-from gridflow.store.history import enforced_memory, suggest_memory, suggest_time
+from gridflow.store.history import enforced_memory, rounded_size, suggest_memory, suggest_time
 from gridflow.store.journal import AttemptRecord
 from gridflow.store.submission import Submission
 
@@ -39,13 +39,18 @@ def launch(tasks: Sequence[Task], after: Sequence[Job] = (), make_job: Callable[
     interrupts.watch()
     distrust_unfinished_outputs()
     routes: dict[int, tuple[Service, Backend, Request]] = {}
+    sized: dict[tuple[int, int | None], Request] = {}
     attempts: dict[Service, list[LiveAttempt]] = {}
     jobs, now = [], time.time()
     for task in tasks:
         if id(task.request) not in routes:
-            service, backend, request = _route(task.request)
-            routes[id(task.request)] = service, backend, _sized(request, backend, service)
+            routes[id(task.request)] = _route(task.request)
         service, backend, request = routes[id(task.request)]
+        if request.auto_memory or request.auto_time:
+            size = None if task.input_bytes is None else rounded_size(task.input_bytes)
+            if (id(request), size) not in sized:
+                sized[id(request), size] = _sized(request, backend, service, size)
+            request = sized[id(request), size]
         jobs.append(job := make_job(service))
         job._label, job._after, job._call = task.label, after, task.call
         job._identity = task.identity or task.command
@@ -206,18 +211,25 @@ def _route(request: Request) -> tuple[Service, Backend, Request]:
     return route
 
 
-def _sized(request: Request, backend: Backend, service: Service) -> Request:
+def _sized(request: Request, backend: Backend, service: Service, input_bytes: int | None) -> Request:
     """Replace the site's default by what history suggests, where "auto" was asked for."""
-    if not (request.auto_memory or request.auto_time):
-        return request
-    seen, resources = service.history.summary(request.kind), request.resources
+    seen, resources, settings = service.history.summary(request.kind), request.resources, request.settings
+    needs = seen.needs(input_bytes)
     limits = queue_ceilings(backend.queues(), resources)
-    peak = enforced_memory(seen.max_rss, seen.max_vmem, backend.limits_address_space(request))
+    peak = enforced_memory(needs.max_rss, needs.max_vmem, backend.limits_address_space(request))
     # The peak of a job of several tasks is not that of its largest task, which may be on another node.
     if request.auto_memory and peak and resources.tasks == 1:
-        memory = suggest_memory(peak)
+        # What has been measured is asked for in full. Only what is worked out beyond that is a guess, and has a cap.
+        measured = suggest_memory(
+            enforced_memory(seen.max_rss, seen.max_vmem, backend.limits_address_space(request)) or 0
+        )
+        memory = _capped(suggest_memory(peak), measured, settings.retry_max_memory)
         resources = replace(resources, memory=min(memory, limits.memory or memory))
     if request.auto_time and seen.count:
-        walltime = suggest_time(seen.max_wall)
+        walltime = _capped(suggest_time(needs.max_wall), suggest_time(seen.max_wall), settings.retry_max_time)
         resources = replace(resources, walltime=min(walltime, limits.walltime or walltime))
     return replace(request, resources=resources)
+
+
+def _capped(wanted: int, measured: int, most: int | None) -> int:
+    return min(wanted, max(measured, most or wanted))

@@ -264,7 +264,9 @@ class Engine:
             record.value = ending.value
             self.driver.journal.update(record)
             if ending.state is State.COMPLETED:
-                self.history.add(record.submission.kind, retry.whole_usage(attempt, ending.usage))
+                self.history.add(
+                    record.submission.kind, retry.whole_usage(attempt, ending.usage), attempt.task.input_bytes
+                )
             # A job that is given up on without proof could yet be requeued, or be alive and unlisted.
             could_be_queued = not ending.may_retry or ending.state in (State.LOST, State.NODE_FAILURE)
             has_job = (

@@ -97,6 +97,8 @@ class Task:
     function: tuple[str, ...] = ()
     """For a Python function, its full name and a digest of its module's source."""
     warm_call: WarmCall | None = None
+    input_bytes: int | None = None
+    """How much it reads, where that is known. "auto" memory and time go by it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,9 @@ import json
 import math
 import os
 import threading
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 from gridflow.model import Usage
 from gridflow.model.resources import MIB
@@ -18,6 +20,17 @@ from gridflow.store.folder import FORMAT, StateFolder
 # A pool of forty workers leaves forty summaries in one run.
 _SUMMARIES_KEPT = 64
 _MEMORY_STEP = 64
+# Inputs of about one size get one request, and so can share an array.
+_SIZES_TO_A_DOUBLING = 4
+_SMALLEST_SIZE = 1024
+# A pilot on a thousandth of the data says little, and a request beyond every node would never start.
+_FURTHEST_GUESS = 32
+
+
+class Needs(NamedTuple):
+    max_rss: int
+    max_vmem: int
+    max_wall: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +43,13 @@ class Summary:
     max_wall: float = 0.0
     total_wall: float = 0.0
     total_cpu: float = 0.0
+    by_size: Mapping[int, Needs] = field(default_factory=dict)
+    """By `rounded_size` of their inputs, for those that know it."""
 
     def __add__(self, other: Summary) -> Summary:
+        by_size = dict(self.by_size)
+        for size, needs in other.by_size.items():
+            by_size[size] = _most([needs, by_size.get(size, needs)])
         return Summary(
             self.count + other.count,
             max(self.max_rss, other.max_rss),
@@ -39,7 +57,24 @@ class Summary:
             max(self.max_wall, other.max_wall),
             self.total_wall + other.total_wall,
             self.total_cpu + other.total_cpu,
+            by_size,
         )
+
+    def needs(self, size: int | None) -> Needs:
+        """What a statement with so many bytes of input is likely to need at most."""
+        if size is None or not self.by_size:
+            return Needs(self.max_rss, self.max_vmem, self.max_wall)
+        if size <= (largest := max(self.by_size)):
+            return self._up_to(max(2 * size, min(seen for seen in self.by_size if seen >= size)))
+        # Sizes that lie close together cannot show how much of a need is fixed, so all of it is taken to grow.
+        smaller = max((seen for seen in self.by_size if 2 * seen <= largest), default=0)
+        steps = (min(size, largest * _FURTHEST_GUESS) - largest) / (largest - smaller)
+        lines = zip(self._up_to(smaller), self._up_to(largest), strict=True)
+        rss, vmem, wall = (high + (high - low) * steps for low, high in lines)
+        return Needs(math.ceil(rss), math.ceil(vmem), wall)
+
+    def _up_to(self, size: int) -> Needs:
+        return _most([needs for seen, needs in self.by_size.items() if seen <= size])
 
     @property
     def mean_wall(self) -> float | None:
@@ -58,9 +93,11 @@ class History:
         self._trimmed: set[str] = set()
         self._saving = threading.Lock()
 
-    def add(self, kind: str, usage: Usage) -> None:
+    def add(self, kind: str, usage: Usage, input_bytes: int | None = None) -> None:
         if (wall := usage.wall_t) is not None:
-            one = Summary(1, usage.max_rss or 0, usage.max_vmem or 0, wall, wall, usage.cpu_t or 0.0)
+            needs = Needs(usage.max_rss or 0, usage.max_vmem or 0, wall)
+            by_size = {} if input_bytes is None else {rounded_size(input_bytes): needs}
+            one = Summary(1, *needs, wall, usage.cpu_t or 0.0, by_size)
             self._own[kind] = self._own[kind] + one if kind in self._own else one
             self._unsaved.add(kind)
 
@@ -87,7 +124,9 @@ class History:
         if kind not in self._trimmed:
             self._trimmed.add(kind)
             self._make_room(kind)
-        content = {"format": FORMAT, "kind": kind, "summary": asdict(self._own[kind])}
+        summary = asdict(self._own[kind])
+        # Apart, since the first release takes a summary with a further key for an empty one.
+        content = {"format": FORMAT, "kind": kind, "by_size": summary.pop("by_size"), "summary": summary}
         replace_file(f"{self._place(kind)}/{self._file_name}", json.dumps(content))
 
     def _make_room(self, kind: str) -> None:
@@ -108,9 +147,20 @@ class History:
 
 def _read(path: str) -> Summary:
     try:
-        return Summary(**json.loads(read_text(path) or "")["summary"])
-    except (ValueError, TypeError, KeyError, OSError):
+        content = json.loads(read_text(path) or "")
+        by_size = {int(size): Needs(*needs) for size, needs in content.get("by_size", {}).items()}
+        return Summary(**content["summary"], by_size=by_size)
+    except (ValueError, TypeError, KeyError, AttributeError, OSError):
         return Summary()
+
+
+def _most(needs: list[Needs]) -> Needs:
+    return Needs._make(map(max, zip(Needs(0, 0, 0.0), *needs, strict=True)))
+
+
+def rounded_size(input_bytes: int) -> int:
+    step = math.ceil(math.log2(max(input_bytes, _SMALLEST_SIZE)) * _SIZES_TO_A_DOUBLING)
+    return round(math.pow(2, step / _SIZES_TO_A_DOUBLING))
 
 
 def enforced_memory(max_rss: int | None, max_vmem: int | None, is_virtual: bool) -> int | None:
