@@ -18,6 +18,7 @@ _COMMANDS = {
     "dry-run": "plan:dry_run",
     "graph": "plan:graph",
     "status": "status:status",
+    "provenance": "provenance:provenance",
     "clean": "clean:clean",
     "cluster": "cluster:cluster",
     "exec": "execute:execute",

@@ -12,6 +12,7 @@ from gridflow.cli import BadInput
 from gridflow.cli.rule_files import (
     backend_option,
     checked_plan,
+    freshness_options,
     grown_plan,
     json_option,
     planning_options,
@@ -62,7 +63,7 @@ def validate(as_json: bool, **flags: Any) -> None:
 @click.command("dry-run")
 @planning_options
 @backend_option
-@click.option("--rerun", is_flag=True, help="Show what `run --rerun` would do.")
+@freshness_options
 @json_option
 def dry_run(as_json: bool, **flags: Any) -> None:
     """Show each instance, with its command, its resources and why it would run.

@@ -95,7 +95,32 @@ def planning_options(command: F) -> F:
             callback=parsed_with(_not_blank),
             help="Only this rule, instance, name prefix or output, with what it needs. Repeatable.",
         ),
+        click.option(
+            "--module",
+            "modules",
+            multiple=True,
+            metavar="NAME",
+            help="Only the rules of this include, with what they need. Repeatable.",
+        ),
+        click.option(
+            "--no-strict", is_flag=True, help="Run commands with `set -e` alone, unless a rule has strict = true."
+        ),
+        click.option("--skip-ref-build", is_flag=True, help="Build no [[references]]: they are there already."),
         verbose_option,
+    )(command)
+
+
+def freshness_options(command: F) -> F:
+    return combined(
+        click.option("--rerun", is_flag=True, help="Run even what is up to date."),
+        click.option(
+            "--force",
+            multiple=True,
+            metavar="NAME",
+            callback=parsed_with(_not_blank),
+            help="Run this rule or instance again, and not what comes before it. Repeatable.",
+        ),
+        click.option("--touch", is_flag=True, help="Accept the outputs that are there as current, and start no job."),
     )(command)
 
 
@@ -115,6 +140,8 @@ def split_words(words: Sequence[str], is_path: Callable[[str], bool], what: str)
 
 def read_options(words: Sequence[str], **flags: Any) -> Options:
     file, overrides = split_words(words, lambda word: word.endswith(".oxoflow") and os.path.isfile(word), "rule file")
+    if flags.get("touch") and (flags.get("rerun") or flags.get("force")):
+        raise click.UsageError("--touch starts no job: leave it out, or leave out --force and --rerun")
     flags["samples"] = [_with_absolute_sheet(choice) for choice in flags.get("samples", ())]
     return Options(_default_file(file) if os.path.isdir(file) else file, overrides=overrides, **flags)
 

@@ -14,6 +14,7 @@ from gridflow.cli.rule_files import (
     backend_option,
     checked_plan,
     combined,
+    freshness_options,
     parsed_with,
     planning_options,
     read_options,
@@ -80,7 +81,7 @@ _running_options = combined(
 @planning_options
 @backend_option
 @_running_options
-@click.option("--rerun", is_flag=True, help="Run even what is up to date.")
+@freshness_options
 @click.option("--resume-failed", is_flag=True, expose_value=False, help="Accepted for oxo-flow: every run does this.")
 @click.option("--remote", metavar="NAME", help="Run on this registered cluster, over SSH.")
 @click.option("--detach", is_flag=True, help="Go on in the background, and print a key for `gridflow wait`.")
@@ -158,8 +159,9 @@ def _run(ctx: click.Context, options: Options, as_json: bool) -> None:
             state = "cancelled" if isinstance(error, KeyboardInterrupt) else "failed"
             click.echo(json.dumps({"state": state, "error": str(error) or "interrupted by Ctrl-C"}))
         raise
-    click.echo(json.dumps(status) if as_json else _last_words(status))
-    ctx.exit(0 if status["state"] == "completed" else 1)
+    if as_json or not options.touch:
+        click.echo(json.dumps(status) if as_json else _last_words(status))
+    ctx.exit(0 if status["state"] == "completed" or options.touch else 1)
 
 
 def _last_words(status: Mapping[str, Any]) -> str:

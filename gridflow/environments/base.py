@@ -31,6 +31,11 @@ class Environment(ABC):
         """The container image, for a backend that starts containers itself."""
         return None
 
+    @property
+    def recipe_text(self) -> str | None:
+        """The file that it is built from, as it was when it was read."""
+        return None
+
     def missing_files(self) -> list[str]:
         return []
 

@@ -52,6 +52,10 @@ class Recipe:
         for_pip = [_content(absolute(os.fsdecode(name), folder)) for name in _INCLUDED_FILE.findall(content)]
         return cls(path, content, short_digest(b"\0".join([content, *for_pip])))
 
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
     def place(self, settings: Settings, directory: str) -> str:
         """Each version has a folder of its own, so that a rebuild changes nothing under running jobs."""
         return cache_entry(settings, directory, Path(self.path).stem, self.digest)

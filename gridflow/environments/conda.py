@@ -66,6 +66,10 @@ class CondaFromFile(Environment):
     """What the environment is called when users build it themselves."""
     managers: tuple[str, ...]
 
+    @property
+    def recipe_text(self) -> str:
+        return self.recipe.text
+
     def missing_files(self) -> list[str]:
         return absent(self.recipe.path)
 

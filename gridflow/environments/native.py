@@ -22,6 +22,10 @@ from gridflow.model.settings import Settings
 class Pixi(Environment):
     manifest: Recipe
 
+    @property
+    def recipe_text(self) -> str:
+        return self.manifest.text
+
     def missing_files(self) -> list[str]:
         return absent(self.manifest.path)
 
@@ -68,6 +72,10 @@ class Venv(Environment):
 @dataclass(frozen=True)
 class VenvFromFile(Environment):
     requirements: Recipe
+
+    @property
+    def recipe_text(self) -> str:
+        return self.requirements.text
 
     def missing_files(self) -> list[str]:
         return absent(self.requirements.path)

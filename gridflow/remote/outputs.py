@@ -34,6 +34,7 @@ class Outputs:
         self._makers: PathIndex[list[str]] = PathIndex(str(folder))
         self._jobs: dict[str, tuple[str, str, str]] = {}
         self._files: Mapping[str, Stamp] = {}
+        self._removed: set[str] = set()
         self._has_completed = False
         try:
             checkpoint = read_checkpoint(str(state_folder))
@@ -43,7 +44,7 @@ class Outputs:
                 self._add(name, record)
         except (ConfigError, TypeError, ValueError, AttributeError, IndexError, RecursionError):
             # It then knows no instance, and on the word of such a checkpoint nothing is deleted.
-            self._records, self._jobs, self._makers = {}, {}, PathIndex(str(folder))
+            self._records, self._jobs, self._makers, self._removed = {}, {}, PathIndex(str(folder)), set()
 
     def of(self, path: str) -> Output | None:
         """The innermost output, since one rule's folder may hold the files of another."""
@@ -113,6 +114,10 @@ class Outputs:
                     spent.update(chunks)
         return spent
 
+    def has_removed(self, path: str) -> bool:
+        """Whether the path was a temporary file, which the run removed once it had been read."""
+        return path in self._removed
+
     def _is_persons(self, path: str) -> bool:
         """Whether a person supplied the file, or has edited it."""
         if not (stamp := self._files.get(path)):
@@ -129,9 +134,10 @@ class Outputs:
         self._jobs[name] = "" if ran == _UPGRADED else ran, serial, job_id
         for path in self._declared(record):
             self._makers.add(path, []).append(name)
+        self._removed.update(self._declared(record, "removed"))
 
-    def _declared(self, record: InstanceRecord) -> list[str]:
-        parts = map(posixpath.split, record.get("outputs", ()))
+    def _declared(self, record: InstanceRecord, field: str = "outputs") -> list[str]:
+        parts = map(posixpath.split, record.get(field, ()))
         paths = [posixpath.join(self._real_folder(parent), name) for parent, name in parts]
         return recorded_outputs({"outputs": paths})
 

@@ -261,6 +261,8 @@ class Pull:
         """Whether the path lies under an output of an instance that ran again."""
         if self._theirs is self._ours or not (output := self._output(path)):
             return False
+        if self._theirs.has_removed(path) and path not in self._there:
+            return True
         return any(name in self._spent or self._theirs.has_run_since(self._ours, name) for name in output.instances)
 
     def _ran_here(self, path: str) -> bool:
@@ -269,6 +271,8 @@ class Pull:
 
     def _may_be_purged(self, path: str) -> bool:
         """Whether it may not be the run that took the file from the cluster."""
+        if self._theirs.has_removed(path):
+            return False
         last = self._output(path)
         if path in self._sides.purged or not (last and any(map(self._theirs.knows, last.instances))):
             return True
@@ -281,6 +285,7 @@ class Pull:
         sides = self._sides
         no_room = [path for path, reason in self._left.items() if reason == NO_ROOM]
         lost = [path for path in sides.purged if path not in sides.here and self._output(path)]
+        lost = [path for path in lost if not self._theirs.has_removed(path)]
         notes = [
             *note(
                 "Not fetched, since they lead out of the run's folder or clash with a file here",

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from gridflow.report import wording
+from gridflow.report.methods import methods
 from gridflow.report.plots import RESOURCES, usage_plot
 from gridflow.report.summary import Group, Hours, Report, Tally
 from gridflow.report.svg import Markup, tag
@@ -26,6 +27,7 @@ def render_page(report: Report) -> str:
         sections = [_cards(report.total), _requests(report.groups), _usage(report.groups), _timelines(report.groups)]
     else:
         sections = [tag("p", "No jobs are recorded in this folder.")]
+    sections += methods(report.directory)
     head = tag("head", _HEAD, tag("title", f"{name}: gridflow report"), tag("style", style))
     page = f"<!doctype html>\n{tag('html', head, tag('body', header, tag('main', sections)), lang='en')}\n"
     # A name from a file system may hold bytes that are not text.

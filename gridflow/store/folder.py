@@ -19,7 +19,16 @@ DEFAULT_NAME = ".gridflow"
 
 _FOLDERS = ("cache", "drivers", "history", "open", "unfinished")
 _OTHER_ENTRIES = (
-    *("FORMAT", "checkpoint.jsonl*", "environments/*-*", "pruned", "run.cancel", "run.lock*", "run.owner"),
+    *(
+        "FORMAT",
+        "checkpoint.jsonl*",
+        "environments/*-*",
+        "provenance.jsonl",
+        "pruned",
+        "run.cancel",
+        "run.lock*",
+        "run.owner",
+    ),
     *("gridflow-calls", "gridflow-detached"),
 )
 _PARTS = f"gridflow-{'[0-9a-f]' * 4}*"

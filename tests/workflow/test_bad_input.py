@@ -57,7 +57,7 @@ def test_every_problem_is_reported_at_once():
         (rule("r", "x", when="(" * 5000), "limit"),
         (rule("r", "x", scatter={"variable": "v"}), "nothing to fan out"),
         (rule("r", "x", scatter={"variable": "v", "values": [1], "gather": "g"}), 'no rule "g"'),
-        (rule("r", "x", shadow="full"), "does not support"),
+        (rule("r", "x", shadow="deep"), "use one of minimal"),
         (rule("r", "x") * 2, "two rules have this name"),
         (SAMPLES + rule("r", "x {sample}") + rule("r_batch_S1", "x"), "also names an instance"),
         (SAMPLES + rule("r", "x {sample}", output=["o"]), "wildcards into the path"),

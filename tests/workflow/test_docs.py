@@ -14,7 +14,7 @@ from tests.manual import blocks
 from tests.workflow.support import ROOT, gridflow, invoke, problems, status, write
 
 RULE_FILES, COMMAND_LINE = ((ROOT / f"docs/{name}.md").read_text() for name in ("rule-files", "command-line"))
-WITH_THEIR_OWN_PAGE = ("exec", "report", "doctor", "serve", "users")
+WITH_THEIR_OWN_PAGE = ("exec", "provenance", "report", "doctor", "serve", "users")
 
 
 def follow(examples):
@@ -44,6 +44,19 @@ def test_the_examples_of_rule_files():
     assert {name: " ".join(Path(f"{name}.txt").read_text().split()) for name in expected} == expected
 
 
+@pytest.mark.parametrize("page", ["sample-sheets", "outputs", "references"])
+def test_the_examples_of_a_page(page):
+    follow(blocks(f"docs/{page}.md"))
+    assert not problems(level="warning")
+
+
+def test_the_example_of_provenance():
+    follow([blocks("docs/rule-files.md")[0], *blocks("docs/provenance.md")])
+    found, page = json.loads(Path("provenance.json").read_text()), (ROOT / "docs/provenance.md").read_text()
+    keys = {*found, *found["file"], *found["steps"][0], *found["steps"][0]["inputs"][0]}
+    assert [key for key in keys if f"`{key}`" not in page] == []
+
+
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
 def test_the_example_profile(site):
     follow(block for block in blocks("docs/rule-files.md") if re.match("# (?!lib/|found/)", block[1]))
@@ -65,7 +78,7 @@ def test_the_examples_of_the_command_line():
 
 
 def test_every_key_and_limit_is_described():
-    tables = [*schema.Table.__subclasses__(), schema.Document]
+    tables = [*schema.Table.__subclasses__(), schema.Document, schema.Profile]
     keys = {key for table in tables for key in (*table.model_fields, *table.unsupported, *table.ignored)}
     assert [key for key in keys if not re.search(rf"[`\[]{key}[`\] ]|\b{key} = ", RULE_FILES)] == []
     counts = (limits.INSTANCES, limits.PATHS, limits.PLACEHOLDERS, limits.INCLUDES, limits.NESTING, limits.CHECKPOINTS)

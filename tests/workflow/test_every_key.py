@@ -42,6 +42,8 @@ COMBINE = {**MAP, "rules.0.transform.combine": {"aggregate": True}}
 LISTED = {"rules.1.expand_inputs": [{"pattern": "{v}.csv", "variables": {"v": ["pairs"]}}]}
 GPU = {"rules.0.resources.gpu_spec.count": 1}
 PROFILE = {"--profile": "p"}
+CONDA = {"rules.1.environment.conda": "e.yaml"}
+REFERENCE = {"references": [{"name": "n", "output": "o", "build": "ls {output}"}]}
 SCRIPT = {"rules.1.script": "s.m"}
 
 # The key, a value, what becomes of it, and what else the file needs.
@@ -59,8 +61,7 @@ KEYS = [
     ("workflow.profile_mode", "override", EFFECT, PROFILE),
     ("workflow.sample_groups_file", "groups.csv", EFFECT, BY_SAMPLE),
     ("workflow.sample_pattern", "{sample}.csv", EFFECT, BY_SAMPLE),
-    ("workflow.sample_pattern", "raw/{sample}_rep{replicate}_R1.fq", WARNING),
-    ("workflow.sample_pattern", "raw/{sample}_rep1_R{read}.fq", WARNING),
+    ("workflow.sample_pattern", "raw/S{sample}_rep{replicate}_R1.fq", EFFECT, BY_SAMPLE),
     ("workflow.pairs_file", "pairs.csv", EFFECT, BY_PAIR),
     ("workflow.pairs_pattern", "bam/{pair_id}/{experiment}_vs_{control}.bam", EFFECT, BY_PAIR),
     ("config.x.default", "2", EFFECT),
@@ -77,7 +78,7 @@ KEYS = [
     ("config.y.sensitive", True, EFFECT, {"y=": "value", "rules.1.shell": "echo {config.y}"}),
     ("config.y.sensitive", True, WARNING, {"config.y.password": "value"}),
     ("config.reference_dir", "refs", WARNING),
-    ("config.samples_list", "S2", WARNING, BY_SAMPLE),
+    ("config.samples_list", "S2", EFFECT, {**BY_SAMPLE, "rules.1.shell": "echo {config.samples_list}"}),
     ("config.samples_list", "S1", NOTHING, BY_SAMPLE),
     ("config.samples_g", ["S2"], WARNING, BY_SAMPLE),
     ("config.pairs_list", "Q", WARNING, BY_PAIR),
@@ -86,6 +87,7 @@ KEYS = [
     ("defaults.time_limit", "2h", EFFECT),
     ("defaults.pack", 2, EFFECT),
     ("defaults.environment", {"conda": "e.yaml"}, EFFECT),
+    ("defaults.strict", False, EFFECT),
     ("defaults.shell_prelude", "umask 2", EFFECT),
     ("report.template", "report.html", WARNING),
     ("report.format", ["html"], WARNING),
@@ -101,17 +103,21 @@ KEYS = [
     ("cluster.extra_args", ["--nice=1"], EFFECT, PROFILE),
     ("env_groups.e.conda", "other", EFFECT, {"env_groups.e.conda": "one", "rules.0.env_group": "e"}),
     ("references", [{"name": "n", "output": "o", "build": "bwa_index"}], ERROR),
-    ("reference_dir", "refs", ERROR),
+    *((f"references.0.{key}", "pairs.csv", EFFECT, REFERENCE) for key in ("name", "source", "output", "build")),
+    ("reference_dir", "refs", EFFECT),
     ("plugins.rules", ["p"], ERROR),
-    ("execution_group", [{"name": "n", "rules": ["a"]}], ERROR),
-    ("resource_budget.max_jobs", 1, ERROR),
-    ("resource_groups.db.max", 1, ERROR),
-    ("wildcard_constraints.sample", "S.", ERROR),
+    ("execution_group.0.mode", "sequential", EFFECT, {"execution_group": [{"name": "n", "rules": ["a", "b"]}]}),
+    ("execution_group", [{"name": "n", "rules": ["z"]}], ERROR),
+    *((f"resource_budget.{key}", 2, EFFECT) for key in ("max_jobs", "max_threads", "max_memory")),
+    ("resource_groups.db.max", 1, EFFECT),
+    ("resource_groups.db.wait", "fail", WARNING, {"resource_groups.db.max": 1}),
+    ("wildcard_constraints.sample", "S.", WARNING),
+    ("wildcard_constraints.sample", "T.", EFFECT, BY_SAMPLE),
     ("include.0.path", "other.oxoflow", EFFECT, INCLUDE),
     ("include.0.namespace", "n", EFFECT, INCLUDE),
     ("include.0.params", {"y": 2}, EFFECT, {"include": [{"path": "uses.oxoflow"}]}),
-    ("include.0.name", "n", WARNING, INCLUDE),
-    *((f"include.0.{key}", ["a.txt"], WARNING, INCLUDE) for key in ("inputs", "outputs")),
+    ("include.0.name", "n", NOTHING, INCLUDE),
+    *((f"include.0.{key}", ["z.txt"], WARNING, INCLUDE) for key in ("inputs", "outputs")),
     *((f"include.0.{key}", "text", ERROR, INCLUDE) for key in ("repo", "ref")),
     ("sample_groups.0.name", "h", EFFECT, BY_SAMPLE),
     ("sample_groups.0.samples", ["S2"], EFFECT, BY_SAMPLE),
@@ -127,7 +133,8 @@ KEYS = [
     *((f"rules.1.{key}", "ls", WARNING, {"rules.1.shell": None}) for key in ("on_success", "on_failure", "log")),
     ("rules.1.input", ["a.txt"], EFFECT),
     ("rules.1.output", {"named": "b.txt"}, EFFECT),
-    *((f"rules.1.{key}", {"named": "b.txt"}, WARNING) for key in ("named_input", "named_output")),
+    *((f"rules.1.{key}", {"named": "b.txt"}, EFFECT) for key in ("named_input", "named_output")),
+    ("rules.0.named_output", {"named": "b.txt"}, WARNING),
     ("rules.1.interpreter", "octave", EFFECT, SCRIPT),
     ("rules.1.interpreter", "octave", WARNING),
     ("rules.1.params", {"p": 2}, EFFECT, {"rules.1.params": {"p": 1}, "rules.1.shell": "echo {params.p}"}),
@@ -150,10 +157,15 @@ KEYS = [
     ("rules.1.resource_hint.memory_scale", 2.0, WARNING),
     ("rules.1.resource_hint.runtime", "slow", WARNING),
     ("rules.1.resource_hint.io_bound", False, WARNING),
-    *((f"rules.1.{key}", "a", ERROR) for key in ("extends", "input_function", "shadow", "benchmark", "cache_key")),
-    *((f"rules.1.{key}", True, ERROR) for key in ("pipe", "scratch", "temporary")),
-    *((f"rules.1.{key}", ["a.txt"], ERROR) for key in ("temp_output", "protected_output", "ancient")),
-    ("rules.1.checksum", "md5", ERROR),
+    *((f"rules.1.{key}", "a", WARNING) for key in ("input_function", "cache_key", "pipe")),
+    ("rules.1.extends", "a", EFFECT, {"rules.0.threads": 2}),
+    ("rules.1.shadow", "full", EFFECT),
+    ("rules.1.benchmark", "b.tsv", EFFECT),
+    *((f"rules.1.{key}", True, EFFECT) for key in ("scratch", "temporary")),
+    *((f"rules.1.{key}", ["b.txt"], EFFECT) for key in ("temp_output", "protected_output")),
+    ("rules.1.ancient", ["a.txt"], EFFECT, {"rules.1.input": ["a.txt"]}),
+    ("rules.1.checksum", "md5", EFFECT),
+    ("rules.1.strict", False, EFFECT),
     ("rules.1.checkpoint", True, ERROR),
     ("rules.1.checkpoint_manifest", "m.toml", WARNING),
     ("rules.1.temporary", False, NOTHING),
@@ -164,9 +176,10 @@ KEYS = [
     ("rules.1.environment.docker", "debian:12", EFFECT),
     ("rules.1.environment.venv", "needs.txt", EFFECT, {"needs.txt": ""}),
     ("rules.1.environment.modules", ["gcc"], EFFECT),
-    *((f"rules.1.environment.{key}", "p", ERROR) for key in ("conda_prefix", "mamba_prefix", "venv_requirements")),
+    *((f"rules.1.environment.{key}", "p", EFFECT, CONDA) for key in ("conda_prefix", "mamba_prefix")),
+    ("rules.1.environment.venv_requirements", "needs.txt", EFFECT, {"needs.txt": "", "rules.1.environment.venv": "v"}),
     ("rules.1.env_group", "e", EFFECT, {"env_groups.e.conda": "one"}),
-    ("rules.1.env_group", "e", ERROR, {"env_groups.e.conda": "one", "rules.1.environment.conda": "two"}),
+    ("rules.1.env_group", "e", WARNING, {"env_groups.e.conda": "one", "rules.1.environment.conda": "two"}),
     ("rules.1.env_group", "absent", ERROR),
     *((f"rules.1.resources.{key}", 2, EFFECT) for key in ("threads", "gpu", "pack")),
     ("rules.1.resources.memory", "2G", EFFECT),
@@ -175,9 +188,12 @@ KEYS = [
     ("rules.1.resources.disk", "900000T", WARNING),
     ("rules.1.resources.disk", "900000T", WARNING, PROFILE),
     ("rules.1.resources.groups", {"db": 1}, ERROR),
+    ("rules.1.resources.groups", {"db": 1}, EFFECT, {"resource_groups.db.max": 1}),
+    ("rules.1.resources.account", "lab", EFFECT),
+    ("rules.1.resources.extra_args", ["--nice=1"], EFFECT),
     *((f"rules.0.resources.gpu_spec.{key}", 2, EFFECT, GPU) for key in ("count", "memory_gb")),
     ("rules.0.resources.gpu_spec.model", "a100", EFFECT, GPU),
-    ("rules.0.resources.gpu_spec.compute_capability", "8.0", ERROR),
+    ("rules.0.resources.gpu_spec.compute_capability", "8.0", WARNING, GPU),
     ("rules.1.scatter.variable", "w", ERROR, SCATTER),
     ("rules.1.scatter.values", [1], WARNING, SCATTER),
     ("rules.1.scatter.values_from", "config.x", EFFECT, SCATTER),
@@ -221,14 +237,14 @@ def outcome(changes):
         write(path, text)
     found = Problems()
     plan = make_plan(Options("main.oxoflow", profile=changes.get("--profile"), overrides=overrides), found, source_test)
-    return plan and (plan.name, [facts(instance) for instance in plan.instances]), found.all()
+    return plan and (plan.name, plan.pools, [facts(instance) for instance in plan.instances]), found.all()
 
 
 def facts(instance):
     step = instance.step
     hooks = {key: instance.command(pieces) for key, pieces in step.hooks.items()}
-    flags = (step.rule.optional, step.rule.required, step.is_temporary)
-    return instance.task(), instance.depends_on(), instance.log, hooks, flags
+    flags = (step.rule.optional, step.rule.required, step.is_temporary, step.makes_chunks, step.rule.checksum)
+    return instance.task(), instance.depends_on(), instance.log, hooks, flags, instance.marks, step.shares
 
 
 @pytest.mark.parametrize("row", KEYS, ids=lambda row: f"{row[0]}-{row[2]}")

@@ -10,12 +10,13 @@ from typing import Any
 
 from gridflow.errors import ConfigError
 from gridflow.workflow.read import limits
+from gridflow.workflow.read.templates import Pieces, Wildcards, placeholders, render, rows_of
 from gridflow.workflow.read.values import as_number
 
 Exists = Callable[[str], bool]
-_Term = Callable[[Exists], str]
+_Term = Callable[[Exists, Wildcards], str]
 
-_TOKEN = re.compile(r""""[^"]*"|'[^']*'|&&|\|\||[=!<>]=|[\w.+-]+|\S""")
+_TOKEN = re.compile(r""""[^"]*"|'[^']*'|\{[^{}\s]+\}|&&|\|\||[=!<>]=|[\w.+-]+|\S""")
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -28,21 +29,32 @@ _EXAMPLE = """config.mode == "WGS" && !file_exists("skip.txt")"""
 
 
 class Condition:
-    """`setting` gives the text of a config key, and `path` fills the placeholders of a file's path."""
+    """`setting` gives the text of a config key, and `parse` finds the placeholders of a text."""
 
-    def __init__(self, text: str, setting: Callable[[str], str], path: Callable[[str], str]) -> None:
+    def __init__(self, text: str, setting: Callable[[str], str], parse: Callable[[str], Pieces]) -> None:
         self.text = text
-        self.paths: list[str] = []
+        self.names: dict[str, None] = {}
+        """The wildcards that it uses."""
+        self.templates: list[Pieces] = []
         """The files that it asks about."""
         self._setting = setting
-        self._path = path
+        self._parse = parse
         self._tokens = deque(_TOKEN.findall(text))
         self._term = self._any(0)
         if self._tokens:
             raise self._unexpected()
 
-    def holds(self, exists: Exists) -> bool:
-        return _is_true(self._term(exists))
+    def holds(self, exists: Exists, wildcards: Wildcards) -> bool:
+        answers = {_is_true(self._term(exists, row)) for row in rows_of(wildcards, self.names)}
+        if len(answers) > 1:
+            raise ConfigError(
+                f'holds for only some rows of "{wildcards["sample"]}": '
+                "put {row} into the outputs to ask it for each row, or make those rows two samples"
+            )
+        return answers.pop()
+
+    def paths(self, wildcards: Wildcards) -> list[str]:
+        return [_filled(pieces, row) for pieces in self.templates for row in rows_of(wildcards, self.names)]
 
     def _any(self, depth: int) -> _Term:
         return self._chain("||", any, lambda: self._chain("&&", all, lambda: self._negation(depth)))
@@ -53,19 +65,23 @@ class Condition:
             terms.append(parse())
         if len(terms) == 1:
             return terms[0]
-        return lambda exists: _spell(combine(_is_true(term(exists)) for term in terms))
+        return lambda *facts: _spell(combine(_is_true(term(*facts)) for term in terms))
 
     def _negation(self, depth: int) -> _Term:
         if depth > limits.NESTING:
             raise ConfigError(f"nests deeper than the limit of {limits.NESTING}")
         if self._take("!"):
             term = self._negation(depth + 1)
-            return lambda exists: _spell(not _is_true(term(exists)))
+            return lambda *facts: _spell(not _is_true(term(*facts)))
+        first = self._next()
         left = self._operand(depth)
         if not self._tokens or self._tokens[0] not in _COMPARISONS:
             return left
-        sign, right = self._tokens.popleft(), self._operand(depth)
-        return lambda exists: _spell(_compare(left(exists), sign, right(exists)))
+        sign, second = self._tokens.popleft(), self._next()
+        right = self._operand(depth)
+        # The samples 01 and 1 are two.
+        are_names = sign in ("==", "!=") and "{" in first + second and {first[0], second[0]} <= set("\"'{")
+        return lambda *facts: _spell(_compare(left(*facts), sign, right(*facts), are_names))
 
     def _operand(self, depth: int) -> _Term:
         if self._take("("):
@@ -74,24 +90,28 @@ class Condition:
             return term
         if self._take("file_exists"):
             self._expect("(")
-            self.paths.append(path := self._path(self._value()))
+            self.templates.append(path := self._value())
             self._expect(")")
-            return lambda exists: _spell(exists(path))
+            return lambda exists, wildcards: _spell(exists(_filled(path, wildcards)))
         value = self._value()
-        return lambda exists: value
+        return lambda exists, wildcards: _filled(value, wildcards)
 
-    def _value(self) -> str:
-        token: str = self._tokens[0] if self._tokens else ""
+    def _value(self) -> Pieces:
+        token, value = self._next(), Pieces()
         if token.startswith("config."):
-            value = self._setting(token.removeprefix("config."))
-        elif len(token) > 1 and token[0] in "\"'":
-            value = token[1:-1]
+            value.append(self._setting(token.removeprefix("config.")))
+        elif len(token) > 1 and token[0] in "\"'{":
+            value = self._parse(token if token[0] == "{" else token[1:-1])
         elif token.lower() in ("true", "false") or as_number(token) is not None:
-            value = token
+            value.append(token)
         else:
             raise self._unexpected()
         self._tokens.popleft()
+        self.names.update((placeholder.name, None) for placeholder in placeholders(value))
         return value
+
+    def _next(self) -> str:
+        return self._tokens[0] if self._tokens else ""
 
     def _take(self, token: str) -> bool:
         if is_next := bool(self._tokens) and self._tokens[0] == token:
@@ -107,6 +127,11 @@ class Condition:
         return ConfigError(f"cannot read {self.text[:200]!r} {where}: write a condition such as {_EXAMPLE}")
 
 
+def _filled(pieces: Pieces, wildcards: Wildcards) -> str:
+    """A value is only compared, so it needs no check for the shell."""
+    return render(pieces, wildcards, {}, is_quoted=True)
+
+
 def _is_true(value: str) -> bool:
     return value.lower() not in ("", "false") and as_number(value) != 0
 
@@ -115,9 +140,9 @@ def _spell(truth: bool) -> str:
     return "true" if truth else "false"
 
 
-def _compare(left: str, sign: str, right: str) -> bool:
+def _compare(left: str, sign: str, right: str, are_names: bool) -> bool:
     numbers = as_number(left), as_number(right)
-    if None not in numbers:
+    if None not in numbers and not are_names:
         return _COMPARISONS[sign](*numbers)
     if sign in ("==", "!="):
         spellings = {left.lower(), right.lower()}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import glob
 import itertools
 import math
 import os
@@ -11,20 +9,21 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from gridflow.errors import ConfigError, did_you_mean
-from gridflow.workflow.plan.conditions import Condition, Exists
+from gridflow.errors import ConfigError
+from gridflow.workflow.plan.conditions import Exists
+from gridflow.workflow.plan.decisions import Decision
 from gridflow.workflow.plan.fanout import Axes, combinations, own_axis, split_glob
+from gridflow.workflow.plan.marking import Marking
 from gridflow.workflow.plan.model import Findings, Instance
-from gridflow.workflow.plan.paths import may_overlap
 from gridflow.workflow.plan.site import Site
 from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES, StepBuilder
 from gridflow.workflow.plan.unfilled import mistaken, nearest_name
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.document import RuleSource, Workflow
-from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort
+from gridflow.workflow.read.samples import PAIR_FIELDS, ROW, SAMPLE_FIELDS, Cohort
 from gridflow.workflow.read.schema import ExpandInput
-from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, placeholders
-from gridflow.workflow.read.text import as_glob, file_name, path_key
+from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, placeholders, rows_of
+from gridflow.workflow.read.text import as_glob, file_name
+from gridflow.workflow.read.workflow import RuleSource, Workflow
 
 CHUNKS = ".oxo-flow/chunks"
 
@@ -45,11 +44,14 @@ class Expansion:
 
     def __init__(self, workflow: Workflow, site: Site, source: RuleSource, axes: Axes, knowledge: Knowledge) -> None:
         lists_read = workflow.config.lists_read
-        self.applies, condition = _decide(workflow, site, source, knowledge)
+        self._decision = decision = Decision(workflow, source, site.options.directory, knowledge.is_source)
+        self.applies = decision.applies
         if not self.applies:
             source = replace(source, location=source.location.muted())
-        self.rule, self.location = source.rule, source.location
+        self.rule, self.location, self.index = source.rule, source.location, source.index
         self.instances: list[Instance] = []
+        self.skipped: list[Instance] = []
+        """Those for which the condition is false, though it may hold for others."""
         self.is_sound = source.is_whole
         """False once a mistake has been reported of which the commands would only show echoes."""
         self._is_whole = source.is_whole
@@ -59,34 +61,49 @@ class Expansion:
         combine = self.rule.transform and self.rule.transform.combine
         builder = StepBuilder(workflow, site, source)
         combining = StepBuilder(workflow, site, source, combine) if combine else None
-        texts = [*inputs, *outputs, builder.pieces, combining.pieces if combining else []]
-        used = {placeholder.name for pieces in texts for placeholder in placeholders(pieces)}
+        self.texts = [*inputs, builder.pieces, combining.pieces if combining else []]
+        """What its commands may name a file in."""
+        in_outputs = [placeholder.name for pieces in outputs for placeholder in placeholders(pieces)]
+        used = {*in_outputs, *decision.names, *(one.name for pieces in self.texts for one in placeholders(pieces))}
         files = knowledge.findings.splits.get(self.rule.name)
         self._splits_files = split_glob(workflow, source)
         self.open_glob = self._splits_files if files is None else None
         self._own = own_axis(workflow, source, files, knowledge.may_grow)
-        self.axes = axes.used_by(used - self._own.names if self._own else used)
+        own = self._own.names if self._own else frozenset()
+        self.axes = axes.used_by(used - own, in_outputs := [name for name in in_outputs if name not in own])
         shared = frozenset().union(*(axis.names for axis in self.axes))
-        self._known = shared | self._own.names if self._own else shared
+        self._known = shared | own
         self.fans_over_cohort = any(not axis.names.isdisjoint(("sample", "pair_id")) for axis in self.axes)
         if workflow.can_grow and not all(axis.rows for axis in self.axes):
             # Only the samples or pairs that are found can say which metadata there is.
             self._is_whole = self.is_sound = False
         self._inputs = self._templates(inputs, "input", self._known)
         self._outputs = self._templates(outputs, "output", self._known)
-        self._logs = self._templates(self._parse([self.rule.log] if self.rule.log else [], "log"), "log", self._known)
+        self._logs = self._path_templates([self.rule.log] if self.rule.log else [], "log")
         self._lists = [found for table in self.rule.expand_inputs if (found := self._input_list(table))]
         self._manifests = self._manifest_templates()
         scripts = self._parse([builder.script_template] if builder.script_template else [], "script")
         self._scripts = [path for pieces in scripts if not (path := PathTemplate(pieces, self._known)).unbound]
-        self.step = builder.finish(self._known)
-        self._watched = tuple(self.step.scripts)
-        self._combine = combining.finish(shared) if combining else None
+        self._marking = Marking.of(self.rule, self._path_templates, self.location, site.options.directory)
+        self._has_plain_inputs = not any(
+            one.may_be_empty or one.last_name or axes.differing & {*one.names} for one in self._inputs
+        )
+        if self._is_whole:
+            self._check_condition(shared if self.rule.transform else self._known)
+        # A command can be older than these wildcards, and mean something else by their names.
+        uses_columns = any(name in axes.columns for name in in_outputs)
+        implied = axes.implied - own
+        unmeant = () if uses_columns else implied.difference(decision.names, *(one.names for one in self._inputs))
+        self.step = builder.finish(self._known.difference(unmeant), implied)
+        self._watched = (*self.step.scripts, *(self.index.reads if self.index else ()))
+        self._combine = combining.finish(shared.difference(unmeant), implied) if combining else None
         self.key = builder.key
         self.step.splits = self._splits_files
-        self.step.is_temporary = bool(self.rule.transform and self.rule.transform.cleanup and combine)
+        self.step.makes_chunks = bool(self.rule.transform and self.rule.transform.cleanup and combine)
+        (self._combine or self.step).is_temporary = self.rule.temporary
+        self.step.varying_inputs = [position for position, one in enumerate(self._inputs) if one.names]
         for step in filter(None, (self.step, self._combine)):
-            step.condition = condition
+            step.condition, step.uses_columns = decision.deferred, uses_columns
         self.lists_cohort = workflow.config.lists_read > lists_read
         """Whether more samples or pairs would change its instances, and not only add to them."""
         self.may_grow = knowledge.may_grow and (self.lists_cohort or self.fans_over_cohort)
@@ -105,19 +122,27 @@ class Expansion:
 
     def expand(self, chunk_owners: dict[str, str]) -> None:
         axes = [*self.axes, self._own] if self._own and not self.rule.transform else self.axes
+        asks_each = self.applies and self.is_sound and bool(self._decision.names)
         for suffix, wildcards in combinations(axes):
+            name = self.rule.name + suffix
+            applies = not asks_each or self._decision.applies_to(wildcards)
             try:
                 if self.rule.transform:
-                    self.instances += self._transform(self.rule.name + suffix, wildcards, chunk_owners)
+                    made = self._transform(name, wildcards, chunk_owners)
                 else:
                     outputs = tuple([template.fill_output(wildcards) for template in self._outputs])
-                    self.instances.append(self._instance(self.rule.name + suffix, wildcards, outputs))
+                    made = [self._instance(name, wildcards, outputs, applies)]
             except ConfigError as error:
-                self.location.error("input or output", error)
+                if applies:
+                    self.location.error("input or output", error)
+                made = [] if applies else [Instance(name, self.step, wildcards, ())]
+            for instance in made if self._marking and applies else ():
+                self._mark(instance)
+            (self.instances if applies else self.skipped).extend(made)
 
     def gather(self, scattered: Expansion) -> None:
         """Take a scatter's outputs as inputs: all of them, or those of the same sample if both fan out over it."""
-        keys = [key for axis in self.axes if any(axis is other for other in scattered.axes) for key in axis.keys]
+        keys = [key for axis in self.axes for key in axis.keys if any(key in other.keys for other in scattered.axes)]
         self.lists_cohort |= scattered.lists_cohort or scattered.fans_over_cohort
         outputs: dict[tuple[str, ...], list[str]] = {}
         for instance in scattered.instances:
@@ -127,7 +152,8 @@ class Expansion:
                 instance.inputs += tuple(outputs.get(tuple([instance.wildcards[key] for key in keys]), ()))
 
     def gathered_paths(self, scattered: Expansion) -> int:
-        repeats = math.prod(len(axis.rows) for axis in self.axes if not any(axis is other for other in scattered.axes))
+        shared = {other.keys[0] for other in scattered.axes}
+        repeats = math.prod(len(axis.rows) for axis in self.axes if axis.keys[0] not in shared)
         return repeats * scattered.size * len(scattered._outputs)
 
     def add_listed_inputs(self) -> None:
@@ -136,16 +162,52 @@ class Expansion:
                 if instance.step is self.step:
                     rows = (dict(zip(variables, row, strict=True)) for row in itertools.product(*variables.values()))
                     try:
-                        instance.inputs += tuple([template.fill({**instance.wildcards, **row}) for row in rows])
+                        gathered = (template.gather({**instance.wildcards, **row}) for row in rows)
+                        instance.inputs += tuple(itertools.chain.from_iterable(gathered))
                     except ConfigError as error:
                         self.location.error("expand_inputs", error)
 
-    def _instance(self, name: str, wildcards: Wildcards, outputs: tuple[str, ...]) -> Instance:
+    def _instance(self, name: str, wildcards: Wildcards, outputs: tuple[str, ...], applies: bool = True) -> Instance:
         log = self._logs[0].fill_output(wildcards) if self._logs else None
-        inputs = tuple([template.fill(wildcards) for template in self._inputs])
         watched = self._watched or tuple([template.fill(wildcards) for template in self._scripts])
         manifest = self._manifests[0].fill_output(wildcards) if self._manifests else None
-        return Instance(name, self.step, wildcards, outputs, log, inputs, watched, manifest)
+        instance = Instance(name, self.step, wildcards, outputs, log, (), watched, manifest)
+        if self._has_plain_inputs:
+            instance.inputs = tuple([template.fill(wildcards) for template in self._inputs])
+        elif applies:
+            entries = [self._gathered(template, wildcards) for template in self._inputs]
+            instance.inputs = tuple(itertools.chain.from_iterable(entries))
+            if any(len(paths) != 1 for paths in entries):
+                instance.counts = tuple(map(len, entries))
+        return instance
+
+    def _gathered(self, template: PathTemplate, wildcards: Wildcards) -> list[str]:
+        paths, owner = template.gather(wildcards), wildcards.get("pair_id") or wildcards.get("sample")
+        rows = rows_of(wildcards, template.names)
+        if paths and len(rows) > 1 and not all(map(template.fill, rows)):
+            message = (
+                f'only some rows of "{owner}" have {{{template.names[0]}}}, so its files may not pair up with others'
+            )
+            self.location.warn("input", f"{message}: put {{row}} into the outputs to run once for each row")
+        if (name := template.last_name) and not all(row[name] for row in rows):
+            message = f'"{owner}" has an empty {{{name}}}, so this input is a whole folder'
+            self.location.warn("input", f"{message}: to leave it out, write the whole path into the sheet")
+        return paths
+
+    def _mark(self, instance: Instance) -> None:
+        assert self._marking
+        try:
+            self._marking.mark(instance, is_chunk=self._combine is not None and instance.step is self.step)
+        except ConfigError as error:
+            self.location.error("input or output", error)
+
+    def _check_condition(self, known: Collection[str]) -> None:
+        for name in (name for name in self._decision.names if name not in known):
+            self.is_sound = False
+            self.location.error("when", f"the wildcard {{{name}}} is unbound: {_how_to_bind(name, known)}")
+
+    def _path_templates(self, paths: Iterable[str], key: str) -> list[PathTemplate]:
+        return self._templates(self._parse(paths, key), key, self._known)
 
     def _transform(self, name: str, wildcards: Wildcards, chunk_owners: dict[str, str]) -> list[Instance]:
         assert self._own
@@ -190,7 +252,7 @@ class Expansion:
         if not rule.checkpoint_manifest:
             self.location.error(key, "is required with checkpoint = true: name the TOML file that the rule writes")
             return []
-        return self._templates(self._parse([rule.checkpoint_manifest], key), key, self._known)
+        return self._path_templates([rule.checkpoint_manifest], key)
 
     def _parse(self, paths: Iterable[str] | Mapping[str, str], key: str) -> list[Pieces]:
         try:
@@ -230,7 +292,8 @@ class Expansion:
 
     def _check_command(self, builder: StepBuilder, combining: StepBuilder | None, wildcards: Collection[str]) -> None:
         if self.rule.output and not builder.has_command:
-            self.location.error("shell", "nothing makes the rule's outputs: give it a shell command or a script")
+            note = "; extends passes on only settings" if self.rule.extends else ""
+            self.location.error("shell", f"nothing makes the rule's outputs: give it a shell command or a script{note}")
         if self.rule.transform and self.rule.shell:
             self.location.warn("shell", "is ignored, since the transform's map and combine run instead")
         names = {*wildcards, *self._known, *self.rule.params, *FILE_NAMES, *RESOURCE_NAMES}
@@ -246,6 +309,8 @@ class Expansion:
         for table, values in (("params", self.rule.params), ("config", self._config.values)):
             if name in values:
                 return f"write {{{table}.{name}}}"
+        if name == ROW and "sample" in self._known:
+            return "a command has it only if the rule's inputs or outputs use it"
         if name in (*self._known, *FILE_NAMES, *RESOURCE_NAMES):
             return "it has no such value in this command, so remove it or its [index]"
         if name in wildcards and name not in (*SAMPLE_FIELDS, *PAIR_FIELDS):
@@ -258,7 +323,11 @@ def expand(
 ) -> tuple[list[Expansion], list[Expansion]]:
     """The rules that apply, and those whose `when` is false."""
     workflow.config.injected = _groups_to_be_found(workflow) | cohort.lists()
+    if (listed := workflow.config.injected.get("samples_list")) is not None and not site.options.samples:
+        workflow.config.injected["samples_list"] = list(dict.fromkeys([*listed, *workflow.config.declared_samples()]))
     axes = Axes(workflow, cohort)
+    for key in workflow.constraints.keys() - _wildcard_names(workflow, axes):
+        workflow.location.warn(f"wildcard_constraints.{key}", "is ignored, since there is no such wildcard")
     active: list[Expansion] = []
     disabled: list[Expansion] = []
     for source in workflow.rules:
@@ -277,53 +346,18 @@ def expand(
     return active, disabled
 
 
+def _wildcard_names(workflow: Workflow, axes: Axes) -> set[str]:
+    rules = [source.rule for source in workflow.rules]
+    scattered = (rule.scatter.variable for rule in rules if rule.scatter)
+    return {*axes.names, *scattered, *(rule.transform.split.by for rule in rules if rule.transform)}
+
+
 def _groups_to_be_found(workflow: Workflow) -> dict[str, list[str]]:
     """A manifest can bring a new group, so the list of one that is not there is empty, and no mistake."""
     if not workflow.can_grow:
         return {}
     text = repr([workflow.config.values, [source.rule for source in workflow.rules]])
     return {key: [] for key in re.findall(r"config\.(samples_[\w-]+)", text) if key not in workflow.config.values}
-
-
-def _decide(workflow: Workflow, site: Site, source: RuleSource, knowledge: Knowledge) -> tuple[bool, Condition | None]:
-    """Whether the rule applies; and its condition, if that has to wait for the rules before it."""
-    if not (text := source.rule.when or "").strip():
-        return True, None
-    parser = Parser(workflow.config, source.rule.params)
-
-    def setting(key: str) -> str:
-        if key in workflow.config.injected:
-            return ",".join(workflow.config.names(key))
-        if workflow.config.get(key) is None:
-            if hint := did_you_mean(key, workflow.config.values, 0.8):
-                source.location.warn("when", f"config.{key} is not set, so it counts as false{hint}")
-            return ""
-        return parser.constant(f"{{config.{key}}}")
-
-    try:
-        condition = Condition(text, setting, parser.constant)
-        holds = condition.holds(knowledge.is_source)
-    except ConfigError as error:
-        source.location.error("when", error)
-        return True, None
-    paths = [glob.escape(path_key(path or ".", site.options.directory)) for path in condition.paths]
-    if paths and (source.rule.depends_on or _is_made(paths, workflow, source, site.options.directory)):
-        return True, condition
-    return holds, None
-
-
-def _is_made(paths: list[str], workflow: Workflow, asker: RuleSource, directory: str) -> bool:
-    """Whether another rule's output, with whatever values for its wildcards, can be or hold one of the paths."""
-    for rule in (source.rule for source in workflow.rules if source is not asker):
-        for text in rule.output.values() if isinstance(rule.output, dict) else rule.output:
-            with contextlib.suppress(ConfigError):
-                for pieces in Parser(workflow.config, rule.params).parse_paths(text):
-                    pattern = path_key(
-                        "".join(one if isinstance(one, str) else "*" for one in pieces) or ".", directory
-                    )
-                    if any(may_overlap(pattern, path) and pattern.count("/") <= path.count("/") for path in paths):
-                        return True
-    return False
 
 
 def _check_size(workflow: Workflow, rules: list[Expansion], gathered: int) -> None:

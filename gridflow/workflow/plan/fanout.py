@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+import operator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gridflow.errors import ConfigError
 from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.document import RuleSource, Workflow
-from gridflow.workflow.read.samples import PAIR_FIELDS, SAMPLE_FIELDS, Cohort, Row
+from gridflow.workflow.read.samples import PAIR_FIELDS, ROW, SAMPLE_FIELDS, Cohort, Row, is_allowed
 from gridflow.workflow.read.schema import Scatter, Split
-from gridflow.workflow.read.templates import Parser
+from gridflow.workflow.read.templates import Parser, Several
 from gridflow.workflow.read.text import Glob, as_data, as_glob
+from gridflow.workflow.read.workflow import RuleSource, Workflow
+
+_MEMBER = ("group", "sample")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,18 +38,43 @@ class Axes:
             elif not table.values:
                 workflow.location.error("values", f'"{table.name}" has no values: give it at least one')
             else:
-                self._values[table.name] = _axis_of(table.name, table.values, f"_{table.name}")
-        self._samples = _cohort_axis(cohort.samples, ("group", "sample"), SAMPLE_FIELDS)
-        self._pairs = _cohort_axis(cohort.pairs, ("pair_id",), PAIR_FIELDS)
+                self._values[table.name] = _axis_of(table.name, table.values, f"_{table.name}", workflow)
+        self.implied = cohort.implied
+        self.differing: set[str] = set()
+        """The columns in which the rows of some sample differ."""
+        self._rows = cohort.samples or []
+        self._samples = self._pairs = None
+        if cohort.samples is not None:
+            self._samples = _cohort_axis(self._merged(cohort.samples), _MEMBER, (*SAMPLE_FIELDS, *self.implied))
+        if cohort.pairs is not None:
+            self._pairs = _cohort_axis(cohort.pairs, ("pair_id",), PAIR_FIELDS)
         self.names = frozenset(self._values).union(*(axis.names for axis in (self._samples, self._pairs) if axis))
+        self.columns = self._samples.names.difference(SAMPLE_FIELDS, self._values) if self._samples else frozenset()
 
-    def used_by(self, names: Collection[str]) -> list[Axis]:
+    def used_by(self, names: Collection[str], in_outputs: Sequence[str]) -> list[Axis]:
         axes = [axis for name, axis in self._values.items() if name in names]
         if self._pairs and any(name in names for name in PAIR_FIELDS):
             return [*axes, self._pairs]
-        if self._samples and any(name in names for name in SAMPLE_FIELDS):
-            return [*axes, self._samples]
-        return axes
+        if not self._samples:
+            return axes
+        columns = [name for name in in_outputs if name in self.columns]
+        if keys := [name for name in columns if name in self.differing or (name == ROW and ROW in self.implied)]:
+            return [*axes, _cohort_axis(self._rows, (*_MEMBER, *dict.fromkeys(keys)), self._samples.names)]
+        return [*axes, self._samples] if columns or any(name in names for name in SAMPLE_FIELDS) else axes
+
+    def _merged(self, rows: list[Row]) -> list[Row]:
+        """One row for each sample."""
+        merged = []
+        for _, together in itertools.groupby(rows, operator.itemgetter(*_MEMBER)):
+            first, *others = its_rows = list(together)
+            if others:
+                several = Several()
+                several.rows = its_rows
+                differing = {key for row in others for key, _ in first.items() ^ row.items()}
+                self.differing |= differing
+                first = first | dict.fromkeys(differing, several)
+            merged.append(first)
+        return merged
 
 
 def split_glob(workflow: Workflow, source: RuleSource) -> Glob | None:
@@ -82,7 +110,7 @@ def own_axis(workflow: Workflow, source: RuleSource, files: Sequence[str] | None
     except ConfigError as error:
         source.location.error(key, error)
         values = [name]
-    return _axis_of(name, values, "")
+    return _axis_of(name, values, "", None if split_glob(workflow, source) else workflow)
 
 
 def combinations(axes: Sequence[Axis]) -> Iterator[tuple[str, Row]]:
@@ -109,12 +137,13 @@ def _own_values(workflow: Workflow, table: Scatter | Split) -> list[str]:
     return []
 
 
-def _axis_of(name: str, values: Sequence[str], prefix: str) -> Axis:
-    return Axis((name,), frozenset([name]), [(f"{prefix}_{value}", {name: value}) for value in dict.fromkeys(values)])
+def _axis_of(name: str, values: Sequence[str], prefix: str, constrained_by: Workflow | None) -> Axis:
+    rows = [(f"{prefix}_{value}", {name: value}) for value in dict.fromkeys(values)]
+    if constrained_by and name in constrained_by.constraints:
+        rows = [(suffix, row) for suffix, row in rows if is_allowed(row, constrained_by)]
+    return Axis((name,), frozenset([name]), rows)
 
 
-def _cohort_axis(rows: list[Row] | None, keys: tuple[str, ...], fields: tuple[str, ...]) -> Axis | None:
-    if rows is None:
-        return None
-    named = [("".join([f"_{row[key]}" for key in keys]), row) for row in rows]
+def _cohort_axis(rows: list[Row], keys: tuple[str, ...], fields: Iterable[str]) -> Axis:
+    named = [("".join([f"_{row.get(key, '')}" for key in keys]), row) for row in rows]
     return Axis(keys, frozenset(fields).union(*rows), named)

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import graphlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gridflow.errors import did_you_mean
 from gridflow.workflow.plan.aliases import Aliases
 from gridflow.workflow.plan.expansion import Expansion
-from gridflow.workflow.plan.model import Barrier, Instance, Node, OpenSplit, Step, instances_of
+from gridflow.workflow.plan.indexes import link_indexes
+from gridflow.workflow.plan.model import (
+    Barrier,
+    Instance,
+    Node,
+    OpenSplit,
+    Step,
+    comes_after,
+    instances_of,
+    steps_before,
+)
 from gridflow.workflow.plan.paths import PathIndex
 from gridflow.workflow.read.text import Glob, matches, parents, path_key
 
@@ -22,6 +31,9 @@ class Linker:
         """The inputs that no rule makes."""
         self.splits: dict[Barrier, OpenSplit] = {}
         """By what has to be done before the glob is read."""
+        self.behind_links: set[str] = set()
+        """The outputs that an input leads to through a link."""
+        self._skipped = {instance.name for expansion in active for instance in expansion.skipped}
         self._active = {expansion.rule.name: expansion for expansion in active}
         self._disabled = {expansion.rule.name: expansion for expansion in disabled}
         self._growing = [one for one in active if one.open_glob or one.may_grow]
@@ -36,6 +48,7 @@ class Linker:
         for expansion in active:
             self._link(expansion)
         self._add_others()
+        link_indexes(active)
         for expansion in active:
             if expansion.open_glob:
                 self._link_split(expansion, expansion.open_glob)
@@ -58,6 +71,11 @@ class Linker:
         if other and _is_same_work(instance, other):
             return False
         if (other := self.instances.setdefault(instance.name, instance)) is not instance:
+            if other.step is instance.step and other.outputs == instance.outputs and instance.step.uses_columns:
+                location.error(
+                    "output", f'two rows of the sheet would both be "{instance.name}": put {{row}} into the path'
+                )
+                return False
             location.error("name", f'"{instance.name}" also names an instance of "{other.step.rule.name}": rename one')
             return False
         for path in outputs:
@@ -70,9 +88,7 @@ class Linker:
         step = expansion.step
         after = tuple(self._named_needs(expansion, set()))
         shared = list(after)
-        for path in step.condition.paths if step.condition else ():
-            if barrier := self._barrier(step, [], self.outputs.covering(path_key(path or ".", self._directory))):
-                shared.append(barrier)
+        asked: dict[str, Barrier | None] = {}
         if expansion.open_glob and (barrier := self._makers(step, expansion.open_glob)):
             shared.append(barrier)
         for one in {step, *(instance.step for instance in expansion.instances)}:
@@ -80,6 +96,10 @@ class Linker:
             one.unordered.add(one)
         for instance in expansion.instances:
             needs = list(shared)
+            for path in step.condition.paths(instance.wildcards) if step.condition and expansion.is_sound else ():
+                if path not in asked:
+                    asked[path] = self._barrier(step, [], self.outputs.covering(path_key(path or ".", self._directory)))
+                needs += filter(None, [asked[path]])
             for path in instance.inputs:
                 need = self._maker(instance, path)
                 if need is instance:
@@ -88,6 +108,7 @@ class Linker:
                     needs.append(need)
                 elif alias := self._output_behind(instance, path):
                     instance.watched += (alias,)
+                    self.behind_links.add(alias)
                 else:
                     self.sources.append((instance, path))
             for path in instance.watched:
@@ -131,6 +152,8 @@ class Linker:
                     expansion.lists_cohort |= self._disabled[name].lists_cohort
             elif name in self.instances:
                 yield self.instances[name]
+            elif name in self._skipped:
+                continue
             elif rule := next((one for one in self._growing if name.startswith(f"{one.rule.name}_")), None):
                 expansion.lists_cohort = True
                 yield Barrier(tuple(rule.instances if rule.open_glob else ()))
@@ -214,18 +237,3 @@ def _is_same_work(one: Instance, other: Instance) -> bool:
         and (one.inputs, one.outputs) == (other.inputs, other.outputs)
         and all(one.wildcards.get(name) == other.wildcards.get(name) for name in one.step.wildcards)
     )
-
-
-def steps_before(instances: Iterable[Instance]) -> dict[Step, set[Step]]:
-    before: dict[Step, set[Step]] = defaultdict(set)
-    for step, need in {(instance.step, need) for instance in instances for need in instance.needs}:
-        before[step].update(one.step for one in instances_of(need))
-    return before
-
-
-def comes_after(step: Step, other: Step, before: Mapping[Step, set[Step]]) -> bool:
-    seen, pending = {step}, [step]
-    while pending:
-        pending += (found := before.get(pending.pop(), set()) - seen)
-        seen |= found
-    return other in seen

@@ -95,6 +95,18 @@ def index_of(paths: Iterable[str], directory: str) -> PathIndex[bool]:
     return index
 
 
+def reached_by(path: str, key: str, is_folder: bool, directory: str) -> str | None:
+    """The match of a glob, or the folder, that would be or hold a file if that were on the disk."""
+    start = path_key(path.pattern if type(path) is Glob else path, directory)
+    if type(path) is not Glob:
+        return start if start in (".", key, *parents(key)) else None
+    for root in (*reversed(list(parents(key))), *[key] * (is_folder or not path.endswith("/"))):
+        names = zip(reversed(root.split("/")), reversed(start.split("/")), strict=False)
+        if _regex(start).fullmatch(root) and not any(name[:1] == "." != wanted[:1] for name, wanted in names):
+            return root
+    return None
+
+
 def may_overlap(one: str, other: str) -> bool:
     """Whether two globs can lead to one file, as a match or inside one. In doubt they can."""
     for names in zip(one.split("/"), other.split("/"), strict=False):

@@ -10,21 +10,25 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gridflow.errors import ConfigError, did_you_mean
+from gridflow.errors import ConfigError
 from gridflow.model.resources import MIB, format_memory, parse_memory
 from gridflow.workflow.plan.conditions import Exists
+from gridflow.workflow.plan.contracts import check_contracts
 from gridflow.workflow.plan.expansion import Expansion, Knowledge, expand
 from gridflow.workflow.plan.links import Linker
-from gridflow.workflow.plan.model import Barrier, Findings, Instance, Node, Plan, Step, with_ancestors
+from gridflow.workflow.plan.model import Barrier, Findings, Instance, Node, Plan, Step
 from gridflow.workflow.plan.paths import PathIndex
-from gridflow.workflow.plan.questions import ask_questions, needed_for, open_checkpoint
+from gridflow.workflow.plan.pools import pools_of
+from gridflow.workflow.plan.questions import ask_questions, open_checkpoint
 from gridflow.workflow.plan.site import Site, find_site
+from gridflow.workflow.plan.targets import find_forced, leave_out_references, narrow_to_targets
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.document import Workflow, load
+from gridflow.workflow.read.document import load
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Location, Problems, Unplannable
 from gridflow.workflow.read.samples import Cohort, choose, find_cohort, grow, wants_ready, with_all_samples
 from gridflow.workflow.read.text import Folders, matches, path_key
+from gridflow.workflow.read.workflow import Workflow
 
 
 def make_plan(options: Options, problems: Problems, source_test: Callable[[Site], Exists]) -> Plan | None:
@@ -89,6 +93,12 @@ class _Planner:
             replan=self._replan,
             whole_cohort=functools.cache(lambda: self._whole_cohort(knowledge)),
             own_files=self._own_files(active, linker),
+            pools=pools_of(workflow, options),
+            behind_links=linker.behind_links,
+            switched_off=[
+                *(instance for one in active for instance in one.skipped if instance.name not in linker.instances),
+                *(instance for one in disabled for instance in one.instances),
+            ],
             growing={
                 one.rule.name
                 for one in (*active, *disabled)
@@ -97,9 +107,12 @@ class _Planner:
         )
         ask_questions(plan, active, linker, self._is_source)
         _check_commands((expansion for expansion in active if expansion.is_sound), plan.held)
-        for expansion in disabled:
-            plan.skipped.update(dict.fromkeys(expansion.instances, f"its condition is false: {expansion.rule.when}"))
-        _narrow_to_targets(plan, options.targets, active, workflow.location)
+        plan.skipped.update((one, f"its condition is false: {one.step.rule.when}") for one in plan.switched_off)
+        check_contracts(workflow, plan)
+        narrow_to_targets(plan, workflow, active)
+        plan.forced = find_forced(plan, workflow)
+        if options.skip_ref_build:
+            leave_out_references(plan)
         absent = _absent_sources(linker, options.directory, set(plan.nodes) - plan.held)
         if options.samples and absent and cohort != everyone:
             _leave_out_other_samples(plan, absent, self._trial(everyone, knowledge))
@@ -165,28 +178,6 @@ def _check_commands(rules: Iterable[Expansion], held: set[Instance]) -> None:
                 raise expansion.location.fatal(None, f"the commands pass the limit of {size} GiB in all: shorten them")
 
 
-def _narrow_to_targets(plan: Plan, targets: Sequence[str], active: Sequence[Expansion], location: Location) -> None:
-    instances = [*plan.instances, *plan.skipped]
-    wanted: set[Node] = set() if targets else {instance for instance in instances if instance.step.rule.target}
-    may_be_found = not targets and any(one.rule.target and one.may_grow for one in active)
-    for target in targets:
-        found = [instance for instance in instances if target in (instance.name, instance.step.rule.name)]
-        found = found or [instance for instance in instances if instance.name.startswith(target)]
-        found = found or list(plan.outputs.covering(path_key(target, plan.directory)))[:1]
-        may_be_found |= not found or any(one.may_grow and one.rule.name.startswith(target) for one in active)
-        if not found and plan.is_final and all(one.rule.name != target for one in active):
-            hint = did_you_mean(target, {instance.step.rule.name for instance in instances})
-            location.error("--target", f'no rule, instance or output is named "{target}"{hint}')
-        wanted.update(found)
-    if not (targets or wanted or any(one.rule.target for one in active)):
-        return
-    wanted |= needed_for(plan, with_ancestors(wanted, plan.nodes), may_be_found)
-    with_ancestors(wanted, plan.nodes)
-    plan.nodes = [node for node in plan.nodes if node in wanted]
-    plan.questions = {node: question for node, question in plan.questions.items() if node in wanted}
-    plan.skipped = {instance: reason for instance, reason in plan.skipped.items() if instance in wanted}
-
-
 def _absent_sources(linker: Linker, directory: str, among: set[Node] | None = None) -> list[tuple[Instance, str]]:
     sources = [(instance, path) for instance, path in linker.sources if among is None or instance in among]
     folders: Folders = {}
@@ -209,21 +200,24 @@ def _leave_out_other_samples(plan: Plan, absent: list[tuple[Instance, str]], who
 
 
 def _report_absent(plan: Plan, absent: list[tuple[Instance, str]]) -> None:
-    by_step: dict[Step, dict[str, None]] = {}
+    by_cause: dict[tuple[Step, Step | None], dict[str, None]] = {}
     for instance, path in absent:
         # A path that still holds a wildcard has been reported as that.
         if instance not in plan.skipped and not instance.step.rule.optional and "{" not in path:
-            by_step.setdefault(instance.step, {})[path] = None
-    switched_off = {path: instance for instance in plan.skipped for path in instance.outputs}
-    for step, paths in by_step.items():
-        shown = list(paths)[:3]
+            maker = next(plan.unmade.overlapping(path), None)
+            by_cause.setdefault((instance.step, maker.step if maker else None), {})[path] = None
+    for (step, skipped), paths in by_cause.items():
+        shown, them = list(paths)[:3], "it" if len(paths) == 1 else "them"
         message = ", ".join(f'"{path}"' for path in shown)
         message += f" and {len(paths) - len(shown):,} more" if len(paths) > len(shown) else ""
         message += " does not exist" if len(paths) == 1 else " do not exist"
-        if maker := next((switched_off[path] for path in shown if path in switched_off), None):
-            message += f', and "{maker.step.rule.name}" is skipped: give this rule the same when, or optional = true'
-        else:
-            message += f" in {plan.directory}, and no rule makes {'it' if len(paths) == 1 else 'them'}: check the path"
+        if skipped:
+            advice = "to skip this rule too, give it the same when, or optional = true"
+            step.location.warn(
+                "input", f'{message}, since "{skipped.rule.name}" is skipped. The command runs without {them}: {advice}'
+            )
+            continue
+        message += f" in {plan.directory}, and no rule makes {them}: check the path"
         if step.rule.depends_on or step.condition:
             # A rule that is named in depends_on may make files that it does not declare.
             step.location.warn("input", f"{message}. If it is still missing at its turn, the instance fails")

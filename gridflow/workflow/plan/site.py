@@ -16,11 +16,11 @@ from gridflow.model import Request, Variables
 from gridflow.model.resources import parse_memory
 from gridflow.model.settings import PARSERS, Settings
 from gridflow.workflow.read.backend_names import parse_backend
-from gridflow.workflow.read.document import RuleSource, Workflow
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Location
 from gridflow.workflow.read.schema import AUTO, Defaults, GpuSpec
 from gridflow.workflow.read.tables import check
+from gridflow.workflow.read.workflow import RuleSource, Workflow
 
 _SETTING_NAMES = {
     "backend": "queue_manager",
@@ -42,7 +42,7 @@ class Site:
     pack: int | Literal["auto"] | None = None
     auto_time: bool = False
 
-    def request(self, source: RuleSource, image: str | None) -> Request:
+    def request(self, source: RuleSource, image: str | None, environment_cache: str | None) -> Request:
         rule, defaults, asked = source.rule, source.defaults, source.rule.resources
         memory = declared_memory(source)
         time_limit = asked.time_limit or defaults.time_limit or self.options.timeout
@@ -61,20 +61,25 @@ class Site:
             gpu_model=gpu.model,
             gpu_memory=gpu.memory_gb,
             queue=asked.partition,
-            extra=(*self.settings.options, *self.options.extra_args),
+            account=asked.account,
+            extra=(*self.settings.options, *asked.extra_args, *self.options.extra_args),
             tasks=asked.tasks,
             nodes=nodes,
         )
+        settings = self.settings
+        if rule.retry_delay is not None:
+            settings = replace(settings, retry_delay=rule.retry_delay)
+        if environment_cache and "cluster_environment_cache" not in self.options.settings:
+            settings = replace(settings, environment_cache=environment_cache)
         request = Request(
             directory=self.options.directory,
             variables=self.variables,
             resources=resources,
-            settings=self.settings
-            if rule.retry_delay is None
-            else replace(self.settings, retry_delay=rule.retry_delay),
+            settings=settings,
             name=rule.name,
             kind=rule.name,
             local=self.is_local or rule.localrule,
+            pipefail=is_strict(source),
             priority=rule.priority,
             retries=rule.retries if "retries" in rule.model_fields_set else self.options.retries,
             warn_before=asked.warn_before,
@@ -88,6 +93,13 @@ class Site:
         )
         return check_warning(request)
 
+    @property
+    def places(self) -> int:
+        """How many jobs keep it busy. Without `-j`, some wait beside those that run, to follow without a pause."""
+        if self.is_local and not self.options.jobs:
+            return min(2 * self.capacity()[0], self.settings.max_submitted)
+        return self.settings.max_submitted
+
     def capacity(self) -> tuple[int, int]:
         """The threads and the MiB that a job on this machine can have."""
         import psutil
@@ -98,6 +110,10 @@ class Site:
 
 def declared_memory(source: RuleSource) -> str | None:
     return source.rule.memory or source.rule.resources.memory or source.defaults.memory
+
+
+def is_strict(source: RuleSource) -> bool:
+    return source.defaults.strict is not False if source.rule.strict is None else source.rule.strict
 
 
 def find_site(workflow: Workflow, options: Options) -> Site:

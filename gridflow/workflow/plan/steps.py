@@ -8,18 +8,20 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from gridflow.environments import Environment, parse_environment
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.model import Request
 from gridflow.model.resources import format_memory
 from gridflow.node.launch import LAUNCH_VARIABLE
 from gridflow.workflow.plan.hiding import marked, would_be_syntax
+from gridflow.workflow.plan.isolation import isolation_of
 from gridflow.workflow.plan.model import Step, digest
-from gridflow.workflow.plan.site import Site, declared_memory
-from gridflow.workflow.read.document import RuleSource, Workflow
+from gridflow.workflow.plan.pools import shares_of
+from gridflow.workflow.plan.site import Site, declared_memory, is_strict
+from gridflow.workflow.plan.software import NO_SOFTWARE, find_software
 from gridflow.workflow.read.schema import AUTO, Combine
-from gridflow.workflow.read.secrets import Secret
+from gridflow.workflow.read.secrets import MASK, Secret
 from gridflow.workflow.read.templates import Parser, Pieces, Placeholder, Quoted, placeholders
+from gridflow.workflow.read.workflow import RuleSource, Workflow
 
 HOOKS = ("on_success", "on_failure")
 RESOURCE_NAMES = ("threads", "memory", "effective_threads", "effective_memory_mb")
@@ -67,6 +69,8 @@ class StepBuilder:
         self._secrets = {one.variable: one for items in workflow.config.secrets.values() for one in items if one.value}
         self.unfilled: set[Placeholder] = set()
         """Those that `finish` has found to be no placeholders of this rule."""
+        self._implied: Collection[str] = ()
+        self._isolation = isolation_of(source, site.options.directory)
         self._texts: list[str] = []
         self._scripts: list[str] = []
         self.key = "transform.combine" if combine else "transform.map" if source.rule.transform else "shell"
@@ -84,12 +88,14 @@ class StepBuilder:
         self.written = {self.key: self.pieces}
         """The command and, after `finish`, the hooks, by key."""
 
-    def finish(self, wildcards: Collection[str]) -> Step:
-        rule, source = self._rule, self._source
+    def finish(self, wildcards: Collection[str], implied: Collection[str]) -> Step:
+        """`implied` are the wildcards that the user has not named, and that bash may have variables of."""
+        rule, source, self._implied = self._rule, self._source, implied
         is_builtin = self._combine is not None and not self._combine.shell
-        environment = None if is_builtin else self._environment()
+        software = NO_SOFTWARE if is_builtin else find_software(self._workflow, source, self._site.options)
+        environment = software.environment
         try:
-            request = self._site.request(source, environment.image if environment else None)
+            request = self._site.request(source, environment.image if environment else None, software.cache)
         except ConfigError as error:
             raise ConfigError(f'rule "{rule.name}": {error}') from None
         config = dict(self._parser.config_used)
@@ -105,6 +111,8 @@ class StepBuilder:
         if request.resources.tasks > 1 and LAUNCH_VARIABLE in text:
             # Like {threads}, the count is a part of the command. Which launcher a site has is not.
             text += f" in {request.resources.tasks} tasks"
+        text += " without -u and pipefail" * (not is_strict(source))
+        text += f" in {self._isolation.mode}" if self._isolation else ""
         if writes_log := any(placeholder.name == "log" for placeholder in placeholders(command)):
             text += rule.log or ""
         texts = {
@@ -137,7 +145,24 @@ class StepBuilder:
             writes_log=writes_log,
             names_cohort=self._names_cohort,
             secrets=self._secrets,
+            is_strict=is_strict(source),
+            isolation=self._isolation,
+            shares=shares_of(self._workflow, source, request, self._site.options),
+            methods=self._methods(config, software.description),
+            builds_reference=source.index is not None,
         )
+
+    def _methods(self, config: Mapping[str, object], environment: Mapping[str, object]) -> dict[str, object]:
+        sensitive, header = self._workflow.config.sensitive, self._workflow.header
+        version = (header.model_extra or {}).get("version")
+        methods = {
+            "workflow": f"{header.name} {version}" if version else header.name,
+            "origin": self._source.origin,
+            "config": {key: MASK if key in sensitive else value for key, value in config.items()},
+            "params": self._rule.params,
+            "environment": environment,
+        }
+        return {key: value for key, value in methods.items() if value}
 
     def _escapes_secret(self, command: Pieces) -> bool:
         """Whether the command differs from the one that the same value gives where it is not sensitive."""
@@ -198,39 +223,18 @@ class StepBuilder:
         interpreter = interpreter or _INTERPRETERS.get(extension.lower())
         if not any(sign in path for sign in "{$~'\""):
             options = self._site.options
-            if os.path.exists(found := options.locate(path)):
+            places = (*(os.path.join(folder, path) for folder in self._source.folders), options.locate(path))
+            if found := next(filter(os.path.exists, places), None):
                 self._scripts.append(found.removeprefix(f"{options.directory}/"))
-                script = shlex.quote(self._scripts[0] if interpreter else found) + script.removeprefix(word)
+                is_relative = interpreter and not self._isolation
+                script = shlex.quote(self._scripts[0] if is_relative else found) + script.removeprefix(word)
             elif interpreter:
                 self._location.missing("script", f'"{path}" does not exist: give its path from the rule file')
         elif not any(sign in path for sign in "$'\""):
             self.script_template = path
+            if self._isolation:
+                self._location.error("script", "has a placeholder in its path, which scratch and shadow cannot follow")
         return f"{interpreter} {script}" if interpreter else script
-
-    def _environment(self) -> Environment | None:
-        rule, groups, options = self._rule, self._workflow.env_groups, self._site.options
-        if rule.env_group and rule.environment:
-            self._location.error("env_group", "the rule has an environment too, but only one applies: keep one")
-        if rule.env_group and rule.env_group not in groups:
-            hint = did_you_mean(rule.env_group, groups)
-            self._location.error("env_group", f'there is no "{rule.env_group}": add it to [env_groups]{hint}')
-        if not (spec := rule.environment or groups.get(rule.env_group or "") or self._source.defaults.environment):
-            return None
-        try:
-            parser = Parser(self._workflow.config, rule.params)
-            spec = {kind: parser.constant(value) if isinstance(value, str) else value for kind, value in spec.items()}
-            for key in parser.config_used:
-                self._workflow.config.warn_if_sensitive(key, "an environment")
-            environment = parse_environment(spec, options.directory)
-            if environment and environment.missing_files():
-                environment = parse_environment(spec, options.home)
-        except ConfigError as error:
-            self._location.error("environment", error)
-            return None
-        report = self._location.warn if options.skip_env_setup else self._location.missing
-        for path in environment.missing_files() if environment else ():
-            report("environment", f'"{os.path.relpath(path)}" does not exist: make it, or correct the path')
-        return environment
 
     def _bind(self, pieces: Pieces, wildcards: Collection[str], request: Request, key: str) -> Pieces:
         bound: Pieces = []
@@ -269,7 +273,8 @@ class StepBuilder:
         if placeholder.name in RESOURCE_NAMES and placeholder.position is None:
             amount = self._resource(placeholder.name, request)
             return _Capped(amount) if placeholder.name.startswith("effective_") else amount
-        if placeholder.name in wildcards and placeholder.position is None:
+        is_variable = placeholder.follows_dollar and placeholder.name in self._implied
+        if placeholder.name in wildcards and placeholder.position is None and not is_variable:
             return placeholder
         if placeholder.spelling == "{launch}" and not (placeholder.follows_dollar or self._has_own_launch()):
             return f"${LAUNCH_VARIABLE}"

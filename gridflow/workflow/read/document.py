@@ -4,47 +4,35 @@ from __future__ import annotations
 
 import glob
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
-from gridflow.errors import did_you_mean
-from gridflow.workflow.read import idle_keys, limits
+from gridflow.errors import ConfigError, did_you_mean
+from gridflow.workflow.read import idle_keys, inheritance, limits, references
+from gridflow.workflow.read.checkouts import check_out
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Location, Problems
-from gridflow.workflow.read.schema import Defaults, Document, Header, Include, Pair, Profile, Rule, SampleGroup, Values
+from gridflow.workflow.read.schema import (
+    Constraints,
+    Defaults,
+    Document,
+    ExecutionGroup,
+    Header,
+    Include,
+    Layer,
+    Pair,
+    Profile,
+    Reference,
+    ResourceBudget,
+    ResourceGroup,
+    Rule,
+    SampleGroup,
+    Values,
+)
 from gridflow.workflow.read.tables import check, check_all, read_toml
 from gridflow.workflow.read.values import Config
-
-
-@dataclass(slots=True)
-class RuleSource:
-    """A rule, with where it was written and the defaults that apply there."""
-
-    rule: Rule
-    location: Location
-    defaults: Defaults
-    is_whole: bool = True
-    """False if a bad key had to be left out, so that further complaints would only be its echoes."""
-
-
-@dataclass(slots=True)
-class Workflow:
-    location: Location
-    header: Header
-    config: Config
-    cluster: list[tuple[dict[str, Any], Location]] = field(default_factory=list)
-    """The [cluster] blocks that apply, the strongest last."""
-    env_groups: dict[str, dict[str, Any]] = field(default_factory=dict)
-    groups: list[SampleGroup] = field(default_factory=list)
-    pairs: list[Pair] = field(default_factory=list)
-    values: list[Values] = field(default_factory=list)
-    rules: list[RuleSource] = field(default_factory=list)
-    includes: int = 0
-    sheets: set[str] = field(default_factory=set)
-
-    @property
-    def can_grow(self) -> bool:
-        return any(source.rule.checkpoint for source in self.rules)
+from gridflow.workflow.read.workflow import Module, RuleSource, Workflow
 
 
 def load(options: Options, problems: Problems) -> Workflow:
@@ -53,7 +41,9 @@ def load(options: Options, problems: Problems) -> Workflow:
     header = check(Header, document.workflow, location, "workflow.") or Header(name="unnamed")
     idle_keys.check_header(header, location)
     workflow = Workflow(location, header, Config(location, options.directory))
-    layers: list[tuple[Profile, Location]] = [(document, location)]
+    workflow.budget = check(ResourceBudget, document.resource_budget, location, "resource_budget.")
+    layers: list[tuple[Layer, Location]] = [(document, location)]
+    profile, profile_location = Profile(), location
     if options.profile is not None:
         profile_location = Location(problems, _find_profile(options, location))
         profile = check(Profile, read_toml(profile_location), profile_location) or Profile()
@@ -66,18 +56,30 @@ def load(options: Options, problems: Problems) -> Workflow:
         location.warn("cluster", "is ignored without a profile: pass --profile NAME, where profiles/NAME.toml exists")
     defaults = Defaults()
     for layer, at in layers:
-        workflow.config.fill(layer.config, at)
+        _fill_config(workflow, layer, at)
         defaults = _filled(defaults, layer.defaults, at)
+    if options.no_strict:
+        defaults.strict = False
     workflow.rules = _gather(workflow, document, location, defaults, [os.path.realpath(options.file)])
     workflow.config.settle(options.overrides, options.withheld)
     _check_names(workflow)
-    if not (document.rules or document.include or location.problems.of_level("error")):
+    inheritance.extend(workflow.rules)
+    references.add_rules(workflow, defaults, bool(document.reference_dir))
+    inheritance.override_resources(workflow.rules, profile.resources, profile_location)
+    _order_groups(workflow)
+    if not (document.rules or document.include or workflow.rules or location.problems.of_level("error")):
         location.error("rules", "there is nothing to run: add a [[rules]] table with a name and a shell command")
     return workflow
 
 
 def _read(location: Location) -> Document:
     return check(Document, read_toml(location), location) or Document()
+
+
+def _fill_config(workflow: Workflow, layer: Layer, location: Location) -> None:
+    if isinstance(layer, Document) and layer.reference_dir:
+        workflow.config.fill({"reference_dir": layer.reference_dir}, location)
+    workflow.config.fill(layer.config, location)
 
 
 def _find_profile(options: Options, location: Location) -> str:
@@ -100,31 +102,52 @@ def _filled(defaults: Defaults, raw: dict[str, Any], location: Location) -> Defa
 def _gather(
     workflow: Workflow, document: Document, location: Location, defaults: Defaults, chain: list[str]
 ) -> list[RuleSource]:
-    """Add a file's samples and values to the workflow, and return its rules and those that it includes."""
+    """Add a file's other tables to the workflow, and return its rules and those that it includes."""
     workflow.groups += check_all(SampleGroup, document.sample_groups, location, "sample_groups")
     workflow.pairs += check_all(Pair, document.pairs, location, "pairs")
     workflow.values += check_all(Values, document.values, location, "values")
-    for name, spec in document.env_groups.items():
-        if workflow.env_groups.get(name, spec) != spec:
-            location.warn(
-                f"env_groups.{name}", "is ignored, since an earlier file has a group of this name: rename one"
-            )
-    workflow.env_groups = document.env_groups | workflow.env_groups
+    workflow.references += [
+        (table, location, defaults) for table in check_all(Reference, document.references, location, "references")
+    ]
+    constraints = check(Constraints, {"wildcard_constraints": document.wildcard_constraints}, location) or Constraints()
+    _add_new(workflow.constraints, constraints.wildcard_constraints, "wildcard_constraints", location)
+    _add_new(workflow.env_groups, document.env_groups, "env_groups", location)
+    _add_new(workflow.resource_groups, _resource_groups(document, location), "resource_groups", location)
+    workflow.execution_groups += [
+        (table, location) for table in check_all(ExecutionGroup, document.execution_group, location, "execution_group")
+    ]
     sources = []
     for include in check_all(Include, document.include, location, "include"):
         sources += _include(workflow, include, location, defaults, chain)
     for index, raw in enumerate(document.rules):
         at = Location(location.problems, location.file, str(raw.get("name") or f"number {index + 1}"))
         if rule := check(Rule, raw, at):
-            idle_keys.check_rule(rule, at)
-            sources.append(RuleSource(rule, at, defaults, raw.keys() <= rule.model_fields_set))
+            written = {key for key in raw if not key.startswith("named_")}
+            sources.append(RuleSource(rule, at, defaults, written <= rule.model_fields_set, frozenset(raw)))
     return sources
+
+
+def _add_new(known: dict[str, Any], table: dict[str, Any], title: str, location: Location) -> None:
+    for name, value in table.items():
+        if known.setdefault(name, value) != value:
+            location.warn(f"{title}.{name}", "is ignored, since an earlier file has this name too: rename one")
+
+
+def _resource_groups(document: Document, location: Location) -> dict[str, int]:
+    sizes = {}
+    for name, raw in document.resource_groups.items():
+        if group := check(ResourceGroup, raw, location, f"resource_groups.{name}."):
+            sizes[name] = group.max
+            if group.wait != "queue":
+                location.warn(f"resource_groups.{name}.wait", "is ignored: an instance always waits for its turn")
+    return sizes
 
 
 def _include(
     workflow: Workflow, include: Include, host: Location, defaults: Defaults, chain: list[str]
 ) -> list[RuleSource]:
-    location = replace(host, file=os.path.normpath(os.path.join(os.path.dirname(host.file), include.path)))
+    folder, origin = _folder_of(include, host)
+    location = replace(host, file=os.path.normpath(os.path.join(folder, include.path)))
     chain = [*chain, os.path.realpath(location.file)]
     workflow.includes += 1
     if chain[-1] in chain[:-1]:
@@ -133,22 +156,45 @@ def _include(
     if len(chain) > limits.NESTING or workflow.includes > limits.INCLUDES:
         raise host.fatal("include", f"the limit is {limits.INCLUDES} includes, nested {limits.NESTING} deep")
     if not os.path.isfile(location.file):
-        raise host.fatal("include", f'"{include.path}" does not exist: give its path from the file that includes it')
+        start = "the top of its repository" if include.repo else "the file that includes it"
+        raise host.fatal("include", f'"{include.path}" does not exist: give its path from {start}')
     document = _read(location)
     idle_keys.check_included(document, location)
     workflow.config.fill(include.params, host)
-    workflow.config.fill(document.config, location)
+    _fill_config(workflow, document, location)
+    groups_before = len(workflow.execution_groups)
     sources = _gather(workflow, document, location, _filled(defaults, document.defaults, location), chain)
     if include.namespace:
-        _put_in_namespace(sources, include.namespace)
+        _put_in_namespace(sources, [group for group, _ in workflow.execution_groups[groups_before:]], include.namespace)
+    for source in sources if origin else ():
+        if not source.origin:
+            source.origin, source.folders = origin, (os.path.dirname(source.location.file), folder)
+    name = include.name or os.path.splitext(os.path.basename(include.path))[0]
+    workflow.modules.append(Module(name, include, host, [source.rule for source in sources]))
     return sources
 
 
-def _put_in_namespace(sources: list[RuleSource], namespace: str) -> None:
+def _folder_of(include: Include, host: Location) -> tuple[str, str | None]:
+    """Where the include's path starts; and for a repository, its address and commit."""
+    if not (include.repo or include.ref):
+        return os.path.dirname(host.file), None
+    if not (include.repo and include.ref):
+        raise host.fatal("include", "repo and ref go together: name the repository, and a tag, branch or commit in it")
+    if os.path.isabs(include.path) or os.path.normpath(include.path).startswith(".."):
+        raise host.fatal("include", f'"{include.path}" leads out of the repository: give its path from the top')
+    try:
+        return check_out(include.repo, include.ref, os.path.dirname(host.file))
+    except ConfigError as error:
+        raise host.fatal("include", error) from None
+
+
+def _put_in_namespace(sources: list[RuleSource], groups: list[ExecutionGroup], namespace: str) -> None:
     renamed = {source.rule.name: f"{namespace}::{source.rule.name}" for source in sources}
+    for group in groups:
+        group.rules = [renamed.get(name, name) for name in group.rules]
     for source in sources:
         rule = source.rule
-        rule.name = renamed[rule.name]
+        rule.name, rule.extends = renamed[rule.name], renamed.get(rule.extends, rule.extends)
         rule.depends_on = [renamed.get(name, name) for name in rule.depends_on]
         if rule.scatter and rule.scatter.gather:
             rule.scatter.gather = renamed.get(rule.scatter.gather, rule.scatter.gather)
@@ -165,3 +211,19 @@ def _check_names(workflow: Workflow) -> None:
         gather = source.rule.scatter and source.rule.scatter.gather
         if gather and gather not in unique:
             source.location.error("scatter.gather", f'there is no rule "{gather}"{did_you_mean(gather, unique)}')
+    bases = {source.rule.extends for source in workflow.rules}
+    for source in workflow.rules:
+        is_template = source.rule.name in bases and not source.rule.has_command
+        # Its log is for the rules that extend it.
+        rule = source.rule.model_copy(update={"log": None}) if is_template else source.rule
+        idle_keys.check_rule(rule, source.written, source.location)
+
+
+def _order_groups(workflow: Workflow) -> None:
+    rules = {source.rule.name: source.rule for source in workflow.rules}
+    for group, location in workflow.execution_groups:
+        for name in (name for name in group.rules if name not in rules):
+            location.error(f"execution_group.{group.name}", f'there is no rule "{name}"{did_you_mean(name, rules)}')
+        known = filter(rules.__contains__, group.rules)
+        for earlier, later in pairwise(known) if group.mode == "sequential" else ():
+            rules[later].depends_on = [*rules[later].depends_on, earlier]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from gridflow.workflow.read.problems import Location
 from gridflow.workflow.read.schema import Document, Header, Rule, Scatter, Split
@@ -46,18 +46,27 @@ def check_included(document: Document, location: Location) -> None:
     _check_versions(document.workflow.get("min_version"), document.workflow.get("format_version"), location)
     if document.cluster:
         location.warn("cluster", "is ignored in an included file: move it to a profile")
+    if document.resource_budget:
+        location.warn("resource_budget", "is ignored in an included file: move it to the main rule file")
 
 
-def check_rule(rule: Rule, location: Location) -> None:
+def check_rule(rule: Rule, written: Container[str], location: Location) -> None:
     for key, reason in _idle_in(rule):
         location.warn(key, f"is ignored, since {reason}")
+    for key in ("input", "output"):
+        if key in written and f"named_{key}" in written:
+            location.warn(f"named_{key}", f"is ignored, since {key} is given too: put all paths into one table")
 
 
 def _idle_in(rule: Rule) -> Iterator[tuple[str, str]]:
     if rule.interpreter and not rule.script:
         yield "interpreter", "the rule has no script: a shell command always runs in bash"
-    if not (rule.shell or rule.script or rule.transform or rule.pre_exec):
-        idle = (key for key in ("on_success", "on_failure", "log") if getattr(rule, key))
+    if rule.env_group and rule.environment:
+        yield "environment", "env_group is given too: keep one"
+    if rule.scratch and rule.shadow:
+        yield "shadow", "scratch is given too: keep one"
+    if not rule.has_command:
+        idle = (key for key in ("on_success", "on_failure", "log", "benchmark") if getattr(rule, key))
         yield from ((key, 'the rule has no command: give it shell = "true"') for key in idle)
     if rule.scatter:
         yield from _outranked(rule.scatter, "scatter")

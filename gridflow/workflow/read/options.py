@@ -30,6 +30,12 @@ class Options:
     timeout: int | None = None
     keep_going: bool = False
     rerun: bool = False
+    force: Sequence[str] = ()
+    touch: bool = False
+    no_strict: bool = False
+    skip_ref_build: bool = False
+    modules: Sequence[str] = ()
+    """The includes whose rules are the targets."""
     skip_env_setup: bool = False
 
     @property
@@ -46,8 +52,10 @@ class Options:
     def directory(self) -> str:
         return os.path.abspath(self.workdir or self.home)
 
-    def without_secrets(self) -> Options:
-        return replace(self, overrides={key: text for key, text in self.overrides.items() if key not in self.withheld})
+    def for_resuming(self) -> Options:
+        """Without sensitive values, and without what is asked for once."""
+        overrides = {key: text for key, text in self.overrides.items() if key not in self.withheld}
+        return replace(self, overrides=overrides, rerun=False, force=(), touch=False)
 
     def locate(self, path: str) -> str:
         """A file that comes with the workflow: in the working directory if it is there, else beside the rule file."""

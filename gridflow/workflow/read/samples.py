@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from gridflow.errors import ConfigError, did_you_mean
-from gridflow.workflow.read.document import Workflow
 from gridflow.workflow.read.manifests import Manifest
 from gridflow.workflow.read.options import Options
 from gridflow.workflow.read.problems import Location
@@ -18,9 +17,11 @@ from gridflow.workflow.read.sheets import UNNAMED_GROUP, read_groups, read_pairs
 from gridflow.workflow.read.tables import check
 from gridflow.workflow.read.templates import Parser, render
 from gridflow.workflow.read.text import as_data
+from gridflow.workflow.read.workflow import Workflow
 
 SAMPLE_FIELDS = ("sample", "group")
 PAIR_FIELDS = ("pair_id", "experiment", "tumor", "control", "normal", "experiment_type", "tumor_type")
+ROW = "row"
 READY = "ready"
 
 _DISCOVERED_GROUP = "auto-discovered"
@@ -30,28 +31,30 @@ Row = dict[str, str]
 
 @dataclass(slots=True)
 class Cohort:
-    """The wildcards of each sample and of each pair; `None` where the workflow has no source of them."""
+    """The wildcards of each row of a sample, and of each pair; `None` where the workflow has no source of them."""
 
     samples: list[Row] | None = None
     pairs: list[Row] | None = None
     groups: list[str] = field(default_factory=list)
+    implied: frozenset[str] = frozenset()
+    """The columns that no sheet has: the row's number, and the further wildcards of `sample_pattern`."""
 
     def only(self, names: Collection[str]) -> Cohort:
         samples = self.samples and [row for row in self.samples if row["sample"] in names]
         pairs = self.pairs and [row for row in self.pairs if any(row[key] in names for key in PAIR_FIELDS[:4])]
-        return Cohort(samples, pairs, self.groups)
+        return replace(self, samples=samples, pairs=pairs)
 
     def without(self, rows: Iterable[Row]) -> Cohort:
         dropped = {(key, row[key]) for row in rows for key in ("sample", "pair_id") if key in row}
         samples = self.samples and [row for row in self.samples if ("sample", row["sample"]) not in dropped]
         pairs = self.pairs and [row for row in self.pairs if ("pair_id", row["pair_id"]) not in dropped]
-        return Cohort(samples, pairs, self.groups)
+        return replace(self, samples=samples, pairs=pairs)
 
     def lists(self) -> dict[str, list[str]]:
         """What a rule sees as config.samples_list, config.samples_<group> and config.pairs_list."""
         lists: dict[str, list[str]] = {f"samples_{group}": [] for group in self.groups}
-        for row in self.samples or ():
-            lists[f"samples_{row['group']}"].append(row["sample"])
+        for group, sample in dict.fromkeys((row["group"], row["sample"]) for row in self.samples or ()):
+            lists[f"samples_{group}"].append(sample)
         if self.samples is not None or self.pairs is not None:
             paired = (row[key] for row in self.pairs or () for key in ("experiment", "control") if row[key])
             lists["samples_list"] = list(dict.fromkeys([*(row["sample"] for row in self.samples or ()), *paired]))
@@ -66,13 +69,15 @@ def find_cohort(workflow: Workflow, options: Options) -> Cohort:
     groups, pairs = list(workflow.groups), list(workflow.pairs)
     has_samples = bool(groups or header.sample_groups_file or header.sample_pattern)
     has_pairs = bool(pairs or header.pairs_file or header.pairs_pattern)
+    discovered: list[SampleGroup] = []
     if any(choice.startswith("@") for choice in options.samples):
         groups = []
     else:
         if header.sample_groups_file:
             groups += read_groups(_sheet(workflow, options, "sample_groups_file"))
         if header.sample_pattern:
-            groups += _discovered_group(workflow, options, {name for group in groups for name in group.samples})
+            discovered = _discovered_rows(workflow, options, {name for group in groups for name in group.samples})
+            groups += discovered
     for choice in filter(names_sheet, options.samples):
         workflow.sheets.add(path := choice.partition("@")[2])
         groups += read_groups(Location(location.problems, path))
@@ -94,10 +99,14 @@ def find_cohort(workflow: Workflow, options: Options) -> Cohort:
     for name in group_names:
         if (first := spellings.setdefault(name.casefold(), name)) != name:
             location.warn("sample_groups", f'"{first}" and "{name}" are two groups: spell them alike if they are one')
+    implied = {ROW}.union(*(group.metadata for group in discovered))
+    in_sheets = (group.metadata for group in groups if not discovered or group.name != _DISCOVERED_GROUP)
+    implied = implied.difference(*in_sheets, (table.name for table in workflow.values))
     cohort = Cohort(
-        _sample_rows(groups, location) if has_samples else None,
-        _pair_rows(pairs, location) if has_pairs else None,
+        _sample_rows(groups, workflow, ROW in implied) if has_samples else None,
+        _pair_rows(pairs, workflow, location) if has_pairs else None,
         group_names,
+        frozenset(implied),
     )
     workflow.config.warn_of_replaced(cohort.lists)
     return cohort
@@ -107,7 +116,8 @@ def grow(cohort: Cohort, manifests: Sequence[Manifest], workflow: Workflow) -> C
     """With the samples and pairs that checkpoint rules have found."""
     if not manifests:
         return cohort
-    samples = {(row["group"], row["sample"]): row for row in cohort.samples or ()}
+    samples = list(cohort.samples or ())
+    known = {(row["group"], row["sample"]) for row in samples}
     pairs = {row["pair_id"]: row for row in cohort.pairs or ()}
     groups = list(cohort.groups)
     for path, reentry in manifests:
@@ -115,12 +125,15 @@ def grow(cohort: Cohort, manifests: Sequence[Manifest], workflow: Workflow) -> C
         name = reentry.group or next(iter(cohort.groups), _DISCOVERED_GROUP)
         metadata = next((group.metadata for group in workflow.groups if group.name == name), {})
         groups += [name] * (name not in groups)
-        for row in _sample_rows([SampleGroup(name=name, samples=reentry.sample, metadata=metadata)], location):
-            samples.setdefault((name, row["sample"]), row)
-        for row in _pair_rows(reentry.pairs, location):
+        new = [sample for sample in reentry.sample if (name, sample) not in known]
+        known.update((name, sample) for sample in new)
+        samples += _sample_rows(
+            [SampleGroup(name=name, samples=new, metadata=metadata)], workflow, ROW in cohort.implied
+        )
+        for row in _pair_rows(reentry.pairs, workflow, location):
             if pairs.setdefault(row["pair_id"], row) != row:
                 location.error("reentry.pairs", f'another pair has the pair_id "{row["pair_id"]}" already: rename one')
-    return Cohort(list(samples.values()), list(pairs.values()), groups)
+    return Cohort(samples, list(pairs.values()), groups, cohort.implied)
 
 
 def choose(cohort: Cohort, options: Options, location: Location) -> Cohort:
@@ -135,7 +148,7 @@ def choose(cohort: Cohort, options: Options, location: Location) -> Cohort:
             if not re.fullmatch(r"[1-9][0-9]{0,8}", count := word.removeprefix("first:")):
                 raise location.fatal("--samples", f'"{word}" needs a number, such as first:2')
             kept = set(list(dict.fromkeys(row["sample"] for row in cohort.samples or ()))[: int(count)])
-            cohort = Cohort(cohort.only(kept).samples, cohort.pairs and cohort.pairs[: int(count)], cohort.groups)
+            cohort = replace(cohort.only(kept), pairs=cohort.pairs and cohort.pairs[: int(count)])
     return cohort
 
 
@@ -152,6 +165,17 @@ def wants_ready(options: Options) -> bool:
     return READY in _words(options)
 
 
+def is_allowed(row: Row, workflow: Workflow) -> bool:
+    """Whether the wildcards meet their constraints. An empty cell is no value, and meets any."""
+    for name, expression in workflow.constraints.items():
+        if (value := row.get(name)) and not re.fullmatch(expression, value):
+            owner = row.get("pair_id") or row.get("sample") or value
+            subject = f'"{value}"' if owner == value else f'a row of "{owner}" with "{value}"'
+            workflow.location.warn(f"wildcard_constraints.{name}", f"{subject} does not match, and is left out")
+            return False
+    return True
+
+
 def _words(options: Options) -> list[str]:
     lists = (choice for choice in options.samples if not names_sheet(choice))
     return [word.strip() for choice in lists for word in choice.split(",") if word.strip()]
@@ -161,25 +185,25 @@ def _named(options: Options) -> list[str]:
     return [word for word in _words(options) if word != READY and not word.startswith("first:")]
 
 
-def _sample_rows(groups: list[SampleGroup], location: Location) -> list[Row]:
-    rows: dict[tuple[str, str], Row] = {}
+def _sample_rows(groups: list[SampleGroup], workflow: Workflow, is_numbered: bool) -> list[Row]:
+    """Those of one sample stand together. A row that is there twice counts once, or its reads would count twice."""
+    members: dict[tuple[str, str], dict[frozenset[tuple[str, str]], Row]] = {}
     for group in groups:
-        shared = {**group.metadata, "group": as_data(group.name)}
+        shared, cells = {**group.metadata, "group": as_data(group.name)}, frozenset(group.metadata.items())
         for name in group.samples:
-            row = {**shared, "sample": as_data(name)}
-            if rows.setdefault((group.name, name), row) != row:
-                location.error(
-                    "sample_groups", f'"{name}" is in "{group.name}" twice, with different metadata: keep one'
-                )
-    return list(rows.values())
+            members.setdefault((group.name, name), {}).setdefault(cells, {**shared, "sample": as_data(name)})
+    for rows in members.values() if is_numbered else ():
+        for number, row in enumerate(rows.values(), 1):
+            row[ROW] = str(number)
+    return [row for rows in members.values() for row in rows.values() if is_allowed(row, workflow)]
 
 
-def _pair_rows(pairs: list[Pair], location: Location) -> list[Row]:
+def _pair_rows(pairs: list[Pair], workflow: Workflow, location: Location) -> list[Row]:
     rows: dict[str, Row] = {}
     for pair in pairs:
         values = (pair.pair_id, *[pair.experiment] * 2, *[pair.control] * 2, *[pair.experiment_type] * 2)
         row = pair.metadata | dict(zip(PAIR_FIELDS, map(as_data, values), strict=True))
-        if rows.setdefault(pair.pair_id, row) != row:
+        if is_allowed(row, workflow) and rows.setdefault(pair.pair_id, row) != row:
             location.error("pairs", f'two different pairs have the pair_id "{pair.pair_id}": rename one')
     return list(rows.values())
 
@@ -200,11 +224,22 @@ def _sheet(workflow: Workflow, options: Options, key: str) -> Location:
     return Location(workflow.location.problems, os.path.relpath(path))
 
 
-def _discovered_group(workflow: Workflow, options: Options, declared: set[str]) -> list[SampleGroup]:
-    found = dict.fromkeys(row["sample"] for row in _discover(workflow, options, "sample_pattern", "sample"))
-    table = {"name": _DISCOVERED_GROUP, "samples": [name for name in found if name not in declared]}
-    group = check(SampleGroup, table, workflow.location, "workflow.sample_pattern: ")
-    return [group] if group else []
+def _discovered_rows(workflow: Workflow, options: Options, declared: set[str]) -> list[SampleGroup]:
+    """The pattern's other wildcards are columns, so raw/{sample}_{lane}.fq gives a row for each lane."""
+    taken = {*SAMPLE_FIELDS, *(table.name for table in workflow.values)}
+    by_cells: list[tuple[Row, list[str]]] = []
+    for row in _discover(workflow, options, "sample_pattern", "sample"):
+        if row["sample"] not in declared:
+            cells = {key: as_data(value) for key, value in row.items() if key not in taken}
+            if not by_cells or by_cells[-1][0] != cells:
+                by_cells.append((cells, []))
+            by_cells[-1][1].append(row["sample"])
+    tables = (
+        {"name": _DISCOVERED_GROUP, "samples": names, "metadata": cells} for cells, names in by_cells or [({}, [])]
+    )
+    return list(
+        filter(None, (check(SampleGroup, one, workflow.location, "workflow.sample_pattern: ") for one in tables))
+    )
 
 
 def _discover(workflow: Workflow, options: Options, key: str, needed: str) -> Iterator[Row]:
@@ -215,19 +250,20 @@ def _discover(workflow: Workflow, options: Options, key: str, needed: str) -> It
         raise workflow.location.fatal(
             f"workflow.{key}", f'"{pattern}" lacks {{{needed}}}: put it where the name stands'
         )
-    for name in parts[1::2] if needed == "sample" else ():
-        if name != needed:
-            advice = "only matches files, and is no wildcard of the rules: write * instead, or list it in [[values]]"
-            if all(table.name != name for table in workflow.values):
-                workflow.location.warn(f"workflow.{key}", f"{{{name}}} {advice}")
     expression = ""
     for index, part in enumerate(parts):
         if index % 2 == 0:
             expression += re.escape(part).replace(r"\*", "[^/]*")
         else:
-            expression += f"(?P={part})" if part in parts[1:index:2] else f"(?P<{part}>[^/]+)"
+            allowed = workflow.constraints.get(part, "[^/]+")
+            expression += f"(?P={part})" if part in parts[1:index:2] else f"(?P<{part}>{allowed})"
     wanted = re.sub(r"\*+", "*", "*".join(glob.escape(part).replace("[*]", "*") for part in parts[::2]))
     paths = sorted(glob.glob(wanted, root_dir=options.directory))
     if not paths:
         workflow.location.warn(f"workflow.{key}", f'no file matches "{pattern}" in {options.directory}')
-    return (match.groupdict() for path in paths if (match := re.fullmatch(expression, path)))
+    try:
+        found = filter(None, map(re.compile(expression).fullmatch, paths))
+    except re.error as error:
+        raise workflow.location.fatal("wildcard_constraints", f'do not fit into "{pattern}": {error}') from None
+    rows = ({name: match[name] for name in parts[1::2]} for match in found)
+    return (row for row in rows if all(value and "/" not in value for value in row.values()))

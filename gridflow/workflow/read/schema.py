@@ -44,11 +44,22 @@ def _variable(value: Any) -> str:
     return name
 
 
-def _paths(value: Any) -> list[str] | dict[str, str]:
+def _paths(value: Any, may_be_empty: bool = False) -> list[str] | dict[str, str]:
     paths = list(value.values()) if isinstance(value, dict) else _as_list(value)
-    if not all(isinstance(path, str) and as_text(path).strip() for path in paths):
+    if not all(isinstance(path, str) and (as_text(path).strip() or (may_be_empty and not path)) for path in paths):
         raise ConfigError('use a list of paths, such as ["a.txt"], or a table, such as { reads = "a.fq" }')
     return value if isinstance(value, dict) else paths
+
+
+def _constraint(value: Any) -> str:
+    """In a form that can stand inside a longer expression."""
+    expression = re.sub(r"\A\^|(?<!\\)\$\Z", "", as_text(value))
+    expression = re.sub(r"\A\(\?([aimsx]+)\)\^?(.*)", r"(?\1:\2)", expression)
+    try:
+        re.compile(expression)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ConfigError(f'use a regular expression, such as "[A-Z0-9]+" ({error})') from None
+    return expression
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -66,6 +77,10 @@ def _size(value: Any) -> str:
     return text
 
 
+def _off_or(*choices: str) -> Callable[[Any], str]:
+    return lambda value: settings.one_of(*choices)(value) if value else ""
+
+
 def _or_auto(parse: Callable[[Any], Any]) -> PlainValidator:
     return PlainValidator(lambda value: AUTO if str(value).strip().lower() == AUTO else parse(value))
 
@@ -78,6 +93,7 @@ Names = Annotated[list[Name], BeforeValidator(_as_list)]
 Variable = Annotated[str, PlainValidator(_variable)]
 Value = Annotated[str | list[str], PlainValidator(as_value)]
 Paths = Annotated[list[str] | dict[str, str], PlainValidator(_paths)]
+Inputs = Annotated[list[str] | dict[str, str], PlainValidator(lambda value: _paths(value, may_be_empty=True))]
 Flag = Annotated[bool, PlainValidator(settings.flag)]
 Count = Annotated[int, PlainValidator(settings.count)]
 Positive = Annotated[int, PlainValidator(settings.positive)]
@@ -130,6 +146,7 @@ class Defaults(Table):
     pack: Pack | None = None
     environment: dict[str, Any] | None = None
     shell_prelude: Command | None = None
+    strict: Flag | None = None
 
 
 class SampleGroup(Table):
@@ -152,20 +169,51 @@ class Values(Table):
 
 
 class Include(Table):
-    unsupported = ("repo", "ref")
-    ignored: ClassVar[Mapping[str, str]] = {
-        "name": "to run only these rules, give the include a namespace and pass -t NAMESPACE::",
-        "inputs": "gridflow checks the inputs of each rule instead, so remove it",
-        "outputs": "any rule may read any output of the included file, so remove it",
-    }
-
     path: Name
+    name: Line = ""
     namespace: Name | None = None
     params: dict[str, Any] = {}
+    repo: Line = ""
+    ref: Line = ""
+    inputs: Names = []
+    outputs: Names = []
+
+
+class Reference(Table):
+    name: Name
+    source: Name | None = None
+    output: Name
+    build: Command
+    threads: Positive | None = None
+    memory: Memory | None = None
+    environment: dict[str, Any] | None = None
+
+
+class ExecutionGroup(Table):
+    name: Name
+    rules: Names = []
+    mode: Annotated[str, PlainValidator(settings.one_of("parallel", "sequential"))] = "parallel"
+
+
+class ResourceGroup(Table):
+    max: Positive
+    wait: Text = "queue"
+
+
+class ResourceBudget(Table):
+    max_threads: Positive | None = None
+    max_memory: Annotated[int, PlainValidator(lambda value: parse_memory(as_text(value)))] | None = None
+    max_jobs: Positive | None = None
+
+
+class Constraints(Table):
+    wildcard_constraints: dict[str, Annotated[str, PlainValidator(_constraint)]] = {}
 
 
 class GpuSpec(Table):
-    unsupported = ("compute_capability",)
+    ignored: ClassVar[Mapping[str, str]] = {
+        "compute_capability": "no scheduler has a word for it, so name a model, or a feature in resources.extra_args"
+    }
 
     count: Count | None = None
     model: Annotated[str, PlainValidator(settings.word)] | None = None
@@ -173,8 +221,6 @@ class GpuSpec(Table):
 
 
 class RuleResources(Table):
-    unsupported = ("groups",)
-
     threads: Positive | None = None
     memory: Memory | None = None
     gpu: Count | None = None
@@ -182,6 +228,9 @@ class RuleResources(Table):
     disk: Annotated[str, PlainValidator(_size)] | None = None
     time_limit: TimeLimit | None = None
     partition: Name | None = None
+    account: Name | None = None
+    extra_args: Annotated[tuple[str, ...], PlainValidator(settings.arguments)] = ()
+    groups: dict[str, Count] = {}
     pack: Pack | None = None
     tasks: Positive | None = None
     nodes: Positive | None = None
@@ -229,17 +278,24 @@ class Rule(Table):
         "group": "to let instances share a job, set resources.pack",
         "format_hint": "gridflow treats all formats alike, so remove it",
         "resource_hint": 'set resources.memory and resources.time_limit, to an amount or to "auto"',
-        "named_input": 'write input = { name = "path" }',
-        "named_output": 'write output = { name = "path" }',
+        "input_function": "list the inputs, or use expand_inputs, a glob or a column of the sample sheet",
+        "pipe": "outputs are ordinary files, so join the commands with | in one rule, or set temporary = true",
+        "cache_key": "to run the rule again, pass --force NAME",
     }
-    unsupported = (
-        *("extends", "input_function", "pipe", "shadow", "scratch", "temporary"),
-        *("temp_output", "protected_output", "ancient", "benchmark", "cache_key", "checksum"),
-    )
 
     name: Name
-    input: Paths = Field(default_factory=list)
-    output: Paths = Field(default_factory=list)
+    extends: Line = ""
+    input: Inputs = Field(default_factory=list, validation_alias=AliasChoices("input", "named_input"))
+    output: Paths = Field(default_factory=list, validation_alias=AliasChoices("output", "named_output"))
+    temp_output: Names = Field(default_factory=list)
+    protected_output: Names = Field(default_factory=list)
+    temporary: Flag = False
+    ancient: Names = Field(default_factory=list)
+    benchmark: Line = ""
+    checksum: Annotated[str, PlainValidator(_off_or("md5", "sha256"))] = ""
+    scratch: Flag = False
+    shadow: Annotated[str, PlainValidator(_off_or("minimal", "shallow", "full"))] = ""
+    strict: Flag | None = None
     log: Name | None = None
     shell: Command | None = None
     script: Command | None = None
@@ -269,8 +325,14 @@ class Rule(Table):
     checkpoint: Flag = False
     checkpoint_manifest: Name | None = None
 
+    @property
+    def has_command(self) -> bool:
+        return bool(self.shell or self.script or self.transform or self.pre_exec)
 
-class Profile(Table):
+
+class Layer(Table):
+    """What a rule file and a profile can both set."""
+
     descriptive: ClassVar[tuple[str, ...]] = ("description",)
     ignored: ClassVar[Mapping[str, str]] = {"report": "`gridflow report` has one layout, so remove it"}
 
@@ -280,21 +342,29 @@ class Profile(Table):
     cluster: dict[str, Any] | None = None
 
 
-class Document(Profile):
+class Profile(Layer):
+    resources: dict[str, dict[str, Any]] = {}
+    """By rule."""
+
+
+class Document(Layer):
     """A rule file, with its tables still unchecked, so that a mistake in one hides none in another."""
 
     descriptive = ("description", "citation")
     ignored: ClassVar[Mapping[str, str]] = {
-        **Profile.ignored,
+        **Layer.ignored,
         "reference_db": "gridflow neither checks nor records these versions; name a database's files as inputs",
         "ai": "gridflow has no assistant, so remove it",
     }
-    unsupported = (
-        *("references", "reference_dir", "plugins", "execution_group", "resource_budget", "resource_groups"),
-        "wildcard_constraints",
-    )
+    unsupported = ("plugins",)
 
     workflow: dict[str, Any] = {}
+    reference_dir: Line = ""
+    references: Tables = []
+    execution_group: Tables = []
+    resource_budget: dict[str, Any] = {}
+    resource_groups: dict[str, dict[str, Any]] = {}
+    wildcard_constraints: dict[str, Any] = {}
     env_groups: dict[str, dict[str, Any]] = {}
     include: Tables = []
     sample_groups: Tables = []

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
+import tomli
 from pydantic import AliasChoices, ValidationError
 
 from gridflow.errors import did_you_mean
@@ -45,7 +45,8 @@ def read_text(location: Location) -> str:
 def read_toml(location: Location) -> dict[str, Any]:
     text = read_text(location)
     try:
-        return tomllib.loads(text)
+        # The standard library reads TOML 1.1 only from Python 3.15.
+        return tomli.loads(text)
     except ValueError as error:
         number = re.search(r"at line (\d+)", str(error))
         # Shown with escapes, since the cause is often a no-break space or a curly quote.

@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.workflow.read import limits
@@ -39,6 +39,24 @@ class Quoted:
     pieces: Pieces
 
 
+class Several(str):
+    """In the place of a sample's value, for a column that differs between its rows."""
+
+    rows: Sequence[Wildcards]
+
+
+class Entries(tuple[str, ...]):
+    """An instance's inputs, where an entry of the rule's list stands for no path or for several."""
+
+    counts: Sequence[int]
+
+    def at(self, position: int) -> Sequence[str]:
+        """The paths of `expand_inputs` and of a gather follow the rule's own entries, each as one."""
+        if position < len(self.counts):
+            return self[(start := sum(self.counts[:position])) : start + self.counts[position]]
+        return self[(start := sum(self.counts) + position - len(self.counts)) : start + 1]
+
+
 Pieces = list["str | Placeholder | Quoted | Secret"]
 
 
@@ -55,8 +73,7 @@ class Parser:
         self._characters = self._placeholders = 0
 
     def parse(self, text: str) -> Pieces:
-        self._characters = self._placeholders = 0
-        pieces = self._parse(text, ())
+        pieces = self.parse_value(text)
         if not self._for_commands:
             for key in self._config.secrets.keys() & self.config_used.keys():
                 self._config.warn_if_sensitive(key, "a path")
@@ -71,10 +88,14 @@ class Parser:
             self._config.warn_if_sensitive(whole[1].removeprefix("config."), "a path")
         return [self.parse(item) for item in (value if isinstance(value, list) else [text])]
 
+    def parse_value(self, text: str) -> Pieces:
+        """For a text that is not recorded, and so may hold a sensitive value."""
+        self._characters = self._placeholders = 0
+        return self._parse(text, ())
+
     def constant(self, text: str) -> str:
         """A text that may hold config values, but nothing that differs between instances."""
-        self._characters = self._placeholders = 0
-        pieces = self._parse(text, ())
+        pieces = self.parse_value(text)
         if placeholder := next(placeholders(pieces), None):
             raise ConfigError(f"{placeholder.spelling} cannot be used here, where only {{config.x}} can")
         return render(pieces, {}, {})
@@ -176,17 +197,36 @@ def render(
 def _pick(items: Sequence[T], placeholder: Placeholder) -> Sequence[T]:
     if placeholder.position is None:
         return items
-    if placeholder.position >= len(items):
+    if type(items) is Entries and (
+        (paths := items.at(placeholder.position)) or placeholder.position < len(items.counts)
+    ):
+        return cast(Sequence[T], paths)
+    if type(items) is Entries or placeholder.position >= len(items):
         raise ConfigError(f"{placeholder.spelling} is past the end: there are {len(items)}, and the first is [0]")
     return items[placeholder.position : placeholder.position + 1]
 
 
 def _wildcard(wildcards: Wildcards, name: str) -> str:
     try:
-        return wildcards[name]
+        value = wildcards[name]
     except KeyError:
         owner = wildcards.get("pair_id") or wildcards.get("sample")
         raise ConfigError(f'"{owner}" has no value for {{{name}}}: add it to its metadata') from None
+    if type(value) is Several:
+        raise ConfigError(
+            f'the rows of "{wildcards["sample"]}" differ in {{{name}}}: '
+            "to run once for each row, put {row} into the outputs; to gather the rows, use it only in inputs"
+        )
+    return value
+
+
+def rows_of(wildcards: Wildcards, names: Collection[str]) -> Sequence[Wildcards]:
+    """The wildcards for each of the sample's rows if those differ in one of the names, and otherwise just these."""
+    for name in names:
+        if type(value := wildcards.get(name)) is Several:
+            differing = [key for key, other in wildcards.items() if type(other) is Several]
+            return [{**wildcards, **{key: row.get(key, "") for key in differing}} for row in value.rows]
+    return [wildcards]
 
 
 class PathTemplate:
@@ -196,17 +236,30 @@ class PathTemplate:
         self._format = os.path.expanduser(self._format_of(pieces, known))
         self._is_glob = bool(GLOB_PART.search(self._format))
 
+    @property
+    def last_name(self) -> str | None:
+        """The wildcard that is the whole last part of a path with a folder."""
+        return self.names[-1] if self.names and self._format.endswith("/%s") else None
+
+    @property
+    def may_be_empty(self) -> bool:
+        return not self._format.replace("%s", "")
+
     def fill(self, wildcards: Wildcards) -> str:
         values = tuple([_wildcard(wildcards, name) for name in self.names])
-        if not (path := self._format % values):
-            raise ConfigError("a path is empty: give a value to the placeholder that it consists of")
+        path = self._format % values
         if self._is_glob:
             path = Glob(path)
             path.pattern = self._format % tuple(map(glob.escape, values))
         return path
 
+    def gather(self, wildcards: Wildcards) -> list[str]:
+        """Its paths for each of a sample's rows, less the empty ones."""
+        return list(dict.fromkeys(filter(None, map(self.fill, rows_of(wildcards, self.names)))))
+
     def fill_output(self, wildcards: Wildcards) -> str:
-        path = self.fill(wildcards)
+        if not (path := self.fill(wildcards)):
+            raise ConfigError("a path is empty: give a value to the placeholder that it consists of")
         for name in self.names:
             value = wildcards[name]
             if type(value) is UnsafeName and value and _reach(path) != _reach(self.fill({**wildcards, name: "x"})):

@@ -75,9 +75,6 @@ class Config:
         for key, text in overrides.items():
             is_list = isinstance(self.values.get(key), list)
             self.values[key] = _split(text.strip("[]").replace('"', "")) if is_list else text
-        if self.values.get("reference_dir"):
-            advice = "gridflow derives no paths and builds no indexes from it: write rules for those, or rename it"
-            self._location.warn("config.reference_dir", f"is only a value: {advice}")
         given = self.sensitive.intersection(self.values)
         for key, (declaration, location) in (self._maybe_values | self._declared).items():
             try:
@@ -111,6 +108,10 @@ class Config:
         self.warn_if_sensitive(key, "the names of instances")
         return value if isinstance(value, list) else _split(value)
 
+    def declared_samples(self) -> list[str]:
+        value = self.get("samples_list") or []
+        return value if isinstance(value, list) else _split(value)
+
     def warn_of_unused_overrides(self) -> None:
         for key in sorted(self._unused):
             hint = did_you_mean(key, set(self.values) - self._unused)
@@ -126,7 +127,7 @@ class Config:
 
     def warn_of_replaced(self, find_lists: Callable[[], Mapping[str, list[str]]]) -> None:
         """Of values that have the name of a list of samples or pairs."""
-        keys = [key for key in self.values if key.startswith(("samples_", "pairs_"))]
+        keys = [key for key in self.values if key.startswith(("samples_", "pairs_")) and key != "samples_list"]
         lists = find_lists() if keys else {}
         for key in filter(lists.__contains__, keys):
             value = self.values[key]

@@ -55,9 +55,9 @@ def _task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignor
     """
     keeps_files = instance.step.request.continuations > 0
     preamble = "" if keeps_files else _removal(own)
-    if instance.step.request.retries and (inputs := plain_paths(instance.inputs)):
+    if instance.step.request.retries and (inputs := _present_inputs(instance)):
         # A try that moved an input away has left its only copy among the outputs.
-        tests = " && ".join(f"-e {word}" for word in map(shlex.quote, inputs[:_MOST_CHECKED]))
+        tests = " && ".join(f"-e {word}" for word in map(shlex.quote, inputs))
         preamble = f"{or_fail(f'[[ {tests} ]]', 'an input has gone')}; {preamble}"
     for pattern in () if keeps_files else attempt.get("globs", ()):
         preamble += f"printf '%s\\0' {quote(as_glob(pattern))} | xargs -0 rm -rf --; "
@@ -69,13 +69,19 @@ def _task(instance: Instance, attempt: InstanceRecord, own: Sequence[str], ignor
     task = instance.task(preamble, ignoring(ignored))
     checks = "".join(
         f"; set -- {quote(path)}; " + or_fail('[ -e "$1" ]', f"no file matches the output {path}")
-        for path in instance.products
+        for path in instance.results
         if type(path) is Glob
     )
     if not checks:
         return task
     command, identity = (f"(eval {shlex.quote(text)}){checks}" for text in (task.command, _asked(task)))
     return replace(task, command=command, identity=identity)
+
+
+def _present_inputs(instance: Instance) -> list[str]:
+    """One that a skipped rule would have made is absent from the start."""
+    directory, first = instance.step.request.directory, plain_paths(instance.inputs)[:_MOST_CHECKED]
+    return [path for path in first if os.path.lexists(os.path.join(directory, path))]
 
 
 def _asked(task: Task) -> str:

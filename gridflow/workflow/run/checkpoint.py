@@ -73,9 +73,9 @@ class Checkpoint:
         return {name: record for name, record in self.records.items() if "attempt" in record}
 
 
-def recorded_outputs(record: InstanceRecord) -> list[str]:
+def recorded_outputs(record: InstanceRecord, field: str = "outputs") -> list[str]:
     """A record does not say whether a `*` is part of a name, and a glob matches that too."""
-    return [as_glob(key) if GLOB_PART.search(key) else key for key in record.get("outputs", ())]
+    return [as_glob(key) if GLOB_PART.search(key) else key for key in record.get(field, ())]
 
 
 def _share_texts(record: InstanceRecord) -> None:

@@ -8,6 +8,7 @@ from enum import Enum
 
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import progress
+from gridflow.workflow.plan.isolation import SCRATCH
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.read.text import Folders, matches, parents, path_key
 from gridflow.workflow.run.attempts import find_jobs
@@ -19,6 +20,7 @@ from gridflow.workflow.run.survey import survey
 from gridflow.workflow.run.walk import walk
 
 _NOT_MADE = "a person has supplied or changed it, or its job used up an input"
+_PROTECTED = "it is protected"
 
 Choice = tuple[list[str], dict[str, str]]
 """The paths to remove; and those that stay, each with the reason."""
@@ -82,6 +84,8 @@ def _leftovers(freshness: Freshness, kept: dict[str, str]) -> Iterator[str]:
     for key in sorted(key for key in leftovers.files if not leftovers.is_left_out(key)):
         if leftovers.may_be_found(key):
             kept[key] = "a rule that has yet to run may find that it is needed"
+        elif freshness.protection.covers(key):
+            kept[key] = _PROTECTED
         elif stamps.is_as_made(key):
             going.add(key)
             yield key
@@ -102,19 +106,32 @@ def _outputs(freshness: Freshness, kind: Cleaning, protected: set[str], kept: di
     for instance in plan.instances:
         for output in instance.products:
             yield from (path_key(path, plan.directory) for path in matches(output + FAILED_SUFFIX, plan.directory))
-            if kind is Cleaning.ORPHANS and not instance.step.is_temporary:
+            if kind is Cleaning.ORPHANS and not instance.step.makes_chunks:
                 continue
             for key in (path_key(path, plan.directory) for path in matches(output, plan.directory, folders)):
                 is_judged = key not in protected and key not in (".", "..") and freshness.checkpoint.header
                 # Where gridflow has never run it cannot tell whose a file is, and goes by the user's word.
-                yield from _made_part(freshness, instance, key, kept) if is_judged else [key]
+                parts = _made_part(freshness, instance, key, kept) if is_judged else [key]
+                yield from (one for part in parts for one in _unprotected(freshness, part, kept))
+    if os.path.isdir(os.path.join(plan.directory, SCRATCH)):
+        yield SCRATCH
+
+
+def _unprotected(freshness: Freshness, root: str, kept: dict[str, str]) -> list[str]:
+    files = _files_at(freshness, root) if freshness.protection.is_used else []
+    protected = {key: _PROTECTED for key in files if freshness.protection.covers(key)}
+    kept |= protected
+    return [key for key in files if key not in protected] if protected else [root]
+
+
+def _files_at(freshness: Freshness, root: str) -> list[str]:
+    if os.path.isdir(path := freshness.stamps.path(root)) and not os.path.islink(path):
+        return [key for key, is_folder in walk(root, freshness.plan.directory, through_links=False) if not is_folder]
+    return [root]
 
 
 def _made_part(freshness: Freshness, instance: Instance, root: str, kept: dict[str, str]) -> list[str]:
-    stamps = freshness.stamps
-    files = [root]
-    if os.path.isdir(stamps.path(root)) and not os.path.islink(stamps.path(root)):
-        files = [key for key, is_folder in walk(root, freshness.plan.directory, through_links=False) if not is_folder]
+    stamps, files = freshness.stamps, _files_at(freshness, root)
     # What an attempt has left unrecorded is its own, since a person's files were set aside before it.
     attempt = freshness.checkpoint.records.get(instance.name, {}).get("attempt")
     others = set(attempt.get("others", attempt.get("foreign", ()))) if attempt else set(files)

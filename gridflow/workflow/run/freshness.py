@@ -5,55 +5,23 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step, digest, instances_of
 from gridflow.workflow.plan.paths import PathIndex, index_of
+from gridflow.workflow.plan.readers import Reading
 from gridflow.workflow.read.text import Glob, path_key
 from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord, recorded_outputs
+from gridflow.workflow.run.forecast import Forecast, Progress, Skip
 from gridflow.workflow.run.inputs import Inputs
 from gridflow.workflow.run.leftovers import Leftovers, is_set_aside, named
 from gridflow.workflow.run.outputs import Outputs
+from gridflow.workflow.run.protection import Protection, describe_protected
 from gridflow.workflow.run.stamps import FOLDER, Stamps
+from gridflow.workflow.run.temporary import Temporaries
+from gridflow.workflow.run.touch import Toucher
 from gridflow.workflow.run.upgrade import FirstFormat, is_first_format
 
 _NO_RECORD: InstanceRecord = {}
-
-
-class Skip(NamedTuple):
-    reason: str
-    leaves_leftovers: bool
-
-
-@dataclass(slots=True)
-class Forecast:
-    to_run: dict[Node, str] = field(default_factory=dict)
-    """In the plan's order, each with the reason."""
-    unsure: set[Node] = field(default_factory=set)
-    """Those of them that run only if what comes before them changes their inputs, or their condition holds."""
-    skipped: dict[Instance, str] = field(default_factory=dict)
-    in_the_way: dict[Instance, list[str]] = field(default_factory=dict)
-    """The leftovers that stop the run."""
-
-
-@dataclass(slots=True)
-class Progress:
-    """What a run has done so far, by the instances' names. It outlasts each of the plans that the run grows through."""
-
-    settled: set[str] = field(default_factory=set)
-    """Those that are not judged again."""
-    skipped: dict[str, Skip] = field(default_factory=dict)
-    started: set[str] = field(default_factory=set)
-    """Those that were not current at their turn."""
-    accepted: list[Instance] = field(default_factory=list)
-    """Those whose record was made without a job, so that their files have no digests yet."""
-    supplied: list[str] = field(default_factory=list)
-    """Those of them whose outputs were found on the disk."""
-    edited: dict[str, str] = field(default_factory=dict)
-    """The outputs that a person has changed, each with its instance."""
-    has_news: bool = False
-    """Whether a record has changed before the run's first writing of the checkpoint."""
 
 
 class Freshness:
@@ -70,16 +38,22 @@ class Freshness:
     ) -> None:
         self.plan, self.checkpoint, self.stamps, self.progress = plan, checkpoint, stamps, progress
         self.leftovers = Leftovers(plan, checkpoint, stamps)
-        self.inputs = Inputs(plan, stamps, self.leftovers)
+        self.temporaries = Temporaries(plan, checkpoint.records, stamps, progress.skipped)
+        self.inputs = Inputs(plan, stamps, self.leftovers, self.temporaries)
         self.outputs = Outputs(plan, stamps, self.leftovers, self.inputs, confirm)
+        self.protection = Protection(plan, checkpoint.records, stamps, self.outputs)
         self.wanted_again: set[Instance] = set()
-        """Those whose chunks were cleaned up, and are needed after all."""
+        """Those whose temporary files are needed, whether they have gone or not."""
+        self._maybe_wanted: set[Instance] = set()
         self.confirm = confirm
         """Comes before each change of a file, and raises once another run has taken over."""
         self.first_format = first_format
         first_format.plan = plan
         self._records, self._directory = checkpoint.records, plan.directory
-        self._is_rerun = plan.site.options.rerun
+        self._toucher: Toucher | None = None
+        if plan.site.options.touch:
+            script = self.leftovers.rule_file.name
+            self._toucher = Toucher(checkpoint.records, stamps, self.outputs, self.temporaries, script)
         self._after: dict[Step, str] = {}
         self._skipped: set[Instance] = set()
         self._without_samples: set[Node] = set()
@@ -125,10 +99,9 @@ class Freshness:
         if len(versions := then.get("inputs", ())) != len(paths):
             return "its list of files or its wildcards changed"
         for path, version in zip(paths, versions, strict=True):
-            if (
-                not (pending and self._may_change(instance, path, pending))
-                and self.inputs.version(step, path) != version
-            ):
+            if path in instance.marks.ancient or (pending and self._may_change(instance, path, pending)):
+                continue
+            if self.inputs.version(step, path) != version:
                 return f"input {path} changed"
         if step.after and not pending and then.get("after") != self._after_digest(step):
             return "something that it depends on has run or changed since"
@@ -136,11 +109,47 @@ class Freshness:
 
     def reason_to_run(self, instance: Instance, pending: set[Node] | None = None) -> str | None:
         """`pending` holds what is to run before it. Without any, `None` means that it is current."""
-        if self._is_rerun:
-            return "--rerun asks for it"
+        if flag := self.forcing(instance):
+            return f"{flag} asks for it"
+        reason = self._why_outdated(instance, pending)
+        if reason and self._toucher and not pending and self._toucher.can_accept(instance):
+            if self.missing_input(instance):
+                return reason
+            serial = self._records.get(instance.name, _NO_RECORD).get("done", _NO_RECORD).get("serial", 0)
+            self._note_done(instance, serial, self._toucher.accept(instance))
+            self.progress.touched.append(instance)
+            return None
+        return reason
+
+    def forcing(self, instance: Instance) -> str | None:
+        """The flag that has it run whatever its record says, unless this run has seen to that."""
+        flag = "--rerun" if self.plan.site.options.rerun else "--force" if instance in self.plan.forced else None
+        return None if instance.name in self.progress.ran else flag
+
+    def missing_input(self, instance: Instance, looks_again: bool = False) -> str | None:
+        """One that it cannot start without. A rule that its condition skips holds nothing up."""
+        return self.inputs.missing(instance, looks_again, self._is_switched_off)
+
+    def forget_looks(self) -> None:
+        """After an instance has run that others may have been judged by."""
+        self.inputs.forget_listings()
+        self._after.clear()
+
+    def skip(self, instance: Instance) -> str | None:
+        """To be asked once everything that the instance needs is done."""
+        step = instance.step
+        if step.condition and not step.condition.holds(functools.partial(self.inputs.exists, step), instance.wildcards):
+            return self._note_skip(instance, Skip(f"its condition is false: {step.condition.text}", True, True))
+        if step.rule.optional and (path := self.inputs.missing(instance, looks_again=bool(self.progress.started))):
+            return self._note_skip(instance, Skip(f"it is optional, and {path} does not exist", True))
+        if self.plan.site.options.samples and self._lacks_samples(instance):
+            return self._note_skip(instance, Skip("it needs samples that --samples leaves out", False))
+        return None
+
+    def _why_outdated(self, instance: Instance, pending: set[Node] | None) -> str | None:
         record = self._records.get(instance.name, _NO_RECORD)
         if "done" not in record:
-            is_found = "ran" not in record and instance.products and not self.outputs.missing(instance)
+            is_found = "ran" not in record and instance.results and not self.outputs.missing(instance)
             return None if is_found and (pending or self._accept(instance)) else _why_not_done(record)
         done = record["done"]
         if reason := self._spoiled_output(instance, done) or self.difference(instance, done, pending):
@@ -149,22 +158,26 @@ class Freshness:
             self._note_done(instance, done["serial"], self.first_format.members(instance))
         return None
 
-    def skip(self, instance: Instance) -> str | None:
-        """To be asked once everything that the instance needs is done."""
-        step = instance.step
-        if step.condition and not step.condition.holds(lambda path: self.inputs.exists(step, path)):
-            return self._note_skip(instance, Skip(f"its condition is false: {step.condition.text}", True))
-        if step.rule.optional and (path := self.inputs.missing(instance, looks_again=bool(self.progress.started))):
-            return self._note_skip(instance, Skip(f"it is optional, and {path} does not exist", True))
-        if self.plan.site.options.samples and self._lacks_samples(instance):
-            return self._note_skip(instance, Skip("it needs samples that --samples leaves out", False))
-        return None
-
-    def cleaned_up_needs(self, instance: Instance) -> list[Instance]:
-        needs = (need for need in instance.needs if isinstance(need, Instance) and need.step.is_temporary)
-        return [need for need in needs if need not in self._skipped and self.outputs.missing(need)]
+    def _is_switched_off(self, path: str) -> bool:
+        skips = [self.progress.skipped.get(maker.name) for maker in self.plan.outputs.overlapping(path)]
+        is_off = bool(skips) or any(self.plan.unmade.overlapping(path))
+        return is_off and all(skip and skip.is_by_condition for skip in skips)
 
     def _forecast(self) -> Forecast:
+        if not self._toucher:
+            self.wanted_again.update(one for one in self.plan.named if self._lacks_output(one))
+        forecast = self._look_ahead()
+        while not self._toucher and self._want(forecast):
+            forecast = self._look_ahead()
+        self._find_obstacles(forecast)
+        self._find_protected(forecast)
+        return forecast
+
+    def _lacks_output(self, target: Instance) -> bool:
+        is_temporary = target in self.temporaries.readers.paths and not target.step.makes_chunks
+        return is_temporary and bool(self.outputs.missing(target))
+
+    def _look_ahead(self) -> Forecast:
         forecast = Forecast(skipped=dict(self.plan.skipped))
         to_run, unsure, progress = forecast.to_run, forecast.unsure, self.progress
         pending: set[Node] = set()
@@ -186,10 +199,11 @@ class Freshness:
                 forecast.skipped[node] = reason
             elif reason := self.reason_to_run(node):
                 to_run[node] = reason
+            elif node in self._maybe_wanted:
+                to_run[node] = f"output {self.temporaries.first_gone(node)} is missing"
+                unsure.add(node)
             if node in to_run:
                 pending.add(node)
-        self._want_chunks(forecast)
-        self._find_obstacles(forecast)
         return forecast
 
     def _foresee(self, instance: Instance, first: Node | None, pending: set[Node], forecast: Forecast) -> None:
@@ -207,20 +221,27 @@ class Freshness:
         if is_held or may_be_skipped or not (reason or is_forced):
             forecast.unsure.add(instance)
 
-    def _want_chunks(self, forecast: Forecast) -> None:
-        """Chunks that were cleaned up are made again only when something that reads them has to run."""
-        to_run, is_wanted = forecast.to_run, False
-        for reader in [node for node in to_run if isinstance(node, Instance) and node.step.rule.transform]:
-            for need in self.cleaned_up_needs(reader):
-                if reader not in forecast.unsure:
-                    self.wanted_again.add(need)
-                    forecast.unsure.discard(need)
-                elif need not in to_run:
-                    forecast.unsure.add(need)
-                is_wanted |= need not in to_run
-                to_run.setdefault(need, f"output {self.outputs.missing(need)} is missing")
-        if is_wanted:
-            forecast.to_run = {node: to_run[node] for node in self.plan.nodes if node in to_run}
+    def _want(self, forecast: Forecast) -> bool:
+        """Temporary files that have gone are made again only for what has to run. Whether more are found to be."""
+        count, readers = len(self.wanted_again) + len(self._maybe_wanted), self.temporaries.readers
+        pending = [(one, one not in forecast.unsure) for one in readers.of_reader if one in forecast.to_run]
+        seen: dict[bool, set[Reading]] = {True: set(), False: set()}
+        for reader, is_sure in pending:
+            for maker in self.temporaries.gone_needs(reader, seen[is_sure]):
+                wanted = self.wanted_again if is_sure else self._maybe_wanted
+                if maker not in wanted and maker.name not in self.progress.settled:
+                    wanted.add(maker)
+                    pending.append((maker, is_sure and not (maker.step.condition or maker.step.rule.optional)))
+            seen[is_sure].update(readers.of_reader.get(reader, ()))
+        return len(self.wanted_again) + len(self._maybe_wanted) > count
+
+    def _find_protected(self, forecast: Forecast) -> None:
+        for node, reason in forecast.to_run.items():
+            is_sure = (
+                isinstance(node, Instance) and node not in forecast.unsure and node.name not in self.progress.started
+            )
+            if is_sure and isinstance(node, Instance) and (keys := self.protection.in_the_way(node)):
+                forecast.protected.append(describe_protected(node.name, keys, reason))
 
     def _find_obstacles(self, forecast: Forecast) -> None:
         """Those that are known already. A file that a job of this run will replace is none."""
@@ -268,19 +289,21 @@ class Freshness:
 
     def _spoiled_output(self, instance: Instance, done: InstanceRecord) -> str | None:
         """An output that a person has changed is not spoiled: it stands, and is noted."""
-        keys = [path_key(path, self._directory) for path in instance.products if type(path) is not Glob]
+        keys = [path_key(path, self._directory) for path in instance.results if type(path) is not Glob]
         members = done.get("members", ())
-        if len(keys) < len(instance.products) and not members and (path := self.outputs.missing(instance)):
+        if len(keys) < len(instance.results) and not members and (path := self.outputs.missing(instance)):
             return f"output {path} is missing"
         for key in (*keys, *members):
             if not (stamp := self.stamps.look(key)):
-                may_be_gone = instance.step.is_temporary and instance not in self.wanted_again
+                may_be_gone = key in self.temporaries.keys(instance) and instance not in self.wanted_again
                 if may_be_gone or (key not in keys and os.path.islink(self.stamps.path(key))):
                     continue
                 return f"output {key} is missing"
             if stamp.owner != instance.name and stamp.owner and stamp.size != FOLDER:
                 return f"output {key} has been made by {stamp.owner} since"
             if isinstance(stamp.made, int) and stamp.made != stamp.version:
+                if instance.step.rule.checksum:
+                    return f"output {key} no longer has its checksum"
                 self.progress.edited[key] = instance.name
         return None
 
@@ -290,7 +313,7 @@ class Freshness:
         if instance.step.after and any(one.name in self.progress.started for one in named_needs):
             return False
         times = []
-        for path in instance.products:
+        for path in instance.results:
             if any(self._unfinished.overlapping(path)):
                 return False
             contents = self.outputs.contents(instance, path)
@@ -305,7 +328,7 @@ class Freshness:
                 if stamp and stamp.owner:
                     return False
                 times += [status.st_mtime_ns] if status else []
-        if self.inputs.missing(instance) or self.inputs.newest(instance) > min(times, default=0):
+        if self.missing_input(instance) or self.inputs.newest(instance) > min(times, default=0):
             return False
         self._note_done(instance, 0, self.outputs.accept(instance))
         self.progress.supplied.append(instance.name)

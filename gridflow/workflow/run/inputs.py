@@ -7,16 +7,16 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gridflow.store.disks import refresh
-from gridflow.workflow.plan.links import comes_after, steps_before
-from gridflow.workflow.plan.model import Instance, Plan, Step, digest
+from gridflow.workflow.plan.model import Instance, Plan, Step, comes_after, digest, steps_before
 from gridflow.workflow.read.quoting import Quoting, gaps_between
 from gridflow.workflow.read.text import GLOB_PART, Folders, Glob, as_glob, matches, parents, path_key, quote
 from gridflow.workflow.run.leftovers import Leftovers
-from gridflow.workflow.run.stamps import FOLDER, Stamp, Stamps
+from gridflow.workflow.run.stamps import FOLDER, Stamps
+from gridflow.workflow.run.temporary import Temporaries
 from gridflow.workflow.run.walk import walk
 
 Version = int | str | None
@@ -36,6 +36,8 @@ class Listing:
     """By `path_key`, whether each is an empty folder."""
     version: str | None = None
     """Worked out when it is first asked for, since that may read files."""
+    versions: dict[str, int] = field(default_factory=dict)
+    """Those of the files, from which `version` was worked out."""
     matches: list[str] = field(default_factory=list)
     """As the glob spells them."""
     ignored: list[str] = field(default_factory=list)
@@ -47,8 +49,8 @@ class Listing:
 
 
 class Inputs:
-    def __init__(self, plan: Plan, stamps: Stamps, leftovers: Leftovers) -> None:
-        self._plan, self._stamps, self._leftovers = plan, stamps, leftovers
+    def __init__(self, plan: Plan, stamps: Stamps, leftovers: Leftovers, temporaries: Temporaries) -> None:
+        self._plan, self._stamps, self._leftovers, self._temporaries = plan, stamps, leftovers, temporaries
         self._directory = plan.directory
         self._listings: dict[tuple[Step, str], Listing] = {}
         """All that may write there comes before the first of a step's instances, so one look serves them all."""
@@ -73,29 +75,31 @@ class Inputs:
             key = path_key(path, self._directory)
             if key in self._leftovers.files:
                 return None
-            stamp = self._stamps.look(key, may_read) or self._cleaned_up(key)
-            if not stamp or stamp.size != FOLDER:
+            stamp = self._stamps.look(key, may_read) or self._temporaries.stamp(key)
+            if stamp.size != FOLDER if stamp else not self._is_gone_folder(key):
                 return stamp.version if stamp else None
         listing = self.listing(step, path)
         if listing.matches and not listing.version:
             stamps = (
-                (key, None if is_folder else self._stamps.look(key, may_read))
+                (key, None if is_folder else self._stamps.look(key, may_read) or self._temporaries.stamp(key))
                 for key, is_folder in listing.files.items()
             )
-            versions = [(key, stamp.version if stamp else 0) for key, stamp in stamps]
-            listing.version = digest(repr(sorted(versions)))
+            listing.versions = {key: stamp.version if stamp else 0 for key, stamp in stamps}
+            listing.version = digest(repr(sorted(listing.versions.items())))
         return listing.version
 
     def stands_for_nothing(self, step: Step, path: str) -> bool:
         if listing := self._listed(step, path):
             return not listing.matches
         key = path_key(path, self._directory)
-        return key in self._leftovers.files or not (self._stamps.status(key) or self._cleaned_up(key))
+        return key in self._leftovers.files or not (self._stamps.status(key) or self._temporaries.stamp(key))
 
-    def missing(self, instance: Instance, looks_again: bool = False) -> str | None:
+    def missing(
+        self, instance: Instance, looks_again: bool = False, is_excused: Callable[[str], bool] = lambda path: False
+    ) -> str | None:
         """The first input that stands for nothing. Under NFS, only a second look may find a new file."""
         for path in instance.inputs:
-            if self.stands_for_nothing(instance.step, path):
+            if self.stands_for_nothing(instance.step, path) and not is_excused(path):
                 if not looks_again:
                     return path
                 self.look_again(instance.step, path)
@@ -112,12 +116,12 @@ class Inputs:
     def exists(self, step: Step, path: str) -> bool:
         """For `file_exists`, as it would be at this step of a clean run."""
         key = path_key(path or ".", self._directory)
-        is_there = self._stamps.status(key) is not None
+        is_there = bool(self._stamps.status(key) or self._temporaries.stamp(key))
         return is_there and not (self._leftovers.hides(key) or self._is_made_later(step, key))
 
     def newest(self, instance: Instance) -> int:
         times = [0]
-        for path in (*instance.inputs, *instance.watched):
+        for path in (path for path in (*instance.inputs, *instance.watched) if path not in instance.marks.ancient):
             if listing := self._listed(instance.step, path):
                 if listing.newest is None:
                     files = (key for key, is_folder in listing.files.items() if not is_folder)
@@ -126,6 +130,14 @@ class Inputs:
             else:
                 times.append(self._modified(path_key(path, self._directory)))
         return max(times)
+
+    def size(self, instance: Instance) -> int:
+        """In bytes, of the inputs that are its own."""
+        keys: dict[str, object] = {}
+        for path in instance.varying_inputs:
+            listing = self._listed(instance.step, path)
+            keys.update(listing.files if listing else {path_key(path, self._directory): False})
+        return sum(max(stamp.size, 0) for stamp in filter(None, map(self._stamps.known.get, keys)))
 
     def read_by(self, instance: Instance) -> list[Collection[str]]:
         """The keys of the files that it reads, in groups that can be large and shared."""
@@ -164,14 +176,25 @@ class Inputs:
             named = (word for word in sorted(words) if re.search(r"\w", word) and word not in instance.products)
             globs += [as_glob(word) for word in named if word not in globs and self._may_match_leftover(word)]
         listings = (self.listing(instance.step, glob) for glob in globs)
-        return list(dict.fromkeys(match for listing in listings for match in listing.ignored))
+        found = [match for listing in listings for match in listing.ignored]
+        if isolation := instance.step.isolation:
+            found += [isolation.input(match) for match in found]
+        return list(dict.fromkeys(found))
 
     def listing(self, step: Step, path: str) -> Listing:
         if (listing := self._listings.get((step, path))) is None:
             listing = self._listings[step, path] = Listing()
             is_made = type(path) is Glob and any(self._plan.outputs.overlapping(path))
-            for match in matches(path, self._directory, self._made_folders if is_made else self._source_folders[step]):
-                self._add(listing, step, match)
+            found = matches(path, self._directory, self._made_folders if is_made else self._source_folders[step])
+            gone: dict[str, dict[str, bool]] = defaultdict(dict)
+            for root, key, is_folder in self._temporaries.gone_from(path):
+                gone[root][key] = is_folder
+            if gone:
+                start = path[: max(path.find(path_key(path, self._directory)), 0)]
+                there = {path_key(match, self._directory) for match in found}
+                found = sorted([*found, *(start + root for root in gone if root not in there)])
+            for match in found:
+                self._add(listing, step, match, gone.get(path_key(match, self._directory), {}) if gone else {})
             if type(path) is not Glob:
                 listing.in_the_way += [path_key(match, self._directory) for match in listing.ignored]
                 listing.ignored = []
@@ -200,24 +223,27 @@ class Inputs:
         if type(path) is Glob or (step, path) in self._listings:
             return self.listing(step, path)
         key = path_key(path, self._directory)
-        status = None if key in self._leftovers.files else self._stamps.status(key)
-        return self.listing(step, path) if status and stat.S_ISDIR(status.st_mode) else None
+        if key in self._leftovers.files:
+            return None
+        status = self._stamps.status(key)
+        is_folder = stat.S_ISDIR(status.st_mode) if status else self._is_gone_folder(key)
+        return self.listing(step, path) if is_folder else None
 
-    def _cleaned_up(self, key: str) -> Stamp | None:
-        """A chunk that was cleaned up is what it was, until it is made again."""
-        maker = self._plan.outputs.by_key.get(key)
-        return self._stamps.known.get(key) if maker and maker.step.is_temporary else None
+    def _is_gone_folder(self, key: str) -> bool:
+        stamp = self._temporaries.stamp(key)
+        return stamp.size == FOLDER if stamp else any(self._temporaries.gone_from(key))
 
     def _modified(self, key: str) -> int:
         if status := self._stamps.status(key):
             return status.st_mtime_ns if stat.S_ISREG(status.st_mode) else 0
-        return stamp.modified if (stamp := self._cleaned_up(key)) else 0
+        return stamp.modified if (stamp := self._temporaries.stamp(key)) else 0
 
-    def _add(self, listing: Listing, step: Step, match: str) -> None:
+    def _add(self, listing: Listing, step: Step, match: str, gone: Mapping[str, bool]) -> None:
         root = path_key(match, self._directory)
-        entries = [(root, is_folder := os.path.isdir(self._stamps.path(root)))]
+        entries = [(root, is_folder := gone.get(root, bool(gone)) or os.path.isdir(self._stamps.path(root)))]
         if is_folder:
             entries += walk(root, self._directory, through_links=True)
+        entries += [entry for entry in gone.items() if entry[0] != root]
         hidden = dict.fromkeys(self._hidden(entries))
         if root in hidden:
             listing.ignored.append(match)
@@ -280,7 +306,8 @@ def _named_paths(command: str) -> list[str]:
 
 def _can_hide(glob: str, instance: Instance) -> bool:
     """Whether only this shell, or the rule's split, expands the glob. A program that does would find every file."""
-    spellings = "|".join(map(re.escape, {quote(glob), str(glob)}))
+    spelled = instance.step.isolation.input(glob) if instance.step.isolation else glob
+    spellings = "|".join(map(re.escape, {quote(spelled), str(spelled)}))
     parts = re.split(spellings, instance.command())
     if len(parts) == 1:
         return glob == instance.step.splits

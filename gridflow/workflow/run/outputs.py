@@ -74,13 +74,15 @@ class Outputs:
         self._folders.clear()
 
     def missing(self, instance: Instance) -> str | None:
-        for path in instance.products:
-            if type(path) is not Glob:
-                if not self._stamps.status(path):
-                    return path
-            elif not (contents := self.contents(instance, path)).entries.keys() - contents.spared:
+        for path in instance.results:
+            if self.is_absent(instance, path):
                 return path
         return None
+
+    def is_absent(self, instance: Instance, path: str) -> bool:
+        if type(path) is not Glob:
+            return not self._stamps.status(path)
+        return not (contents := self.contents(instance, path)).entries.keys() - contents.spared
 
     def contents(self, instance: Instance, path: str, others: Collection[str] | None = None) -> Contents:
         """After a job, `others` are the files that were left in place for it."""
@@ -180,25 +182,26 @@ class Outputs:
                     self._stamps.accept(key, instance.name, self._script)
                 self._leftovers.files.pop(key, None)
                 self._leftovers.folders.pop(key, None)
-            self._stamps.read_soon(made)
+            self._stamps.read_soon(made, instance.step.rule.checksum)
             if not contents.is_common_folder:
-                members += [key for key in made if key != path_key(path, self._directory)]
-        return members
+                members += [key for key in made if self._is_member(instance, key, path)]
+        return list(dict.fromkeys(members))
 
     def claim_log(self, instance: Instance) -> None:
         key = instance.log and path_key(instance.log, self._directory)
         if key and key not in self._plan.outputs.by_key and not key.startswith(_DEVICES):
             self._stamps.claim(key, instance.name, self._script)
 
-    def accept(self, instance: Instance) -> list[str]:
+    def accept(self, instance: Instance, keeps_made: bool = False) -> list[str]:
         """The same for outputs that a person has supplied."""
         members = []
         for path in instance.products:
             contents = self.contents(instance, path)
             for key in contents.entries.keys() - contents.spared if not contents.is_common_folder else ():
-                self._stamps.accept(key, instance.name, self._script)
-                members += [key] * (key != path_key(path, self._directory))
-        return sorted(members)
+                self._stamps.accept(key, instance.name, self._script, keeps_made)
+                self._leftovers.files.pop(key, None)
+                members += [key] * self._is_member(instance, key, path)
+        return sorted(set(members))
 
     def look_again(self, instance: Instance) -> None:
         """NFS goes on showing the files that a node has replaced, until they and their folder are opened."""
@@ -231,15 +234,21 @@ class Outputs:
         except OSError as error:
             logger.warning("an unfinished output stays, though it will not be trusted: %s", error)
 
-    def remove_chunks(self, instances: Iterable[Instance]) -> None:
-        folders: dict[str, None] = {}
-        for instance in instances:
-            for path in instance.outputs:
-                contents = self.contents(instance, path)
-                if not contents.is_shared and all(map(self._stamps.is_as_made, contents.files())):
-                    self._remove(contents.files(), contents)
-                folders.update(dict.fromkeys(parents(path) if path.startswith(".oxo-flow/") else ()))
+    def remove_temporary(self, keys: Collection[str]) -> None:
+        """A folder goes only if it is left empty."""
+        folders = {key for key in keys if os.path.isdir(path := self._stamps.path(key)) and not os.path.islink(path)}
+        for key in (key for key in keys if key not in folders):
+            try:
+                remove(self._stamps.path(key), self._confirm)
+            except PermissionError as error:
+                logger.warning("a temporary file stays: %s", error)
+        folders.update(folder for key in keys if key.startswith(".oxo-flow/") for folder in parents(key))
         self._remove_if_empty(folders)
+        self.forget_listings()
+
+    def _is_member(self, instance: Instance, key: str, path: str) -> bool:
+        """Whether only the record can tell that the file has to be there."""
+        return key != path_key(path, self._directory) or path in instance.marks.extras
 
     def _whole(self, path: str) -> Contents:
         contents = Contents()

@@ -28,6 +28,7 @@ from gridflow.workflow.run.checkpoint import (
 from gridflow.workflow.run.freshness import Freshness
 from gridflow.workflow.run.leftovers import named
 from gridflow.workflow.run.own_inputs import OwnInputs
+from gridflow.workflow.run.provenance import ProvenanceWriter
 from gridflow.workflow.run.rule_logs import log_fields
 from gridflow.workflow.run.stamps import Span
 from gridflow.workflow.run.upgrade import is_first_format
@@ -55,6 +56,7 @@ class Recorder:
         self._records = self.checkpoint.records
         self._stamps = freshness.stamps
         self._own_inputs = OwnInputs(self._stamps, self._directory)
+        self._provenance = ProvenanceWriter(folder, self.confirm)
         self._run = os.urandom(6).hex()
         self._script = freshness.leftovers.rule_file.name
 
@@ -95,6 +97,9 @@ class Recorder:
         if span:
             for source, target in outputs.set_aside_written(record, instance, after=span).items():
                 self.notify(f"{source} is kept as {target}, since it was written after the job of {name} had ended")
+        if "protected" in record:
+            for source, target in outputs.set_aside_written(record, instance).items():
+                self.notify(f"{source} is kept as {target}, since {name} has protected outputs")
         self._discard(record, instance, self._own_inputs.may_have_used_up(record["attempt"].get("reads", ())))
         self.checkpoint.update({"name": name, "state": INCOMPLETE, "attempt": None, "made": None, "done": None})
         self.freshness.progress.has_news = True
@@ -103,11 +108,11 @@ class Recorder:
         """Write the plan into the checkpoint, unless the last run has left that just as it would be written."""
         plan, options, last = self.plan, self.plan.site.options, self.checkpoint.header
         barriers = {node: index for index, node in enumerate(n for n in plan.nodes if isinstance(n, Barrier))}
-        kept = dataclasses.replace(options, file=os.path.relpath(options.file, self._directory), rerun=False)
+        kept = dataclasses.replace(options, file=os.path.relpath(options.file, self._directory))
         header = {
             "workflow": plan.name,
             "directory": os.path.relpath(self._directory, self._folder),
-            "options": _as_json(dataclasses.asdict(kept.without_secrets())),
+            "options": _as_json(dataclasses.asdict(kept.for_resuming())),
             "barriers": [[instance.name for instance in barrier.needs] for barrier in barriers],
         }
         is_idle = not (self.freshness.forecast.to_run or self.freshness.progress.has_news or self._stamps.news)
@@ -123,6 +128,8 @@ class Recorder:
             self._records[change["name"]] = self._records.pop(change["name"], {})
             self.checkpoint.update({**change, "run": self._run})
         self.checkpoint.header = {**header, "run": self._run}
+        for instance in self.freshness.progress.touched:
+            self._provenance.add_touched(instance, self.freshness)
         self._rewrite()
 
     def end(self, ending: str) -> None:
@@ -133,6 +140,7 @@ class Recorder:
         if self._writer:
             self._stamps.take_digests()
             self._add_stamps(self._writer)
+            self._provenance.flush()
             self._writer.sync() if durably else self._writer.flush()
 
     def close(self) -> None:
@@ -140,6 +148,7 @@ class Recorder:
         if self._writer:
             try:
                 self._add_stamps(self._writer)
+                self._provenance.close()
             finally:
                 self._writer.close()
 
@@ -147,8 +156,10 @@ class Recorder:
         """Leave the next run with no file to read for a digest, and with a short checkpoint."""
         for instance in self.freshness.progress.accepted:
             self.freshness.inputs.read_soon(instance)
+        summed = (one for one in self.plan.instances if one.step.rule.checksum and "done" in self.record(one))
+        for instance in (*self.freshness.progress.accepted, *summed):
             members = self.record(instance).get("done", {}).get("members", ())
-            self._stamps.read_soon([*map(self._key, instance.products), *members])
+            self._stamps.read_soon([*map(self._key, instance.products), *members], instance.step.rule.checksum)
         self._stamps.take_digests(wait=True)
         if self._writer and self.checkpoint.spare_lines + len(self._stamps.news) > _SPARE_LINES_KEPT:
             self._rewrite()
@@ -158,6 +169,11 @@ class Recorder:
 
     def start(self, instance: Instance) -> Task:
         """The task for a new attempt, or the very task of an attempt that is to be adopted."""
+        task, request = self._open_attempt(instance), instance.step.request
+        is_sized = (request.auto_memory or request.auto_time) and instance.inputs
+        return dataclasses.replace(task, input_bytes=self.freshness.inputs.size(instance)) if is_sized else task
+
+    def _open_attempt(self, instance: Instance) -> Task:
         record, freshness = self.record(instance), self.freshness
         ignored, evidence = freshness.inputs.ignored(instance), freshness.evidence(instance)
         self._own_inputs.note_start(instance, freshness.inputs.read_by(instance))
@@ -177,7 +193,7 @@ class Recorder:
             freshness.outputs.remove_whole(clearing.paths, attempt)
             attempt["input_times"] = self._input_times(instance)
         task = new_task(instance, attempt, clearing.paths, ignored)
-        fields = {key: None for key in _OF_ONE_JOB if key in record} | log_fields(instance, record)
+        fields = {key: None for key in (*_OF_ONE_JOB, "removed") if key in record} | log_fields(instance, record)
         self.change(instance, State.PENDING, done=None, attempt=attempt, made=clearing.paths, ran=self._run, **fields)
         return task
 
@@ -195,7 +211,9 @@ class Recorder:
             members = outputs.claim(instance, set(attempt.get("others", ())), self._has_attempt, bool(used_up))
             self.freshness.inputs.read_soon(instance)
             done = {key: attempt[key] for key in _EVIDENCE if key in attempt} | {"serial": next(self._serials)}
-            self.change(instance, result.state, done=done | ({"members": members} if members else {}), **figures)
+            done |= {"members": members} if members else {}
+            self._provenance.add_job(instance, done, result, self.freshness)
+            self.change(instance, result.state, done=done, **figures)
         elif was_stopped and result.job_id is None and attempt["token"] != self._run:
             # An earlier run's job that was not adopted in time is still out there.
             self.change(instance, WAITING)
@@ -207,6 +225,17 @@ class Recorder:
                     self.notify(f"{source} is kept as {target}, since it may hold the checkpoint of {instance.name}")
             self._discard(record, instance, used_up)
             self.change(instance, INCOMPLETE if was_stopped else result.state, **figures)
+
+    def remove_temporary(self, going: Mapping[Instance, list[str]]) -> None:
+        keys = {key for its_keys in going.values() for key in its_keys}
+        self._stamps.await_digests(keys)
+        for instance in (instance for instance, its_keys in going.items() if its_keys):
+            if not self._writer:
+                self._rewrite()
+            self._add(name=instance.name, removed=sorted({*self.record(instance).get("removed", ()), *going[instance]}))
+        # A crash must not leave the files gone and their readers unrecorded.
+        self.flush(durably=not self.plan.site.is_local)
+        self.freshness.outputs.remove_temporary(keys)
 
     def complete_without_job(self, instance: Instance) -> None:
         self.change(
@@ -244,6 +273,9 @@ class Recorder:
         self._writer.add(**change)
 
     def _add_stamps(self, writer: CheckpointWriter) -> None:
+        if self._stamps.retired:
+            self._provenance.add_retired(self._stamps.retired)
+            self._stamps.retired.clear()
         if self._stamps.news:
             writer.add_files(self._stamps.news)
             self._stamps.news.clear()
@@ -264,9 +296,20 @@ class Recorder:
                 "rule": instance.step.rule.name,
                 "needs": [barriers[need] if isinstance(need, Barrier) else need.name for need in needs],
                 "outputs": [self._key(path) for path in instance.products],
-                "temporary": instance.step.is_temporary or None,
+                "temporary": instance.step.makes_chunks or None,
+                **self._protected(instance),
                 **self._first_state(instance),
             }
+
+    def _protected(self, instance: Instance) -> InstanceRecord:
+        """One that is switched off keeps what it had."""
+        if instance.marks.protected:
+            return {"protected": [self._key(path) for path in instance.marks.protected]}
+        return (
+            {"protected": None}
+            if "protected" in self._records.get(instance.name, ()) and instance.name in self.plan.by_name
+            else {}
+        )
 
     def _first_state(self, instance: Instance) -> InstanceRecord:
         forecast = self.freshness.forecast
@@ -276,7 +319,7 @@ class Recorder:
             return {}
         if instance not in forecast.to_run:
             return {"state": "completed", "cause": None}
-        is_forgotten = self.plan.site.options.rerun and "done" in self._records.get(instance.name, ())
+        is_forgotten = self.freshness.forcing(instance) and "done" in self._records.get(instance.name, ())
         return {"state": WAITING, "cause": None, **({"done": None, "ran": self._run} if is_forgotten else {})}
 
     def _is_adoptable(self, instance: Instance, record: InstanceRecord) -> bool:
@@ -285,7 +328,7 @@ class Recorder:
         return (
             instance in to_run
             and self.is_own(record)
-            and not self.plan.site.options.rerun
+            and not freshness.forcing(instance)
             and instance not in self.plan.held
             and not any(need in to_run for need in instance.needs)
             and freshness.difference(instance, record["attempt"]) is None

@@ -1,15 +1,18 @@
-"""The log that a rule's command writes itself: finding it for a job, and masking it."""
+"""A rule's `log` and `benchmark`: writing them, finding the log of a job, and masking it."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import re
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gridflow.errors import ConfigError
-from gridflow.model import State
+from gridflow.model import Result, State
+from gridflow.model.resources import MIB
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import AttemptSummary
 from gridflow.workflow.plan.model import Instance
@@ -50,6 +53,35 @@ def find_rule_logs(folder: StateFolder, jobs: Sequence[AttemptSummary]) -> dict[
             is_settled = "attempt" not in record and record.get("job_id") == job.job_id
             found[job.label] = RuleLog(log["path"], not log["has_secrets"] or has_masked or is_settled)
     return found
+
+
+def copy_log(instance: Instance, result: Result, confirm: Callable[[], None]) -> None:
+    """A log that the command does not write itself gets the job's output."""
+    if instance.log and not instance.own_log():
+        confirm()
+        try:
+            with open(os.path.join(instance.step.request.directory, instance.log), "wb") as log:
+                for path in filter(None, (result.stdout_path, result.stderr_path)):
+                    with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
+                        shutil.copyfileobj(stream, log)
+        except OSError as error:
+            logger.warning("the log of %s could not be written: %s", instance.name, error)
+
+
+def write_benchmark(instance: Instance, result: Result, confirm: Callable[[], None]) -> None:
+    figures = {
+        "wall_time_secs": result.wall_t,
+        "max_memory_mb": result.max_rss and result.max_rss / MIB,
+        "cpu_seconds": result.cpu_t,
+    }
+    cells = ["" if figure is None else f"{figure:.3f}" for figure in figures.values()]
+    rows = ([*figures, "retries"], [*cells, str(max(len(result.attempts) - 1, 0))])
+    confirm()
+    try:
+        with open(os.path.join(instance.step.request.directory, instance.marks.benchmark or ""), "w") as file:
+            file.writelines("\t".join(row) + "\n" for row in rows)
+    except OSError as error:
+        logger.warning("the benchmark of %s could not be written: %s", instance.name, error)
 
 
 def mask_log(instance: Instance) -> None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
+import itertools
 import os
 import shutil
 import time
@@ -18,22 +17,24 @@ from gridflow.call import launch
 from gridflow.errors import BackendError, ConfigError
 from gridflow.job import Job, describe_failure
 from gridflow.messages import Messages
-from gridflow.model import TAIL_BYTES, Request, Result, State, Task, read_log
-from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan
+from gridflow.model import Request, Result, State, Task
+from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, plain_paths
 from gridflow.workflow.read.manifests import read_manifest
 from gridflow.workflow.read.secrets import masked
 from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, WAITING
 from gridflow.workflow.run.freshness import describe_obstacle
+from gridflow.workflow.run.gate import Gate
+from gridflow.workflow.run.protection import describe_protected
 from gridflow.workflow.run.recorder import Recorder
-from gridflow.workflow.run.rule_logs import mask_log
+from gridflow.workflow.run.remaking import Remaking
+from gridflow.workflow.run.rule_logs import copy_log, mask_log, write_benchmark
+from gridflow.workflow.run.sweeper import Sweeper
+from gridflow.workflow.show.failures import Failures
 from gridflow.workflow.show.progress import PlainProgress
-
-logger = logging.getLogger(__name__)
 
 _TICK = 0.25
 # Looking at every job in flight must stay a small part of the time, however many there are.
 _TICK_PER_JOB = 5e-5
-_FAILURES_IN_FULL = 20
 
 
 class Signal(Enum):
@@ -55,12 +56,14 @@ class Runner:
         self._followers: dict[Node, list[Node]] = defaultdict(list)
         self._ready: deque[Node] = deque()
         self._in_flight: dict[Job, Instance] = {}
-        self._hooks: dict[Job, str] = {}
+        self._parked: list[Instance] = []
+        """Those that are to run again once no job reads their outputs."""
+        self._hooks: dict[Job, tuple[Instance, str]] = {}
         self._recorded: list[Job] = []
         self._failed: list[str] = []
         self._answered: Node | None = None
         self._dead_end: str | None = None
-        self._failures = 0
+        self._failures = Failures(view.say)
         self._ending = "completed"
         self._is_stopping = False
         self._next_tick = 0.0
@@ -92,9 +95,13 @@ class Runner:
             self._take_events()
         while not self._is_stopping:
             self._launch_ready()
-            if not self._in_flight:
+            if self._in_flight:
+                self._take_events()
+            elif not self._is_stopping and self._remaking.reopen_doubted():
+                self._grow_plan()
+                self._schedule()
+            else:
                 return
-            self._take_events()
 
     def _end(self, cause: str | None = None) -> None:
         if cause:
@@ -107,6 +114,9 @@ class Runner:
         elif self._failed and self._plan.held:
             for node in self._unmet:
                 self._block(node, self._dead_end or f"{self._failed[0]} did not complete")
+        if not cause and self._ending != "cancelled":
+            self._sweeper.sweep(has_succeeded=self._ending == "completed")
+        self._failures.summarise()
         self._recorder.end(self._ending)
         self._tick()
 
@@ -123,29 +133,49 @@ class Runner:
         started = {plan.by_name.get(name) for name in self._progress.started}
         self._ready = deque(node for node, unmet in self._unmet.items() if not unmet and node not in started)
         self._in_flight.update({job: plan.by_name.get(one.name, one) for job, one in self._in_flight.items()})
+        freshness, self._parked = self._recorder.freshness, []
+        self._gate = Gate(plan, freshness.temporaries.readers, self._in_flight.values())
+        self._sweeper, self._remaking = Sweeper(self._recorder), Remaking(freshness)
         for instance in filter(None, map(plan.by_name.get, self._failed)):
             self._block_followers(instance)
 
     def _launch_ready(self) -> None:
         started: list[Instance] = []
         tasks: list[Task] = []
-        while (self._ready or self._answered) and not self._is_stopping:
+        self._ready += self._parked
+        self._parked = []
+        self._gate.begin_round()
+        while not self._is_stopping:
             if self._answered:
                 self._launch(started, tasks)
                 started, tasks = [], []
                 self._grow(self._answered)
-            elif isinstance(node := self._ready.popleft(), Barrier):
-                self._release(node)
-            elif not self._settles_without_job(node) and (task := self._start(node)):
-                started.append(node)
+            elif not (instance := self._next_ready()):
+                if not self._answered:
+                    break
+            elif self._remaking.is_read_now(instance, itertools.chain(self._in_flight.values(), started)):
+                self._parked.append(instance)
+            elif not self._settles_without_job(instance) and (task := self._start(instance)):
+                self._gate.enter(instance)
+                started.append(instance)
                 tasks.append(task)
+        self._sweeper.sweep()
         self._launch(started, tasks)
+
+    def _next_ready(self) -> Instance | None:
+        while self._ready and not self._answered:
+            if isinstance(node := self._ready.popleft(), Barrier):
+                self._release(node)
+            # The job of an open attempt is out there already.
+            elif "attempt" in self._recorder.record(node) or not self._gate.holds(node):
+                return node
+        return None if self._answered else self._gate.admit()
 
     def _start(self, instance: Instance) -> Task | None:
         try:
-            if instance.log:
+            for path in filter(None, (instance.log, *plain_paths(instance.marks.extras))):
                 self._recorder.confirm()
-                os.makedirs(os.path.dirname(os.path.join(self._directory, instance.log)), exist_ok=True)
+                os.makedirs(os.path.dirname(os.path.join(self._directory, path)), exist_ok=True)
             return self._recorder.start(instance)
         except (PermissionError, FileExistsError, NotADirectoryError, shutil.Error) as error:
             self._fail_without_job(instance, f"its outputs and its log could not be made ready: {error}")
@@ -180,23 +210,31 @@ class Runner:
     def _settles_without_job(self, instance: Instance) -> bool:
         """The forecast could not know what the jobs before the instance would make."""
         recorder, freshness = self._recorder, self._recorder.freshness
+        if makers := self._remaking.awaited_by(instance):
+            self._wait_for(makers, instance)
+            return True
         if reason := freshness.skip(instance):
             recorder.skip(instance, reason)
             self._release(instance)
             return True
-        if not freshness.reason_to_run(instance):
+        if not (reason := freshness.reason_to_run(instance)):
             recorder.keep(instance)
             self._release(instance)
             return True
-        if needs := [need for need in freshness.cleaned_up_needs(instance) if need.name not in self._progress.started]:
-            self._make_again(needs, instance)
+        protected, makers = freshness.protection.in_the_way(instance), self._remaking.gone_needs(instance)
+        if makers and not protected and not any(self._remaking.has_asked(instance, maker) for maker in makers):
+            self._make_again(makers, instance)
             return True
         self._progress.started.add(instance.name)
-        if keys := freshness.inputs.in_the_way(instance):
+        self._progress.ran.add(instance.name)
+        if protected or (keys := freshness.inputs.in_the_way(instance)):
             # A clean run would have its outputs, even if its rule is not required.
             self._ending = "failed"
-            self._fail_without_job(instance, describe_obstacle("it", keys))
-        elif path := freshness.inputs.missing(instance, looks_again=True):
+            cause = describe_protected("it", protected, reason) if protected else describe_obstacle("it", keys)
+            self._fail_without_job(instance, cause)
+        elif makers:
+            self._fail_without_job(instance, f"a temporary file of {makers[0].name} went again before it was read")
+        elif path := freshness.missing_input(instance, looks_again=True):
             self._fail_without_job(instance, f"its input {path} is missing{self._why_missing(path)}")
         elif not instance.step.command:
             recorder.complete_without_job(instance)
@@ -205,15 +243,21 @@ class Runner:
             return False
         return True
 
-    def _make_again(self, needs: list[Instance], reader: Instance) -> None:
-        self._unmet[reader] = len(needs)
-        for need in needs:
-            self._followers[need].append(reader)
-            if need not in self._recorder.freshness.wanted_again:
-                self._recorder.freshness.wanted_again.add(need)
-                self._progress.settled.discard(need.name)
-                self._recorder.change(need, WAITING)
-                self._ready.append(need)
+    def _make_again(self, makers: list[Instance], reader: Instance) -> None:
+        self._wait_for(makers, reader)
+        for maker in makers:
+            if self._remaking.ask(reader, maker):
+                self._unmet[maker] = 0
+                self._sweeper.open(maker)
+                self._recorder.change(maker, WAITING)
+                self._ready.append(maker)
+
+    def _wait_for(self, makers: list[Instance], instance: Instance) -> None:
+        self._unmet[instance] = len(makers)
+        for maker in makers:
+            self._followers[maker].append(instance)
+            if maker.name in self._failed:
+                self._block_followers(maker)
 
     def _why_missing(self, path: str) -> str:
         makers = self._plan.outputs.overlapping(path)
@@ -221,7 +265,7 @@ class Runner:
 
     def _fail_without_job(self, instance: Instance, cause: str) -> None:
         self._recorder.fail_without_job(instance, cause)
-        self._view.say(f"{instance.name} failed: {cause}")
+        self._failures.without_job(instance, cause)
         self._fail(instance)
 
     def _checked(self, instance: Instance, result: Result) -> Result:
@@ -236,6 +280,8 @@ class Runner:
                 raise ConfigError(f"its output {path} is missing")
             if instance.manifest:
                 read_manifest(os.path.join(self._directory, instance.manifest))
+            if instance.marks.benchmark:
+                write_benchmark(instance, result, self._recorder.confirm)
         except ConfigError as error:
             return replace(result, state=State.FAILED, cause=self._masked(error))
         return result
@@ -295,25 +341,28 @@ class Runner:
         mask_log(instance)
         if "attempt" in self._recorder.record(instance):
             if not was_stopped:
-                self._copy_log(instance, result)
+                copy_log(instance, result, self._recorder.confirm)
             self._recorder.freshness.outputs.claim_log(instance)
             result = self._checked(instance, result)
             self._recorder.finish(instance, result, was_stopped)
         del self._in_flight[job]
+        self._gate.leave(instance)
         self._recorded.append(job)
         if was_stopped:
             return
         if result.state is State.COMPLETED:
-            self._run_hook(instance, "on_success")
-            self._release(instance)
+            self._release(instance, awaits_hook=self._run_hook(instance, "on_success"))
         else:
-            self._report_failure(instance, result)
+            self._failures.of_job(instance, result)
             self._run_hook(instance, "on_failure")
             self._fail(instance)
 
-    def _release(self, node: Node) -> None:
+    def _release(self, node: Node, awaits_hook: bool = False) -> None:
         if isinstance(node, Instance):
             self._progress.settled.add(node.name)
+            self._remaking.finish(node, self._unmet)
+            if not awaits_hook:
+                self._sweeper.close(node)
         if node in self._plan.questions:
             self._answered = node
         for follower in self._followers.pop(node, ()):
@@ -348,40 +397,22 @@ class Runner:
             for job in jobs:
                 self._settle(job)
 
-    def _report_failure(self, instance: Instance, result: Result) -> None:
-        self._failures += 1
-        if self._failures <= _FAILURES_IN_FULL:
-            note = "" if instance.step.rule.required else " (its rule is not required)"
-            self._view.say(f"{instance.name} failed{note}: {describe_failure(result)}")
-            if instance.log and instance.own_log():
-                tail = read_log(os.path.join(self._directory, instance.log), TAIL_BYTES).splitlines()[-20:]
-                self._view.say("\n    ".join([f"  end of {instance.log}:", *tail]))
-
-    def _copy_log(self, instance: Instance, result: Result) -> None:
-        """A log that the command does not write itself gets the job's output."""
-        if instance.log and not instance.own_log():
-            self._recorder.confirm()
-            try:
-                with open(os.path.join(self._directory, instance.log), "wb") as log:
-                    for path in filter(None, (result.stdout_path, result.stderr_path)):
-                        with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
-                            shutil.copyfileobj(stream, log)
-            except OSError as error:
-                logger.warning("the log of %s could not be written: %s", instance.name, error)
-
-    def _run_hook(self, instance: Instance, key: str) -> None:
-        if instance.step.hooks.get(key):
+    def _run_hook(self, instance: Instance, key: str) -> bool:
+        if has_hook := bool(instance.step.hooks.get(key)):
             rule = instance.step.request
             kind = f"{rule.kind}:{key}"
             request = Request(rule.directory, rule.variables, settings=rule.settings, kind=kind, script=rule.script)
-            request = replace(request, local=True, reattach=False)
-            label = f"{instance.name}:{key}"
+            request = replace(request, local=True, reattach=False, pipefail=rule.pipefail)
             (job,) = launch.launch([instance.hook_task(key, request)])
-            self._hooks[job] = label
+            self._hooks[job] = instance, key
             job.add_done_callback(self._on_done)
+        return has_hook
 
     def _settle_hook(self, job: Job) -> None:
-        label, result = self._hooks.pop(job), launch.outcome(job)
+        (instance, key), result = self._hooks.pop(job), launch.outcome(job)
+        label = f"{instance.name}:{key}"
+        if instance.name in self._progress.settled:
+            self._sweeper.close(instance)
         if result.state is not State.COMPLETED and self._ending != "cancelled":
             self._view.say(f"{label} failed, which does not change its rule's result: {describe_failure(result)}")
 

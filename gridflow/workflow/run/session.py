@@ -17,10 +17,12 @@ from gridflow.store.folder import StateFolder
 from gridflow.store.records import progress
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.run.attempts import find_jobs, span_of
-from gridflow.workflow.run.checkpoint import BLOCKED, WAITING, InstanceRecord
+from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, WAITING, InstanceRecord
 from gridflow.workflow.run.freshness import Freshness
 from gridflow.workflow.run.inputs import Inputs
+from gridflow.workflow.run.leftovers import named
 from gridflow.workflow.run.lock import hold
+from gridflow.workflow.run.protection import describe_protected
 from gridflow.workflow.run.recorder import Recorder
 from gridflow.workflow.run.runner import Event, Runner, Signal
 from gridflow.workflow.run.survey import grown, survey
@@ -48,10 +50,12 @@ def run_plan(plan: Plan, view: PlainProgress, with_instances: bool) -> dict[str,
             _begin(recorder, folder, view)
 
         try:
-            _begin(recorder, folder, view, stops_for_leftovers=True)
-            ending = Runner(recorder, view, events, grow).run()
-            if ending == "completed":
-                _leave_as_clean(recorder, view)
+            if plan.site.options.touch:
+                ending = _touch(recorder, view)
+            else:
+                _begin(recorder, folder, view, is_first=True)
+                if (ending := Runner(recorder, view, events, grow).run()) == "completed":
+                    _leave_as_clean(recorder, view)
             if ending != "cancelled":
                 recorder.tidy()
         finally:
@@ -59,19 +63,30 @@ def run_plan(plan: Plan, view: PlainProgress, with_instances: bool) -> dict[str,
             recorder.close()
     status = describe(recorder.checkpoint, is_alive=False, with_links=True, with_instances=with_instances)
     unreached = sum(status["counts"].get(state, 0) for state in (WAITING, BLOCKED))
-    return {**status, "ran": len(recorder.freshness.progress.started) + unreached}
+    return {**status, "ran": len(recorder.freshness.progress.ran) + unreached}
 
 
-def _begin(recorder: Recorder, folder: StateFolder, view: PlainProgress, stops_for_leftovers: bool = False) -> None:
-    """Once for each plan that the run grows through. Later, a leftover fails only the instance that it would reach."""
+def _touch(recorder: Recorder, view: PlainProgress) -> str:
+    """The survey has accepted what it could. No job is started, and none is stopped."""
+    left, touched = _to_run(recorder.freshness), recorder.freshness.progress.touched
+    recorder.begin()
+    recorder.end(ending := INCOMPLETE if left else "completed")
+    view.say(f"accepted as current: {named(one.name for one in touched) or 'nothing'}")
+    if left:
+        view.say(f"still to run, since an output is missing or unfinished: {named(one.name for one in left)}")
+    return ending
+
+
+def _begin(recorder: Recorder, folder: StateFolder, view: PlainProgress, is_first: bool = False) -> None:
+    """Once for each plan that the run grows through. Later, a file that is in the way fails only its instance."""
     for warning in recorder.plan.problems.new_warnings():
         view.say(f"warning: {warning}")
     _prepare(recorder.plan, _to_run(recorder.freshness))
     while _close_stale_attempts(recorder.plan, folder, recorder):
         recorder.freshness = grown(recorder.freshness.anew())
     freshness, plan = recorder.freshness, recorder.plan
-    if stops_for_leftovers and freshness.forecast.in_the_way:
-        raise FileExistsError("\n".join(obstacles(freshness)))
+    if is_first and (found := list(obstacles(freshness))):
+        raise FileExistsError("\n".join(found))
     recorder.begin()
     view.say(f"{plan.name}: {len(_to_run(freshness)):,} of {len(plan.instances):,} instances to run")
     if plan.is_final or not plan.questions:
@@ -86,26 +101,27 @@ def _to_run(freshness: Freshness) -> list[Instance]:
 
 def _leave_as_clean(recorder: Recorder, view: PlainProgress) -> None:
     """A run that exits 0 leaves no output that a clean run would not."""
-    freshness, plan = recorder.freshness, recorder.plan
+    freshness = recorder.freshness
     for instance in _to_run(freshness):
         if recorder.record(instance)["state"] in (BLOCKED, State.FAILED):
+            if keys := freshness.protection.in_the_way(instance):
+                view.say(describe_protected(instance.name, keys, "what it needs has failed"))
+                recorder.end("failed")
+                continue
             for source, target in freshness.outputs.set_all_aside(instance).items():
                 view.say(f"{source} is kept as {target}, since {instance.name} could not bring it up to date")
-    combined = (one for one in plan.instances if one.step.rule.transform and "done" in recorder.record(one))
-    chunks = (need for one in combined for need in one.needs if isinstance(need, Instance) and need.step.is_temporary)
-    freshness.outputs.remove_chunks(chunks)
-    if freshness.progress.started:
+    if freshness.progress.ran:
         _warn_of_changed_inputs(recorder, view)
 
 
 def _warn_of_changed_inputs(recorder: Recorder, view: PlainProgress) -> None:
     plan = recorder.plan
-    inputs = Inputs(plan, recorder.freshness.stamps, recorder.freshness.leftovers)
+    inputs = Inputs(plan, recorder.freshness.stamps, recorder.freshness.leftovers, recorder.freshness.temporaries)
     readers: dict[str, Instance] = {}
     for instance in plan.instances:
         if not instance.manifest and (record := recorder.record(instance))["state"] == State.COMPLETED:
             for path, version in zip(instance.inputs, record.get("done", {}).get("inputs", ()), strict=False):
-                if inputs.version(instance.step, path) != version:
+                if path not in instance.marks.ancient and inputs.version(instance.step, path) != version:
                     readers.setdefault(path, instance)
     for path, instance in itertools.islice(readers.items(), _MOST_WARNINGS):
         view.say(
@@ -123,8 +139,10 @@ def _prepare(plan: Plan, instances: Iterable[Instance]) -> None:
         except ConfigError as error:
             raise ConfigError(f'{step.location.file}: rule "{step.rule.name}": {error}') from None
     if not plan.site.options.skip_env_setup:
-        for environment in dict.fromkeys(step.environment for step in examples if step.environment):
-            environment.build(plan.site.settings, plan.directory)
+        places = {(step.environment, step.request.settings.environment_cache): step for step in examples}
+        for (environment, _), step in places.items():
+            if environment:
+                environment.build(step.request.settings, plan.directory)
 
 
 def _close_stale_attempts(plan: Plan, folder: StateFolder, recorder: Recorder) -> bool:

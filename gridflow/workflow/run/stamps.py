@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 import os
 import random
 import stat
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Stamp(NamedTuple):
     version: int
     """Stands for the content, so it stays when the file is only touched, copied or made again with the same bytes."""
     digest: str | None = None
+    """Its SHA-256; or its MD5, after `md5:`."""
     owner: str | None = None
     """The instance that made the file, or whose output a person supplied."""
     script: str | None = None
@@ -61,6 +63,8 @@ class Stamps:
         """By `path_key`. A missing file keeps its stamp, since it may come back the same."""
         self.news: dict[str, Stamp | None] = {}
         """The changes that the checkpoint does not have yet."""
+        self.retired: list[Stamp] = []
+        """Those with a digest whose version has been replaced or forgotten, for the provenance log."""
         self._prefix = f"{directory}/"
         self._reader: ThreadPoolExecutor | None = None
         self._reading: deque[tuple[str, Stamp, Future[str | None]]] = deque()
@@ -92,7 +96,7 @@ class Stamps:
             return old
         if new.size != old.size or (old.digest and not may_read):
             return self.put(key, new._replace(version=_new_version(), digest=None))
-        digest = self._digest(key, new) if old.digest else None
+        digest = self._digest(key, new, _algorithm(old)) if old.digest else None
         is_same = digest == old.digest if old.digest else is_same_time(new.modified, old.modified)
         return self.put(key, new if is_same else new._replace(version=_new_version(), digest=digest))
 
@@ -105,16 +109,21 @@ class Stamps:
         new = Stamp(*_measures((link and self.status(key)) or status), _new_version(), None, owner, script)
         # An empty file only marks that work was done, and its bytes say nothing of that work.
         if old and old.digest and old.size == new.size > 0:
-            digest = self._digest(key, new)
+            digest = self._digest(key, new, _algorithm(old))
             new = new._replace(digest=digest, version=old.version if digest == old.digest else new.version)
         elif old and old.size == new.size < 0:
             new = new._replace(version=old.version)
         self.put(key, new._replace(made=link or new.version))
 
-    def accept(self, key: str, owner: str, script: str) -> None:
+    def accept(self, key: str, owner: str, script: str, keeps_made: bool = False) -> None:
         """Note a file as an output that no job can make again, such as one that a person supplied."""
+        is_as_made = keeps_made and self.is_as_made(key)
         if stamp := self.look(key, may_read=False):
-            self.put(key, stamp._replace(owner=owner, script=script, made=None))
+            self.put(key, stamp._replace(owner=owner, script=script, made=stamp.made if is_as_made else None))
+
+    def imagine(self, key: str, owner: str, script: str) -> None:
+        """Note a temporary file that had gone before gridflow came."""
+        self.put(key, Stamp(0, 0, 0, _new_version(), None, owner, script))
 
     def is_as_made(self, key: str) -> bool:
         """Whether the file is as a job left it, so that nobody's work is lost with it."""
@@ -127,6 +136,8 @@ class Stamps:
         )
 
     def put(self, key: str, stamp: Stamp) -> Stamp:
+        if (old := self.known.get(key)) and old.digest and old.version != stamp.version:
+            self.retired.append(old)
         self.known[key] = self.news[key] = stamp
         return stamp
 
@@ -134,29 +145,36 @@ class Stamps:
         self.put(key, self.known[key]._replace(owner=None, script=None, made=None))
 
     def forget(self, key: str) -> None:
-        if self.known.pop(key, None):
+        if old := self.known.pop(key, None):
+            self.retired += [old] * bool(old.digest)
             self.news[key] = None
 
-    def read_soon(self, keys: Iterable[str]) -> None:
-        """Take the digests of the files of one declared path, the smallest first, for a later decision."""
-        room = LARGEST_HASHED
+    def read_soon(self, keys: Iterable[str], checksum: str = "") -> None:
+        """Take the digests of one declared path's files, the smallest first; with a `checksum`, whatever their size."""
+        room, algorithm = math.inf if checksum else LARGEST_HASHED, checksum or "sha256"
         for stamp, key in sorted(((self.known[key], key) for key in keys if key in self.known), key=lambda x: x[0][0]):
             if (room := room - max(stamp.size, 0)) < 0:
                 return
-            if stamp.digest or stamp.size < 0 or (key, stamp.version) in self._asked:
+            is_known = stamp.digest and (not checksum or _algorithm(stamp) == checksum)
+            if is_known or stamp.size < 0 or (key, stamp.version) in self._asked:
                 continue
             if stamp.size <= _READ_AT_ONCE:
-                self._note_digest(key, stamp, self._digest(key, stamp))
+                self._note_digest(key, stamp, self._digest(key, stamp, algorithm))
                 continue
             self._asked.add((key, stamp.version))
             self._reader = self._reader or ThreadPoolExecutor(1, "gridflow-digests")
             # Near the limit on processes there is no thread, and the file is then judged by its size and time.
             with contextlib.suppress(RuntimeError):
-                self._reading.append((key, stamp, self._reader.submit(self._digest, key, stamp)))
+                self._reading.append((key, stamp, self._reader.submit(self._digest, key, stamp, algorithm)))
 
     def take_digests(self, wait: bool = False) -> None:
         while self._reading and (wait or self._reading[0][2].done()):
             key, stamp, reading = self._reading.popleft()
+            self._note_digest(key, stamp, reading.result())
+
+    def await_digests(self, keys: Container[str]) -> None:
+        """For files that are about to be removed."""
+        for key, stamp, reading in [entry for entry in self._reading if entry[0] in keys]:
             self._note_digest(key, stamp, reading.result())
 
     def close(self) -> None:
@@ -172,16 +190,21 @@ class Stamps:
         if digest and (now := self.known.get(key)) and now[:4] == stamp[:4]:
             self.put(key, now._replace(digest=digest))
 
-    def _digest(self, key: str, stamp: Stamp) -> str | None:
+    def _digest(self, key: str, stamp: Stamp, algorithm: str) -> str | None:
         """`None` unless it is of the file that the stamp describes."""
         try:
             with open(self.path(key), "rb", buffering=0) as file:
-                found = hashlib.sha256()
+                found = hashlib.new(algorithm, usedforsecurity=False)
                 while block := file.read(min(stamp.size + 1, 2**20)):
                     found.update(block)
-                return found.hexdigest() if _measures(os.fstat(file.fileno())) == stamp[:3] else None
+                digest = found.hexdigest() if algorithm == "sha256" else f"{algorithm}:{found.hexdigest()}"
+                return digest if _measures(os.fstat(file.fileno())) == stamp[:3] else None
         except OSError:
             return None
+
+
+def _algorithm(stamp: Stamp) -> str:
+    return (stamp.digest or "").rpartition(":")[0] or "sha256"
 
 
 def _measures(status: os.stat_result) -> tuple[int, int, int]:

@@ -15,7 +15,8 @@ from gridflow.workflow.plan.site import Site
 from gridflow.workflow.read.manifests import read_manifest
 from gridflow.workflow.read.text import as_glob, path_key
 from gridflow.workflow.run.checkpoint import Checkpoint, read_checkpoint
-from gridflow.workflow.run.freshness import Freshness, Progress
+from gridflow.workflow.run.forecast import Progress
+from gridflow.workflow.run.freshness import Freshness
 from gridflow.workflow.run.leftovers import RuleFile
 from gridflow.workflow.run.stamps import Stamps
 from gridflow.workflow.run.upgrade import FirstFormat
@@ -29,7 +30,26 @@ def survey(plan: Plan, confirm: Callable[[], None] = lambda: None) -> Freshness:
         checkpoint = read_checkpoint(folder.path)
         stamps = Stamps(plan.directory, checkpoint.files)
         first_format = FirstFormat(plan, checkpoint, stamps, folder)
-        return grown(Freshness(plan, checkpoint, stamps, Progress(), first_format, confirm))
+        progress = Progress(has_news=_follow_renames(plan, checkpoint, stamps))
+        return grown(Freshness(plan, checkpoint, stamps, progress, first_format, confirm))
+
+
+def _follow_renames(plan: Plan, checkpoint: Checkpoint, stamps: Stamps) -> bool:
+    """A second lane for one sample puts {lane} into the name of every instance. Each takes its record along."""
+    has_news = False
+    for instance in (one for one in plan.by_name.values() if one.step.uses_columns and one.outputs):
+        keys = [path_key(path, plan.directory) for path in instance.products]
+        owner = (stamp := stamps.known.get(keys[0])) and stamp.owner
+        if not owner or owner in plan.by_name or "attempt" in checkpoint.records.get(instance.name, ()):
+            continue
+        old = checkpoint.records.get(owner, {})
+        if "done" in old and (old.get("rule"), old.get("outputs")) == (instance.step.rule.name, keys):
+            checkpoint.records[instance.name] = {**old, "name": instance.name}
+            for key in (*keys, *old["done"].get("members", ())):
+                if (stamp := stamps.known.get(key)) and stamp.owner == owner:
+                    stamps.put(key, stamp._replace(owner=instance.name))
+            has_news = True
+    return has_news
 
 
 def grown(freshness: Freshness) -> Freshness:

@@ -42,7 +42,7 @@ class FirstFormat:
         for path in (*instance.inputs, *instance.step.scripts):
             if inputs.stands_for_nothing(instance.step, path) and then["inputs"].get(path) is not None:
                 maker = self.plan.outputs.by_key.get(path_key(path, self._directory))
-                if not (maker and maker.step.is_temporary):
+                if not (maker and maker.step.makes_chunks):
                     return f"input {path} changed"
             elif not self._is_same(instance, path, then, inputs):
                 return f"input {path} changed"

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterator
 
 from gridflow.model.rereading import if_readable
+from gridflow.workflow.plan.isolation import SCRATCH
 
 # gridflow's own records, and what version control and file servers keep beside a user's files.
-_NO_DATA = (".gridflow", ".gridflow-launch", ".exit-code", ".git", ".snapshot", ".DS_Store")
+_NO_DATA = (".gridflow", ".gridflow-launch", SCRATCH, ".exit-code", ".git", ".snapshot", ".DS_Store")
 
 
 def walk(root: str, directory: str, through_links: bool) -> Iterator[tuple[str, bool]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import shlex
 from collections.abc import Iterator, Sequence
 from textwrap import indent
 from typing import Any
@@ -109,9 +110,11 @@ def _resources(step: Step) -> dict[str, Any]:
         "disk": step.rule.resources.disk,
         "warn_before": request.warn_before and format_walltime(request.warn_before),
         "continuations": request.continuations,
+        "groups": step.rule.resources.groups,
     }
     if not request.local:
         found |= {"partition": asked.queue, "account": asked.account, "pack": request.pack}
+        found["extra_args"] = shlex.join(step.rule.resources.extra_args)
     return {key: value for key, value in found.items() if value}
 
 

@@ -36,4 +36,7 @@ def obstacles(freshness: Freshness) -> Iterator[str]:
     readers: dict[tuple[str, ...], str] = {}
     for instance, keys in freshness.forecast.in_the_way.items():
         readers.setdefault(tuple(keys), instance.name)
-    return (describe_obstacle(name, list(keys)) for keys, name in islice(readers.items(), _MOST_SHOWN))
+    yield from (describe_obstacle(name, list(keys)) for keys, name in islice(readers.items(), _MOST_SHOWN))
+    yield from (protected := freshness.forecast.protected)[:_MOST_SHOWN]
+    if len(protected) > _MOST_SHOWN:
+        yield f"and so would {len(protected) - _MOST_SHOWN:,} more instances"

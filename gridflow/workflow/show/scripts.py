@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gridflow.backends.batch.commands import asker
+from gridflow.environments.base import or_fail
 from gridflow.errors import ConfigError
 from gridflow.model.resources import Resources
 from gridflow.model.settings import Settings
@@ -17,12 +18,13 @@ from gridflow.node.launch import check_launcher, launch_prelude, launch_variable
 from gridflow.node.warning import may_stop_early
 from gridflow.schedulers.base import Option, Scheduler
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step
-from gridflow.workflow.read.text import file_name
+from gridflow.workflow.read.text import file_name, quote
 
 logger = logging.getLogger(__name__)
 
 LOGS = "logs"
 SUBMIT_SCRIPT = "submit.sh"
+_KEYS_OF_A_RUN = ("temp_output", "temporary", "benchmark", "checksum")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,10 @@ class Scripts:
         for step in dict.fromkeys(instance.step for instance in self._stems):
             if may_stop_early(step.request):
                 logger.warning('the scripts of rule "%s" are not warned or continued: use gridflow run', step.rule.name)
+            for key in (key for key in _KEYS_OF_A_RUN if getattr(step.rule, key)):
+                logger.warning('the scripts of rule "%s" do not act on %s: use gridflow run', step.rule.name, key)
+        if plan.pools:
+            logger.warning("job scripts do not keep to resource groups or a budget: use gridflow run")
 
     def __iter__(self) -> Iterator[Script]:
         return (Script(instance, f"{stem}.sh", self._text(instance, stem)) for instance, stem in self._stems.items())
@@ -81,6 +87,8 @@ class Scripts:
         body = "".join(
             f"export {name}={shlex.quote(text)}\n" for name, text in launch_variables(request, scheduler).items()
         )
+        for path in instance.marks.protected:
+            preamble += f"set -- {quote(path)}; " + or_fail('[ ! -e "$1" ]', f"{path} is protected") + "; "
         body += standalone(instance.task(preamble))
         if self._chained:
             body = scheduler.chained_body(body)
