@@ -1,4 +1,4 @@
-"""Makes a random genome, and paired reads from a copy of it with planted substitutions."""
+"""Makes a random genome, substitutions for a sample, and a lane of reads from the genome with those planted."""
 
 import random
 import sys
@@ -12,22 +12,31 @@ def genome(path: str) -> None:
     Path(path).write_text(f">chr1\n{''.join(random.Random(1).choices('ACGT', k=LENGTH))}\n")
 
 
-def reads(reference: str, sample: str, pairs: str, substitutions: str, first: str, second: str, planted: str) -> None:
-    chance = random.Random(sample)
-    bases = list(Path(reference).read_text().split()[1])
-    with open(planted, "w") as truth:
+def substitutions(reference: str, sample: str, count: str, path: str) -> None:
+    chance, bases = random.Random(sample), Path(reference).read_text().split()[1]
+    with open(path, "w") as planted:
         # Few reads cover the ends of the genome.
-        for position in sorted(chance.sample(range(FRAGMENT, LENGTH - FRAGMENT), int(substitutions))):
-            old, bases[position] = bases[position], chance.choice("ACGT".replace(bases[position], ""))
-            print("chr1", position + 1, old, bases[position], sep="\t", file=truth)
-    with open(first, "w") as forward, open(second, "w") as backward:
-        for number in range(int(pairs)):
-            size = chance.randrange(FRAGMENT - 50, FRAGMENT)
-            start = chance.randrange(LENGTH - size)
-            fragment = "".join(bases[start : start + size])
-            for file, strand in ((forward, fragment), (backward, fragment.translate(COMPLEMENT)[::-1])):
-                print(f"@{sample}.{number}", strand[:READ], "+", "I" * READ, sep="\n", file=file)
+        for position in sorted(chance.sample(range(FRAGMENT, LENGTH - FRAGMENT), int(count))):
+            new = chance.choice("ACGT".replace(bases[position], ""))
+            print("chr1", position + 1, bases[position], new, sep="\t", file=planted)
+
+
+def reads(reference: str, planted: str, name: str, count: str, *paths: str) -> None:
+    """Paired reads for two paths, and single-end reads for one."""
+    chance, bases = random.Random(name), list(Path(reference).read_text().split()[1])
+    for _, position, _, new in map(str.split, Path(planted).read_text().splitlines()):
+        bases[int(position) - 1] = new
+    fragments = []
+    for _ in range(int(count)):
+        size = chance.randrange(FRAGMENT - 50, FRAGMENT)
+        start = chance.randrange(LENGTH - size)
+        fragments.append("".join(bases[start : start + size]))
+    for path in paths:
+        with open(path, "w") as file:
+            for number, fragment in enumerate(fragments):
+                print(f"@{name}.{number}", fragment[:READ], "+", "I" * READ, sep="\n", file=file)
+        fragments = [fragment.translate(COMPLEMENT)[::-1] for fragment in fragments]
 
 
 if __name__ == "__main__":
-    {"genome": genome, "reads": reads}[sys.argv[1]](*sys.argv[2:])
+    {"genome": genome, "substitutions": substitutions, "reads": reads}[sys.argv[1]](*sys.argv[2:])

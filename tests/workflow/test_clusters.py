@@ -23,6 +23,7 @@ from tests.workflow.support import (
     samples,
     states,
     status,
+    words,
     workflow,
     write,
 )
@@ -45,7 +46,39 @@ def test_the_example_finds_the_planted_substitutions(site):
     for sample in ("C1", "T1", "T2"):
         assert Path(f"calls/{sample}.tsv").read_text() == Path(f"reads/{sample}.planted.tsv").read_text()
     executors = {record.kind: record.executor for record in records()}
-    assert (executors["align"], executors["summary"]) == (site.executor, "LocalExecutor")
+    assert (executors["bwa_index"], executors["align"]) == (site.executor, site.executor)
+    assert executors["summary"] == "LocalExecutor"
+    assert words("cohort.tsv")[3:] == ["C1", "2", "12000", "T1", "7", "12000", "T2", "12", "3000"]
+    assert not list(Path().rglob("*.bam"))
+
+
+@pytest.mark.parametrize("site", ["slurm"], indirect=True)
+def test_the_example_with_a_sample_added_and_one_dropped_equals_a_clean_run(site):
+    if not (shutil.which("bwa") and shutil.which("samtools")):
+        testbed.missing("bwa and samtools are not installed")
+    shutil.copytree(ROOT / "examples/alignment", ".", dirs_exist_ok=True)
+    gridflow("run", "--profile", "slurm")
+    before = {record.job_id for record in records()}
+    rows = [row for row in Path("samples.tsv").read_text().splitlines() if "\tT1\t" not in row]
+    rows += [f"case\tT3\t{lane}\treads/T3_{lane}_1.fq\treads/T3_{lane}_2.fq\t4" for lane in ("L1", "L2")]
+    write("samples.tsv", "\n".join(rows))
+    gridflow("run", "--profile", "slurm")
+    again = {record.label for record in records() if record.job_id not in before}
+    assert {label for label in again if "T3" not in label} == {"summary", "cohort"}
+    assert "nothing to do" in gridflow("run", "--profile", "slurm").stdout
+    gridflow("clean", "--leftovers", "--force")
+    gridflow("run", "--profile", "slurm", "--workdir", "clean")
+
+    def results(folder):
+        paths = [
+            path
+            for name in ("reference", "reads", "aligned", "merged", "calls", "mapped")
+            for path in (folder / name).iterdir()
+        ]
+        return {path.relative_to(folder): path.read_bytes() for path in (*paths, folder / "cohort.tsv")}
+
+    assert results(Path()) == results(Path("clean"))
+    assert words("cohort.tsv")[3:] == ["C1", "2", "12000", "T2", "12", "3000", "T3", "4", "12000"]
 
 
 @pytest.mark.parametrize("site", ["slurm"], indirect=True)
