@@ -35,6 +35,7 @@ def with_sheet(*rules, text=NF_CORE):
     [
         NF_CORE,
         "\ufeff" + NF_CORE.replace("\n", "\r\n").replace(",", ";"),
+        f"```csv\n{NF_CORE}```\n",
         "Run 7\n\n" + NF_CORE.replace("sample,fastq_1", "Sample,FASTQ_1") + ",,,\nA,a1,a2,forward\n",
     ],
 )
@@ -96,6 +97,26 @@ def test_the_warnings_of_empty_cells():
     assert "only some rows" in problems(level="warning")[0]["message"]
     with_sheet(rule("r", "ls {sample}", input=["./{fastq_2}"]))
     assert "whole folder" in problems(level="warning")[0]["message"]
+
+
+def test_a_sample_with_no_file_at_all():
+    with_sheet(rule("r", "ls {sample}", input=["{fastq_2}"]))
+    assert 'every input of "r_samples_B" is empty' in problems(level="warning")[0]["message"]
+    with_sheet(rule("r", "ls {sample}", input=["{fastq_2}"], optional=True))
+    assert list(commands()) == ["r_samples_A"]
+
+
+def test_cells_that_differ_only_in_letter_case_draw_a_warning():
+    with_sheet(rule("r", "ls {sample}", when='{layout} == "paired"'), text="sample,layout\nWT,paired\nwt,Paired\n")
+    assert [one["message"].partition(":")[0] for one in problems(level="warning")] == [
+        '"WT" and "wt" are two samples',
+        '"Paired" is not "paired"',
+    ]
+
+
+def test_an_accent_as_macos_saves_it_is_a_letter():
+    with_sheet(rule("r", "ls {sample}"), text="sample\nGe\u0301\n")
+    assert list(commands().values()) == ["ls Ge\u0301"]
 
 
 def test_a_row_of_the_users_own_wins():

@@ -37,6 +37,8 @@ class Condition:
         """The wildcards that it uses."""
         self.templates: list[Pieces] = []
         """The files that it asks about."""
+        self.near_misses: set[tuple[str, str]] = set()
+        """The texts that it has found unequal, though they differ only in letter case."""
         self._setting = setting
         self._parse = parse
         self._tokens = deque(_TOKEN.findall(text))
@@ -81,7 +83,13 @@ class Condition:
         right = self._operand(depth)
         # The samples 01 and 1 are two.
         are_names = sign in ("==", "!=") and "{" in first + second and {first[0], second[0]} <= set("\"'{")
-        return lambda *facts: _spell(_compare(left(*facts), sign, right(*facts), are_names))
+        return lambda *facts: _spell(self._compare(left(*facts), sign, right(*facts), are_names))
+
+    def _compare(self, left: str, sign: str, right: str, are_names: bool) -> bool:
+        answer = _compare(left, sign, right, are_names)
+        if are_names and answer == (sign == "!=") and left.casefold() == right.casefold():
+            self.near_misses.add((left, right))
+        return answer
 
     def _operand(self, depth: int) -> _Term:
         if self._take("("):

@@ -179,6 +179,9 @@ class Expansion:
             instance.inputs = tuple(itertools.chain.from_iterable(entries))
             if any(len(paths) != 1 for paths in entries):
                 instance.counts = tuple(map(len, entries))
+            if not (instance.inputs or self.rule.optional) and any(template.names for template in self._inputs):
+                advice = "fill its cells, or skip it with when or optional = true"
+                self.location.warn("input", f'every input of "{name}" is empty, so it runs without any: {advice}')
         return instance
 
     def _gathered(self, template: PathTemplate, wildcards: Wildcards) -> list[str]:

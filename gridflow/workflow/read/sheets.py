@@ -35,6 +35,7 @@ Row = dict[str, Any]
 def read_groups(location: Location) -> list[SampleGroup]:
     """One group for each row. Rows that share a name are one group with different metadata."""
     groups = []
+    spellings: dict[str, str] = {}
     for where, row in _rows(location, ("samples",), _GROUP_COLUMNS):
         samples = row.pop("samples", "")
         if not isinstance(samples, list):
@@ -49,6 +50,9 @@ def read_groups(location: Location) -> list[SampleGroup]:
         }
         if group := check(SampleGroup, table, location, f"{where}: "):
             groups.append(group)
+            for name in group.samples:
+                if (first := spellings.setdefault(name.casefold(), name)) != name:
+                    location.warn(where, f'"{first}" and "{name}" are two samples: spell them alike if they are one')
     return groups
 
 
@@ -109,7 +113,7 @@ def _table_rows(
     titles = [cell.strip() for cell in next(csv.reader([lines[start - 1]], delimiter=separator))]
     for where, cells in _cells(lines, start, separator, location):
         broken = next(filter(_SPREADSHEET_ERROR.fullmatch, cells), None)
-        if not any(cells) or cells == titles or (cells[0].startswith("#") and cells[0] != broken):
+        if not any(cells) or cells == titles or (cells[0].startswith(("#", "```")) and cells[0] != broken):
             continue
         if any(cells[len(header) :]):
             location.error(where, f"has more cells than the header: put quotes around a cell that holds {separator!r}")

@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 
 from gridflow.errors import ConfigError
 
-# A shell gives # and ~ a meaning only at the start of a word.
-_PLAIN_WORD = re.compile(r"(?![#~])[\w@%+=:,./^#~-]*")
-_PLAIN_NAME = re.compile(r"\w[\w@%+=:,.-]*")
+# A shell gives # and ~ a meaning only at the start of a word. macOS saves an accent as a character of its own.
+_PLAIN_WORD = re.compile(r"(?![#~])[\w\u0300-\u036f@%+=:,./^#~-]*")
+_PLAIN_NAME = re.compile(r"\w[\w\u0300-\u036f@%+=:,.-]*")
 GLOB_PART = re.compile(r"(\*+|\?|\[[\w!^*?.\[-]+\])")
 
 Folders = dict[str, list[str]]

@@ -142,6 +142,8 @@ class Freshness:
             return self._note_skip(instance, Skip(f"its condition is false: {step.condition.text}", True, True))
         if step.rule.optional and (path := self.inputs.missing(instance, looks_again=bool(self.progress.started))):
             return self._note_skip(instance, Skip(f"it is optional, and {path} does not exist", True))
+        if step.rule.optional and instance.counts and not instance.inputs:
+            return self._note_skip(instance, Skip("it is optional, and every input is empty", True))
         if self.plan.site.options.samples and self._lacks_samples(instance):
             return self._note_skip(instance, Skip("it needs samples that --samples leaves out", False))
         return None
