@@ -27,6 +27,8 @@ _FIGURES = {
     "written": ("Written", "MB"),
     "read_first": ("Read before the first job", "MB"),
     "read_again": ("Read by a second run", "MB"),
+    "on_disk": ("Most on the disk", "MB"),
+    "asked": ("Last request", "MB"),
     "looks": ("Looks", ""),
     "load": ("Share of a core", "%"),
     "load_with_commands": ("With its commands", "%"),

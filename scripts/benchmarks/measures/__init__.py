@@ -35,6 +35,8 @@ def make_measures(is_quick: bool, slots: int) -> dict[str, Measure]:
         rules.nothing_to_do(scale(10_000), scale(100_000)),
         rules.reading(mebibytes=scale(60)),
         rules.sharing(scale(100), scale(1000)),
+        rules.temporary_files(scale(200)),
+        rules.pilot(mebibytes=scale(200)),
         driver.forked(scale(40)),
         # Last, since its thousand jobs are slow to leave the machine.
         driver.waiting(scale(1000), slots, seconds=scale(15)),

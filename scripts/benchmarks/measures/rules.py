@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from scripts.benchmarks.contenders import (
     plain_python,
     rules_cost,
@@ -56,3 +58,21 @@ def sharing(few: int, many: int) -> Measure:
     small, large = (rules_cost(f"gridflow, {size:,}", "looks", size) for size in (few, many))
     target = Target(f"at most 12 times those of {few:,}", "looks", large.name, "<=", 12, over=small.name)
     return Measure("looks", f"Looks at a folder that {many:,} instances share", ("looks",), (small, large), (target,))
+
+
+def temporary_files(samples: int) -> Measure:
+    kept = rules_cost("kept", "temporary", samples, temporary=False)
+    removed = rules_cost("temporary = true", "temporary", samples, temporary=True)
+    target = Target("under a fifth of their total size", "on_disk", removed.name, "<", 0.2, over=kept.name)
+    title = f"Temporary files of three steps over {samples} samples"
+    return Measure("temporary", title, ("on_disk", "trip"), (kept, removed), (target,))
+
+
+def pilot(mebibytes: int) -> Measure:
+    blind, sized = (
+        replace(rules_cost(name, "pilot", 3, mebibytes=mebibytes, declared=declared), site="slurm")
+        for name, declared in (("by history alone", False), ("by the size of the input", True))
+    )
+    target = Target("not killed first", "attempts", sized.name, "==", 1)
+    title = 'A sample ten times as large as the pilot, with "auto" memory on Slurm'
+    return Measure("pilot", title, ("attempts", "asked", "trip"), (blind, sized), (target,))

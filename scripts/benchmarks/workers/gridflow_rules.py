@@ -1,4 +1,4 @@
-"""What it costs to decide which instances of a rule file have to run."""
+"""What a rule file costs: to decide which instances have to run, on the disk, and in attempts."""
 
 import json
 import os
@@ -10,6 +10,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from gridflow.model.settings import Settings
+from gridflow.store.folder import StateFolder
+from gridflow.store.records import read_records
 from scripts.benchmarks.workers import work
 
 _MB = 1e6
@@ -88,8 +91,47 @@ def looks() -> None:
     work.report(looks=sum("raw" in Path(path).parts[-2:] for path in seen))
 
 
+def temporary() -> None:
+    """The files are at their most just after one is written, so each job that writes one counts them all."""
+    count = "find work -type f -printf '%s\\n' 2>/dev/null | awk '{sum += $1} END {print sum + 0}' >> sizes || :"
+    keys = {"temporary": work.options()["temporary"]}
+    first = {"name": "first", "output": ["work/{sample}.1"], "shell": f"head -c 250000 /dev/zero > {{output}}; {count}"}
+    second = {"name": "second", "input": first["output"], "output": ["work/{sample}.2"]}
+    third = {
+        "name": "third",
+        "input": second["output"],
+        "output": ["out/{sample}"],
+        "shell": "wc -c < {input} > {output}",
+    }
+    write_rules(_SAMPLES, first | keys, {**second, **keys, "shell": f"cp {{input}} {{output}}; {count}"}, third)
+    began = time.perf_counter()
+    subprocess.run([*_RUN, "-j", "8"], check=True)
+    seconds = time.perf_counter() - began
+    assert [path.read_text() for path in Path("out").iterdir()] == ["250000\n"] * len(_SAMPLES)
+    work.report(on_disk=max(map(int, Path("sizes").read_text().split())) / _MB, trip=seconds)
+
+
+def pilot() -> None:
+    """A rule that does not declare its input is sized by its history alone."""
+    sizes = dict.fromkeys(_SAMPLES, work.options()["mebibytes"]) | {"large": 10 * work.options()["mebibytes"]}
+    for sample, mebibytes in sizes.items():
+        with open(sample, "wb") as file:
+            file.truncate(mebibytes * 2**20)
+    hold = f'{sys.executable} -S -c \'import time; held = open("{{sample}}", "rb").read(); time.sleep(5)\''
+    inputs = ["{sample}"] * work.options()["declared"]
+    rule = {"name": "hold", "input": inputs, "output": ["out/{sample}"], "shell": f"{hold}; touch {{output}}"}
+    for samples in (_SAMPLES, list(sizes)):
+        write_rules(samples, {**rule, "memory": "auto"})
+        began = time.perf_counter()
+        subprocess.run([*_RUN, "--backend", "slurm"], check=True)
+    records = [one for one in read_records(StateFolder(os.getcwd(), Settings())) if one.label.endswith("large")]
+    work.report(
+        attempts=len(records), asked=(records[-1].resources.memory or 0) * 2**20 / _MB, trip=time.perf_counter() - began
+    )
+
+
 def _bytes_read(counters: Path) -> int:
     return int(counters.read_text().split()[1])
 
 
-{"again": again, "reads": reads, "looks": looks}[work.options()["job"]]()
+{"again": again, "reads": reads, "looks": looks, "temporary": temporary, "pilot": pilot}[work.options()["job"]]()
