@@ -56,6 +56,13 @@ def test_rows_fan_out_and_are_gathered_in_the_sheets_order(text):
     }
 
 
+@pytest.mark.parametrize("output", ["all", "{sample}"])
+def test_expand_inputs_has_the_columns_of_each_listed_sample(output):
+    listed = [{"pattern": "t/{sample}.{row}.{fastq_1}", "variables": {"sample": "config.samples_list"}}]
+    with_sheet(rule("r", "{input}", expand_inputs=listed, output=[output]))
+    assert set(commands().values()) == {"t/A.1.z1 t/A.2.a1 t/B.1.b1"}
+
+
 def test_an_entry_keeps_its_number_whatever_it_stands_for():
     inputs = {"one": "{fastq_1}", "two": "{fastq_2}", "ref": "ref"}
     listed = [{"pattern": "{v}", "variables": {"v": ["b1"]}}]

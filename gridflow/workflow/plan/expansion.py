@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 import re
@@ -12,16 +11,17 @@ from dataclasses import dataclass, replace
 from gridflow.errors import ConfigError
 from gridflow.workflow.plan.conditions import Exists
 from gridflow.workflow.plan.decisions import Decision
+from gridflow.workflow.plan.entries import InputEntries, Listed
 from gridflow.workflow.plan.fanout import Axes, combinations, own_axis, split_glob
 from gridflow.workflow.plan.marking import Marking
-from gridflow.workflow.plan.model import Findings, Instance
+from gridflow.workflow.plan.model import Findings, Instance, Step
 from gridflow.workflow.plan.site import Site
 from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES, StepBuilder
-from gridflow.workflow.plan.unfilled import mistaken, nearest_name
+from gridflow.workflow.plan.unfilled import how_to_bind, mistaken
 from gridflow.workflow.read import limits
 from gridflow.workflow.read.samples import PAIR_FIELDS, ROW, SAMPLE_FIELDS, Cohort
 from gridflow.workflow.read.schema import ExpandInput
-from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, placeholders, rows_of
+from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, placeholders
 from gridflow.workflow.read.text import as_glob, file_name
 from gridflow.workflow.read.workflow import RuleSource, Workflow
 
@@ -70,40 +70,32 @@ class Expansion:
         self.open_glob = self._splits_files if files is None else None
         self._own = own_axis(workflow, source, files, knowledge.may_grow)
         own = self._own.names if self._own else frozenset()
-        self.axes = axes.used_by(used - own, in_outputs := [name for name in in_outputs if name not in own])
+        self.axes = axes.used_by(used - own, [name for name in in_outputs if name not in own])
         shared = frozenset().union(*(axis.names for axis in self.axes))
         self._known = shared | own
         self.fans_over_cohort = any(not axis.names.isdisjoint(("sample", "pair_id")) for axis in self.axes)
         if workflow.can_grow and not all(axis.rows for axis in self.axes):
             # Only the samples or pairs that are found can say which metadata there is.
             self._is_whole = self.is_sound = False
-        self._inputs = self._templates(inputs, "input", self._known)
+        entries = self._templates(inputs, "input", self._known)
         self._outputs = self._templates(outputs, "output", self._known)
         self._logs = self._path_templates([self.rule.log] if self.rule.log else [], "log")
-        self._lists = [found for table in self.rule.expand_inputs if (found := self._input_list(table))]
+        lists = [found for table in self.rule.expand_inputs if (found := self._input_list(table, axes))]
+        self._inputs = InputEntries(entries, lists, axes, source)
         self._manifests = self._manifest_templates()
         scripts = self._parse([builder.script_template] if builder.script_template else [], "script")
         self._scripts = [path for pieces in scripts if not (path := PathTemplate(pieces, self._known)).unbound]
         self._marking = Marking.of(self.rule, self._path_templates, self.location, site.options.directory)
-        self._has_plain_inputs = not any(
-            one.may_be_empty or one.last_name or axes.differing & {*one.names} for one in self._inputs
-        )
         if self._is_whole:
             self._check_condition(shared if self.rule.transform else self._known)
-        # A command can be older than these wildcards, and mean something else by their names.
-        uses_columns = any(name in axes.columns for name in in_outputs)
-        implied = axes.implied - own
-        unmeant = () if uses_columns else implied.difference(decision.names, *(one.names for one in self._inputs))
-        self.step = builder.finish(self._known.difference(unmeant), implied)
-        self._watched = (*self.step.scripts, *(self.index.reads if self.index else ()))
-        self._combine = combining.finish(shared.difference(unmeant), implied) if combining else None
         self.key = builder.key
+        self.step = self._finish(builder, self._known, axes)
+        self._combine = self._finish(combining, shared, axes) if combining else None
+        self._watched = (*self.step.scripts, *(self.index.reads if self.index else ()))
         self.step.splits = self._splits_files
         self.step.makes_chunks = bool(self.rule.transform and self.rule.transform.cleanup and combine)
+        self.step.varying_inputs = [position for position, one in enumerate(self._inputs.templates) if one.names]
         (self._combine or self.step).is_temporary = self.rule.temporary
-        self.step.varying_inputs = [position for position, one in enumerate(self._inputs) if one.names]
-        for step in filter(None, (self.step, self._combine)):
-            step.condition, step.uses_columns = decision.deferred, uses_columns
         self.lists_cohort = workflow.config.lists_read > lists_read
         """Whether more samples or pairs would change its instances, and not only add to them."""
         self.may_grow = knowledge.may_grow and (self.lists_cohort or self.fans_over_cohort)
@@ -117,8 +109,7 @@ class Expansion:
 
     @property
     def paths(self) -> int:
-        listed = sum(math.prod(map(len, variables.values())) for _, variables in self._lists)
-        return self.size * (len(self._inputs) + len(self._outputs) + listed)
+        return self.size * (self._inputs.count + len(self._outputs))
 
     def expand(self, chunk_owners: dict[str, str]) -> None:
         axes = [*self.axes, self._own] if self._own and not self.rule.transform else self.axes
@@ -157,45 +148,27 @@ class Expansion:
         return repeats * scattered.size * len(scattered._outputs)
 
     def add_listed_inputs(self) -> None:
-        for template, variables in self._lists:
-            for instance in self.instances:
-                if instance.step is self.step:
-                    rows = (dict(zip(variables, row, strict=True)) for row in itertools.product(*variables.values()))
-                    try:
-                        gathered = (template.gather({**instance.wildcards, **row}) for row in rows)
-                        instance.inputs += tuple(itertools.chain.from_iterable(gathered))
-                    except ConfigError as error:
-                        self.location.error("expand_inputs", error)
+        self._inputs.add_listed([instance for instance in self.instances if instance.step is self.step])
+
+    def _finish(self, builder: StepBuilder, known: frozenset[str], axes: Axes) -> Step:
+        own = self._own.names if self._own else frozenset()
+        implied = axes.implied - own
+        uses_columns = any(name in axes.columns - own for template in self._outputs for name in template.names)
+        if not uses_columns:
+            # A command can be older than these wildcards, and mean something else by their names.
+            known -= implied.difference(self._decision.names, *(one.names for one in self._inputs.templates))
+        step = builder.finish(known, implied)
+        step.condition, step.uses_columns = self._decision.deferred, uses_columns
+        return step
 
     def _instance(self, name: str, wildcards: Wildcards, outputs: tuple[str, ...], applies: bool = True) -> Instance:
         log = self._logs[0].fill_output(wildcards) if self._logs else None
         watched = self._watched or tuple([template.fill(wildcards) for template in self._scripts])
         manifest = self._manifests[0].fill_output(wildcards) if self._manifests else None
         instance = Instance(name, self.step, wildcards, outputs, log, (), watched, manifest)
-        if self._has_plain_inputs:
-            instance.inputs = tuple([template.fill(wildcards) for template in self._inputs])
-        elif applies:
-            entries = [self._gathered(template, wildcards) for template in self._inputs]
-            instance.inputs = tuple(itertools.chain.from_iterable(entries))
-            if any(len(paths) != 1 for paths in entries):
-                instance.counts = tuple(map(len, entries))
-            if not (instance.inputs or self.rule.optional) and any(template.names for template in self._inputs):
-                advice = "fill its cells, or skip it with when or optional = true"
-                self.location.warn("input", f'every input of "{name}" is empty, so it runs without any: {advice}')
+        if applies:
+            self._inputs.fill(instance)
         return instance
-
-    def _gathered(self, template: PathTemplate, wildcards: Wildcards) -> list[str]:
-        paths, owner = template.gather(wildcards), wildcards.get("pair_id") or wildcards.get("sample")
-        rows = rows_of(wildcards, template.names)
-        if paths and len(rows) > 1 and not all(map(template.fill, rows)):
-            message = (
-                f'only some rows of "{owner}" have {{{template.names[0]}}}, so its files may not pair up with others'
-            )
-            self.location.warn("input", f"{message}: put {{row}} into the outputs to run once for each row")
-        if (name := template.last_name) and not all(row[name] for row in rows):
-            message = f'"{owner}" has an empty {{{name}}}, so this input is a whole folder'
-            self.location.warn("input", f"{message}: to leave it out, write the whole path into the sheet")
-        return paths
 
     def _mark(self, instance: Instance) -> None:
         assert self._marking
@@ -207,7 +180,7 @@ class Expansion:
     def _check_condition(self, known: Collection[str]) -> None:
         for name in (name for name in self._decision.names if name not in known):
             self.is_sound = False
-            self.location.error("when", f"the wildcard {{{name}}} is unbound: {_how_to_bind(name, known)}")
+            self.location.error("when", f"the wildcard {{{name}}} is unbound: {how_to_bind(name, known)}")
 
     def _path_templates(self, paths: Iterable[str], key: str) -> list[PathTemplate]:
         return self._templates(self._parse(paths, key), key, self._known)
@@ -272,10 +245,10 @@ class Expansion:
         for name in (name for template in templates for name in template.unbound):
             self.is_sound = False
             if self._is_whole:
-                self.location.error(key, f"the wildcard {{{name}}} is unbound: {_how_to_bind(name, known)}")
+                self.location.error(key, f"the wildcard {{{name}}} is unbound: {how_to_bind(name, known)}")
         return templates
 
-    def _input_list(self, table: ExpandInput) -> tuple[PathTemplate, dict[str, list[str]]] | None:
+    def _input_list(self, table: ExpandInput, axes: Axes) -> Listed | None:
         try:
             pieces = self._parser.parse(table.pattern)
             variables = {name: self._listed(value) for name, value in table.variables.items()}
@@ -283,8 +256,12 @@ class Expansion:
             self.location.error("expand_inputs", error)
             self.is_sound = False
             return None
-        (template,) = self._templates([pieces], "expand_inputs", self._known.union(variables))
-        return template, {name: values for name, values in variables.items() if name in template.names}
+        used = {placeholder.name for placeholder in placeholders(pieces)}
+        # A column that the rule's own sample has one value for stays that sample's.
+        free = axes.columns.difference(variables, self._known - axes.differing - axes.implied)
+        columns = sorted(used & free) if "sample" in variables.keys() & used else []
+        (template,) = self._templates([pieces], "expand_inputs", self._known.union(variables, columns))
+        return Listed(template, {name: values for name, values in variables.items() if name in used}, columns)
 
     def _listed(self, value: str | list[str]) -> list[str]:
         if isinstance(value, list):
@@ -318,7 +295,7 @@ class Expansion:
             return "it has no such value in this command, so remove it or its [index]"
         if name in wildcards and name not in (*SAMPLE_FIELDS, *PAIR_FIELDS):
             return "only a rule that fans out over its samples or pairs has it, so use {sample} or {pair_id} too"
-        return _how_to_bind(name, {*self._known, *FILE_NAMES, *RESOURCE_NAMES})
+        return how_to_bind(name, {*self._known, *FILE_NAMES, *RESOURCE_NAMES})
 
 
 def expand(
@@ -373,14 +350,3 @@ def _check_size(workflow: Workflow, rules: list[Expansion], gathered: int) -> No
             largest = max(rules, key=size).rule.name
             message = f"the plan has {total:,} {unit}, and the limit is {limit:,}: run it in parts, or narrow its lists"
             raise replace(workflow.location, rule=largest).fatal(None, message)
-
-
-def _how_to_bind(name: str, known: Collection[str]) -> str:
-    if name in SAMPLE_FIELDS and "pair_id" in known:
-        return "a rule over pairs names its samples {experiment} and {control}"
-    if name in SAMPLE_FIELDS:
-        return "declare samples ([[sample_groups]], sample_pattern or --samples), and use it in input, output or shell"
-    if name in PAIR_FIELDS:
-        return "declare [[pairs]] or a pairs_file, and use it in input, output or shell"
-    hint = nearest_name(name, {*known, *SAMPLE_FIELDS})
-    return f"declare it in [[values]], in a scatter or in the metadata of the rule's samples{hint}"

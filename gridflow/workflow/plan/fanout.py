@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -50,6 +51,10 @@ class Axes:
             self._pairs = _cohort_axis(cohort.pairs, ("pair_id",), PAIR_FIELDS)
         self.names = frozenset(self._values).union(*(axis.names for axis in (self._samples, self._pairs) if axis))
         self.columns = self._samples.names.difference(SAMPLE_FIELDS, self._values) if self._samples else frozenset()
+
+    @functools.cached_property
+    def by_sample(self) -> dict[str, Row]:
+        return {row["sample"]: row for _, row in reversed(self._samples.rows)} if self._samples else {}
 
     def used_by(self, names: Collection[str], in_outputs: Sequence[str]) -> list[Axis]:
         axes = [axis for name, axis in self._values.items() if name in names]

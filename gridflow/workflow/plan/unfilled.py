@@ -40,7 +40,18 @@ def mistaken(pieces: Pieces, unfilled: Collection[Placeholder], names: Collectio
     return iter(dict.fromkeys(case[0] for case, is_meant in verdicts.items() if is_meant))
 
 
-def nearest_name(name: str, names: Collection[str], cutoff: float = 0.6) -> str:
+def how_to_bind(name: str, known: Collection[str]) -> str:
+    if name in SAMPLE_FIELDS and "pair_id" in known:
+        return "a rule over pairs names its samples {experiment} and {control}"
+    if name in SAMPLE_FIELDS:
+        return "declare samples ([[sample_groups]], sample_pattern or --samples), and use it in input, output or shell"
+    if name in PAIR_FIELDS:
+        return "declare [[pairs]] or a pairs_file, and use it in input, output or shell"
+    hint = _nearest_name(name, {*known, *SAMPLE_FIELDS})
+    return f"declare it in [[values]], in a scatter or in the metadata of the rule's samples{hint}"
+
+
+def _nearest_name(name: str, names: Collection[str], cutoff: float = 0.6) -> str:
     """A clause for a message. A column such as `Library ID` is often remembered by one of its words."""
     word = name.rpartition(".")[2].lower()
     longer = [known for known in names if len(word) > 3 and word in known.split("_")]
@@ -55,7 +66,7 @@ def _is_meant(placeholder: Placeholder, gap: Gap, starts_foreign: bool, names: C
     if gap.quoting is Quoting.COMMENT or starts_foreign:
         return False
     if gap.quoting in _DOCUMENTS or _HAS_OWN_BRACES.search(gap.command):
-        return bool(nearest_name(placeholder.name, names, 0.8))
+        return bool(_nearest_name(placeholder.name, names, 0.8))
     return True
 
 
