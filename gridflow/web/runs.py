@@ -6,11 +6,11 @@ import secrets
 import shutil
 import threading
 import time
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import tomli
 from pydantic import ValidationError
 
 from gridflow.errors import ConfigError
@@ -260,7 +260,7 @@ class RunService:
 
 def _workflow_name(rule_file: Path) -> str | None:
     try:
-        name = tomllib.loads(rule_file.read_text("utf-8-sig"))["workflow"]["name"]
+        name = tomli.loads(rule_file.read_text("utf-8-sig"))["workflow"]["name"]
     except (ValueError, RecursionError, LookupError, TypeError):
         # `gridflow validate` is about to explain the fault.
         return None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import posixpath
-import tomllib
 from pathlib import Path
 from typing import Any
+
+import tomli
 
 from gridflow.remote.paths import readable
 from gridflow.web.folder import RULE_FILE
@@ -48,6 +49,8 @@ class Declarations:
             document = _table(readable(folder, path))
             self._add(document.get("config", {}))
             for include in document.get("include", ()):
+                if include.get("repo"):
+                    raise Unplannable
                 self._add(include.get("params", {}))
                 paths.append(posixpath.normpath(posixpath.join(posixpath.dirname(path), include["path"])))
             if len(paths) > limits.INCLUDES + 1:
@@ -60,4 +63,4 @@ class Declarations:
 def _table(file: Path) -> dict[str, Any]:
     if file.stat().st_size > MAX_RULE_FILE:
         raise Unplannable
-    return tomllib.loads(file.read_text("utf-8-sig"))
+    return tomli.loads(file.read_text("utf-8-sig"))
