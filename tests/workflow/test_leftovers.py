@@ -151,6 +151,9 @@ def test_one_mention_of_the_glob_does_not_hide_what_its_folder_shows(shell):
     [
         ("find counts -name '*.txt' | xargs cat > {output}", True),
         ("find . -name '*.txt' | xargs cat > {output}", True),
+        ("for counts in {input}; do cat $counts; done > {output}", False),
+        ("ls {input} | while IFS= read -r counts; do cat $counts; done > {output}", False),
+        ("for name in counts; do find $name -type f | xargs cat; done > {output}", True),
         ("mkdir -p counts; . /dev/null; cat {input} | grep '.' > {output}", False),
     ],
 )

@@ -26,6 +26,7 @@ _WORD = re.compile(r"(?<![^\s<(])[\w@%+:,./*?\[\]-]+(?![^\s;&|<>)])")
 # A quoted dot is more often a pattern, and one that begins a command is the shell's `source`.
 _ARGUMENT = re.compile(r"""(?<=[^\s;&|(])(?:[ \t]+|=)(?:(["'])([^"'\n]{2,})\1|([\w@%+:,./-]+))(?![^\s;&|<>)`])""")
 _WRITTEN_TO = re.compile(r"\bmkdir\s[^;&|\n]*|\s(?:-o|--out[\w-]*)[\s=]+[^\s;&|]+")
+_VARIABLES = re.compile(r"(?<![^\s;&|(])(?:for[ \t]+\w+(?=\s+in\s)|while\s+(?:IFS=\S*\s+)?read(?:[ \t]+-?\w+)+)")
 
 
 @dataclass(slots=True)
@@ -301,7 +302,7 @@ def ignoring(paths: Sequence[str]) -> str:
 
 def _named_paths(command: str) -> list[str]:
     """The words that may be a folder which is read."""
-    return [quoted or bare for _, quoted, bare in _ARGUMENT.findall(_WRITTEN_TO.sub(" ", command))]
+    return [quoted or bare for _, quoted, bare in _ARGUMENT.findall(_WRITTEN_TO.sub(" ", _VARIABLES.sub(" ", command)))]
 
 
 def _can_hide(glob: str, instance: Instance) -> bool:
