@@ -151,7 +151,7 @@ def test_only_the_outputs_and_the_log_come_back(keys):
         assert sorted(os.listdir("out")) == ["A", "A.script", "A.txt", "B", "B.script", "B.txt", "source"]
         assert (os.listdir("out/A"), sorted(os.listdir("parts")), words("logs/B")) == ([".x"], ["A.1", "B.1"], ["note"])
         assert not any(path.is_symlink() for path in Path().rglob("*") if ".gridflow" not in path.parts)
-        assert not list(Path().glob(".gridflow-scratch/*"))
+        assert not Path(".gridflow-scratch").exists()
     assert "nothing to do" in gridflow("run").stdout
 
 

@@ -22,7 +22,8 @@ class Gate:
 
     def __init__(self, plan: Plan, readers: Readers, in_flight: Iterable[Instance]) -> None:
         self._plan, self._readers = plan, readers
-        self._sizes: Mapping[str, int] = {**plan.pools, _TEMPORARY: plan.site.places * _IN_AN_AUTO_PACK}
+        places = plan.site.places if readers.paths else 0
+        self._sizes: Mapping[str, int] = {**plan.pools, _TEMPORARY: places * _IN_AN_AUTO_PACK}
         self._used: Counter[str] = Counter()
         self._waiting: dict[Step, list[tuple[tuple[int, int, int], Instance]]] = defaultdict(list)
         self._arrivals = itertools.count()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import logging
 import os
@@ -15,6 +16,7 @@ from gridflow.messages import Messages
 from gridflow.model import State
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import progress
+from gridflow.workflow.plan.isolation import SCRATCH
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.run.attempts import find_jobs, span_of
 from gridflow.workflow.run.checkpoint import BLOCKED, INCOMPLETE, WAITING, InstanceRecord
@@ -58,6 +60,9 @@ def run_plan(plan: Plan, view: PlainProgress, with_instances: bool) -> dict[str,
                     _leave_as_clean(recorder, view)
             if ending != "cancelled":
                 recorder.tidy()
+            if any(step.isolation for step in recorder.plan.steps):
+                with contextlib.suppress(OSError):
+                    os.rmdir(os.path.join(plan.directory, SCRATCH))
         finally:
             view.close()
             recorder.close()

@@ -17,7 +17,7 @@ from gridflow.node import standalone
 from gridflow.node.launch import check_launcher, launch_prelude, launch_variables
 from gridflow.node.warning import may_stop_early
 from gridflow.schedulers.base import Option, Scheduler
-from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step
+from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step, plain_paths
 from gridflow.workflow.read.text import file_name, quote
 
 logger = logging.getLogger(__name__)
@@ -82,8 +82,8 @@ class Scripts:
         except ConfigError as error:
             raise ConfigError(f'{instance.step.location.file}: rule "{instance.step.rule.name}": {error}') from None
         options += scheduler.options(scheduler.job_name(instance.name), request.resources, settings)
-        folder = os.path.dirname(instance.log or "")
-        preamble = launch_prelude(request, scheduler) + (f"mkdir -p -- {shlex.quote(folder)}; " if folder else "")
+        folders = list(filter(None, map(os.path.dirname, (instance.log or "", *plain_paths(instance.marks.extras)))))
+        preamble = launch_prelude(request, scheduler) + (f"mkdir -p -- {shlex.join(folders)}; " if folders else "")
         body = "".join(
             f"export {name}={shlex.quote(text)}\n" for name, text in launch_variables(request, scheduler).items()
         )
