@@ -9,7 +9,7 @@ from gridflow.config import load_settings
 from gridflow.report import wording
 from gridflow.report.svg import Markup, tag
 from gridflow.store.folder import StateFolder
-from gridflow.workflow.run.checkpoint import SKIPPED, Checkpoint, read_checkpoint
+from gridflow.workflow.run.checkpoint import SKIPPED, read_checkpoint
 from gridflow.workflow.run.provenance import Line, read_provenance
 from gridflow.workflow.show.provenance import spelled_table, spelled_time
 
@@ -20,7 +20,8 @@ def methods(directory: str) -> list[Markup]:
     """Nothing, unless a rule file has run there."""
     folder = StateFolder(directory, load_settings()).path
     checkpoint, log = read_checkpoint(folder), read_provenance(folder)
-    serials = set(_standing(checkpoint))
+    standing = (one for one in checkpoint.records.values() if one.get("state") != SKIPPED and "dropped" not in one)
+    serials = {record["done"]["serial"] for record in standing if "done" in record}
     by_step: dict[str, list[Line]] = defaultdict(list)
     for job in {job["serial"]: job for job in log.jobs if job["serial"] in serials}.values():
         by_step[job["step"]].append(job)
@@ -29,19 +30,6 @@ def methods(directory: str) -> list[Markup]:
     introduction = "The jobs behind the results that stand now, as they ran."
     parts = (part for step, jobs in by_step.items() for part in _rule(log.shared.get(step, {}), jobs))
     return [tag("section", tag("h2", "Methods"), tag("p", introduction), parts, class_="methods")]
-
-
-def _standing(checkpoint: Checkpoint) -> Iterator[int]:
-    """The serials of the last run's results. A run of only a part cannot tell which other instances are gone."""
-    options = checkpoint.header.get("options", {})
-    is_part = any(options.get(key) for key in ("targets", "samples", "modules"))
-    for record in checkpoint.records.values():
-        if (
-            "done" in record
-            and record.get("state") != SKIPPED
-            and (is_part or record.get("run") == checkpoint.header["run"])
-        ):
-            yield record["done"]["serial"]
 
 
 def _rule(step: Line, jobs: Sequence[Line]) -> Iterator[Markup]:

@@ -158,7 +158,7 @@ def test_failures_are_grouped_by_cause():
     command = "case {sample} in D) echo 'no licence' >&2; exit 3;; *) cat {sample}.fq 2> {log};; esac"
     workflow(samples("A", "B1", "C", "D"), rule("a", command, log="{sample}.log"))
     summary = gridflow("run", "-k", status=1).stderr.partition("4 failures, by cause:\n")[2].splitlines()
-    assert summary[0].startswith("  3 x exit status 1: cat: ")
+    assert summary[0].startswith("  3 x exit status 1: cat: *.fq: ")
     assert sorted(summary[1].strip().split(", ")) == ["a_g_A", "a_g_B1", "a_g_C"]
     assert summary[2:4] == ["  1 x exit status 3: no licence", "    a_g_D"]
 
@@ -226,6 +226,18 @@ def test_the_contract_of_an_include():
     assert not problems(level="warning")
     workflow(samples("A"), include, get, rule("use", "ls", input=["qc/{sample}.tmp"]))
     assert "not among the outputs" in problems(level="warning")[0]["message"]
+
+
+def test_two_includes_cannot_each_have_their_value():
+    write("inner.oxoflow", "[config]\nk = 0\n" + rule("i", "{config.k}"))
+    write("m.oxoflow", '[[include]]\npath = "inner.oxoflow"\n[config]\nk = 1')
+    first, second = (f'[[include]]\npath = "m.oxoflow"\nnamespace = "n{k}"\nparams = {{ k = {k} }}' for k in (2, 3))
+    workflow(first)
+    assert not problems(level="warning")
+    workflow(first, second)
+    assert "an earlier include sets it too" in problems(level="warning")[0]["message"]
+    workflow("[config]\nk = 4", first, second)
+    assert not problems(level="warning")
 
 
 def test_toml_1_1():

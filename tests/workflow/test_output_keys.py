@@ -188,3 +188,28 @@ def test_inputs_among_the_outputs_are_unharmed_and_leftovers_stay_out(keys):
     project("A", "B")
     project("A")
     assert (words("d/all.out"), words("d/A.in"), Path("d/A.in").is_symlink()) == (["A"], ["A"], False)
+
+
+def test_a_source_that_was_moved_into_the_scratch_folder_is_kept():
+    write("raw/only", "data")
+    workflow(rule("a", "mv {input} .; false", input=["raw/*"], output=["o"], scratch=True))
+    assert "all that is left of raw/only" in gridflow("run", status=1).stderr
+    gridflow("clean", "--force")
+    assert words("a.oxo-kept/only") == ["data"]
+
+
+def test_a_log_does_not_replace_a_protected_file():
+    workflow(
+        rule("p", "echo x > p", output=["p"], protected_output=["p"]), rule("a", "true", log="p", depends_on=["p"])
+    )
+    assert "protected p" in gridflow("run", status=1).stderr
+    assert words("p") == ["x"]
+
+
+def test_paths_that_match_nothing_and_a_shared_log_draw_warnings():
+    workflow(
+        rule("a", "touch o/p", output=["o/p"], protected_output=["p"], ancient=["g"], log="l"),
+        rule("b", "ls", extends="a"),
+    )
+    error = gridflow("run").stderr
+    assert all(text in error for text in ("did not make its protected p", '"g" is ignored', '"a" writes to "l" too'))

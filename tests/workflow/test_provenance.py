@@ -105,6 +105,14 @@ def test_the_report_has_the_methods_as_text_and_without_secrets(analysis):
     assert all("***" in text and "dummy-value" not in text for text in texts)
 
 
+def test_the_methods_leave_out_a_dropped_sample(analysis):
+    write("main.oxoflow", Path("main.oxoflow").read_text().replace('["A", "B"]', '["A"]'))
+    for flags in ((), ("-t", "apart")):
+        gridflow("run", *flags)
+        methods = render_html(".").partition("<h2>Methods</h2>")[2]
+        assert ("cat raw/A" in methods, "cat raw/B" in methods) == (True, False)
+
+
 def test_the_environment_is_kept_with_its_file():
     write("needs.txt", "# nothing\n")
     workflow(rule("a", "touch {output}", output=["o"], environment={"venv": "v", "venv_requirements": "needs.txt"}))

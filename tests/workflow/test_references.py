@@ -50,6 +50,24 @@ def test_a_rule_that_names_an_index_follows_it_and_any_other_only_waits():
 
 
 @pytest.mark.parametrize(
+    ("output", "made", "named"),
+    [
+        ("ix", "ix/names", "{config.ix}/names"),
+        ("ix/g.1.ht2", "ix/g.1.ht2", "ix/g.*"),
+        ("ix/g.bwt", "ix/g.ann", "ix/g.ann"),
+    ],
+)
+def test_a_path_that_goes_on_from_an_index_names_it(output, made, named):
+    build = f"mkdir -p ix; cp {{source}} {made}; test -e {{output}} || cp {{source}} {{output}}"
+    use = rule("use", f"cat {named} > {{output}}", output=["o"], scratch=output == "ix")
+    workflow(reference("ix", source="g", output=output, build=build), use)
+    for text in ("one", "three"):
+        write("g", text)
+        gridflow("run")
+        assert words("o") == [text]
+
+
+@pytest.mark.parametrize(
     "keys",
     [
         {"output": "bwa/g.fa.bwt", "build": "bwa_index"},
@@ -138,6 +156,9 @@ def test_an_index_that_no_rule_names_need_not_build(monkeypatch):
     write("main.oxoflow", f'reference_dir = "refs"\n[workflow]\nname = "t"\n{use}')
     gridflow("run")
     assert words("o") == ["mmi"]
+    os.remove("bin/hisat2-build")
+    assert ("hisat2_index" in planned(), "star_index" in planned()) == (bool(shutil.which("hisat2-build")), True)
+    assert "is not the genome" in problems("reference_fasta=other.fa", level="warning")[0]["message"]
 
 
 def test_reference_dir_as_a_mere_value_builds_nothing():

@@ -121,6 +121,11 @@ def test_cells_that_differ_only_in_letter_case_draw_a_warning():
     ]
 
 
+def test_an_empty_cell_is_no_number():
+    with_sheet(rule("r", "ls {sample}", when="{depth} <= 30"), text="sample,depth\nA,\n")
+    assert "an empty value makes <= false" in problems(level="warning")[0]["message"]
+
+
 def test_an_accent_as_macos_saves_it_is_a_letter():
     with_sheet(rule("r", "ls {sample}"), text="sample\nGe\u0301\n")
     assert list(commands().values()) == ["ls Ge\u0301"]

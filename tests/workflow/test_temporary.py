@@ -197,3 +197,37 @@ def test_a_reader_that_uses_it_up_is_followed_by_its_maker():
     )
     gridflow("run")
     assert (ran(), words("c.txt")) == (["a", "b", "a", "c"], ["x", "x"])
+
+
+@pytest.mark.parametrize("read", ["t/*", "t"])
+def test_a_sample_that_is_put_back_is_read_again(read):
+    for names in ("AB", "A", "AB"):
+        table = rule("all", "cat t/* > {output}", input=[read], output=["all.txt"])
+        workflow(samples(*names), rule("a", "echo {sample} > {output}", output=["t/{sample}"], temporary=True), table)
+        gridflow("run")
+        assert words("all.txt") == list(names)
+
+
+def test_two_rules_that_make_it_in_turn():
+    makers = (
+        rule(name, f"echo {name} > t", output=["t"], temporary=True, when=f'config.by == "{name}"') for name in "xy"
+    )
+    workflow('[config]\nby = "x"', *makers, rule("b", "cp t {output}", input=["t"], output=["b.txt"]))
+    for name in "xyx":
+        gridflow("run", f"by={name}")
+        assert words("b.txt") == [name]
+
+
+@pytest.mark.parametrize(("command", "expected"), [("echo x > {output}", []), (RANDOM, ["bB"])])
+def test_depends_on_does_not_count_a_run_that_only_brings_it_back(command, expected):
+    workflow(
+        samples("A", "B"),
+        counted("a", command, mark="a{sample}", output=["a/{sample}"], temporary=True),
+        counted("b", "cp a/{sample} {output}", mark="b{sample}", depends_on=["a"], output=["b/{sample}"]),
+    )
+    gridflow("run")
+    ran()
+    os.remove("b/A")
+    gridflow("run")
+    assert sorted(ran()) == ["aA", "aB", "bA", *expected]
+    assert "nothing to do" in gridflow("run").stdout

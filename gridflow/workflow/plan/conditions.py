@@ -37,8 +37,8 @@ class Condition:
         """The wildcards that it uses."""
         self.templates: list[Pieces] = []
         """The files that it asks about."""
-        self.near_misses: set[tuple[str, str]] = set()
-        """The texts that it has found unequal, though they differ only in letter case."""
+        self.doubts: set[str] = set()
+        """The comparisons so far whose answer may come from a slip in a sheet."""
         self._setting = setting
         self._parse = parse
         self._tokens = deque(_TOKEN.findall(text))
@@ -88,7 +88,9 @@ class Condition:
     def _compare(self, left: str, sign: str, right: str, are_names: bool) -> bool:
         answer = _compare(left, sign, right, are_names)
         if are_names and answer == (sign == "!=") and left.casefold() == right.casefold():
-            self.near_misses.add((left, right))
+            self.doubts.add(f'"{left}" is not "{right}": spell them alike if they are one')
+        if sign not in ("==", "!=") and "" in (left, right):
+            self.doubts.add(f'an empty value makes {sign} false, whatever the other is: fill it in, or test for == ""')
         return answer
 
     def _operand(self, depth: int) -> _Term:

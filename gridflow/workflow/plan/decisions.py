@@ -45,9 +45,8 @@ class Decision:
             self._source.location.error("when", error)
             return False
         finally:
-            while self._condition.near_misses:
-                left, right = self._condition.near_misses.pop()
-                self._source.location.warn("when", f'"{left}" is not "{right}": spell them alike if they are one')
+            while self._condition.doubts:
+                self._source.location.warn("when", self._condition.doubts.pop())
 
     def _decide(self, condition: Condition) -> None:
         patterns = [self._pattern(pieces, glob.escape) for pieces in condition.templates]

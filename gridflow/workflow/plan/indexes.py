@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from gridflow.workflow.plan.expansion import Expansion
 from gridflow.workflow.plan.model import Instance, comes_after, steps_before
 from gridflow.workflow.read.templates import Pieces, Quoted
+from gridflow.workflow.read.workflow import Index
 
 
 def link_indexes(active: Sequence[Expansion]) -> None:
@@ -25,11 +26,12 @@ def link_indexes(active: Sequence[Expansion]) -> None:
             for one in active
             if one not in references[: number + 1] and not comes_after(builder.step, one.step, before)
         ]
-        readers = [one for one in later if _names(texts[one], index.names, one)]
+        readers = [one for one in later if _names(texts[one], index, one)]
         if index.is_derived:
             is_read = readers or any(builder.step in steps for steps in before.values())
             # Few machines have all the programs of the derived indexes.
             reference.rule.required, reference.rule.optional = bool(is_read), not is_read
+            reference.step.program = None if is_read else str(reference.rule.shell).split()[0]
         for one in later:
             may_read = not index.is_derived and not (one.index and one.rule.input)
             if one in readers or (may_read and not comes_after(one.step, builder.step, before)):
@@ -47,12 +49,12 @@ def _link(instance: Instance, builder: Instance, reads: bool) -> None:
         )
 
 
-def _names(text: str, names: Sequence[str], reader: Expansion) -> bool:
-    """Every index of a genome names that genome, and needs no other index for it."""
-    meant = [
-        name for name in names if not (reader.index and name in map(_bare, (*reader.rule.input, *reader.index.reads)))
-    ]
-    return any(re.search(rf"(?<![\w.-]){re.escape(name)}/?(?![\w./\0-])", text) for name in meant)
+def _names(text: str, index: Index, reader: Expansion) -> bool:
+    # Every index of a genome names that genome, and needs no other index for it.
+    own = set(map(_bare, (*reader.rule.input, *reader.index.reads))) if reader.index else ()
+    patterns = [rf"{re.escape(start)}(?![\w-])" for start in index.starts]
+    patterns += [rf"{re.escape(path)}/?(?![\w./\0-])" for path in index.paths if path not in own]
+    return any(re.search(rf"(?<![\w.-]){pattern}", text) for pattern in patterns)
 
 
 def _bare(path: str) -> str:

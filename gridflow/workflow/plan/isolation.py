@@ -40,12 +40,6 @@ class Isolation:
     """`scratch`, or the value of `shadow`."""
     directory: str
 
-    def folder(self, name: str) -> str:
-        """From the working directory. Two names can have one safe spelling."""
-        if (safe := file_name(name)[:200]) != name:
-            safe += f"-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"
-        return f"{SCRATCH}/{safe}"
-
     def spelled(self, files: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
         """The paths as the command has to name them in its folder."""
         return {
@@ -57,14 +51,14 @@ class Isolation:
         return self._absolute(path) if self.mode == "scratch" else self._outside(path)
 
     def wrap(self, command: str, name: str, inputs: Sequence[str], outputs: Sequence[str], log: str | None) -> str:
-        """After a failure the folder stays, for a person to look into."""
+        """`inputs` get a link each. After a failure the folder stays, for a person to look into."""
         read = sorted(_normal(path) for path in inputs if _is_inside(path))
         made = [_normal(path) for path in outputs if _is_inside(path) and os.path.normpath(path) != "."]
         logs = [os.path.normpath(log)] if log and _is_inside(log) and log not in outputs else []
         folders = sorted({folder for path in (*made, *logs) for folder in parents(_fixed_part(path))})
         steps = [
             f"gridflow_home={shlex.quote(self.directory)}",
-            f'gridflow_room="$gridflow_home/"{shlex.quote(self.folder(name))}',
+            f'gridflow_room="$gridflow_home/"{shlex.quote(scratch_folder(name))}',
             'rm -rf -- "$gridflow_room"',
             f"mkdir -p -- {' '.join(map(_in_room, ('', *folders)))}",
             *self._filling(read, made, folders),
@@ -81,9 +75,7 @@ class Isolation:
 
     def _filling(self, read: Sequence[str], made: Sequence[str], folders: Sequence[str]) -> Iterator[str]:
         """`folders` lead to the outputs. They are real, so that nothing is written through a link."""
-        if self.mode == "scratch":
-            return
-        if self.mode != "minimal":
+        if self.mode in ("shallow", "full"):
             mirrored = (".", *folders) if self.mode == "shallow" else (".",)
             yield _MIRROR % ("ln -s" if self.mode == "shallow" else "cp -Rs") + "; ".join(
                 f"gridflow_mirror {shlex.quote(folder)}" for folder in mirrored
@@ -101,6 +93,13 @@ class Isolation:
         whole = Glob(os.path.join(self.directory, path))
         whole.pattern = os.path.join(glob.escape(self.directory), path.pattern)
         return whole
+
+
+def scratch_folder(name: str) -> str:
+    """From the working directory. Two names can have one safe spelling."""
+    if (safe := file_name(name)[:200]) != name:
+        safe += f"-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"
+    return f"{SCRATCH}/{safe}"
 
 
 def isolation_of(source: RuleSource, directory: str) -> Isolation | None:

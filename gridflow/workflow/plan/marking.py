@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from gridflow.workflow.plan.model import Instance, Marks
-from gridflow.workflow.plan.paths import index_of
+from gridflow.workflow.plan.paths import PathIndex
 from gridflow.workflow.read.problems import Location
 from gridflow.workflow.read.schema import Rule
 from gridflow.workflow.read.templates import PathTemplate
@@ -35,9 +35,8 @@ class Marking:
     def mark(self, instance: Instance, is_chunk: bool) -> None:
         """The marks of a transform's outputs are for its combine step, if it has one."""
         wildcards, transform = instance.wildcards, self.rule.transform
-        ancient = (
-            self._ancient(instance) if self.ancient and not (transform and transform.combine and not is_chunk) else ()
-        )
+        is_combine = transform and transform.combine and not is_chunk
+        ancient = () if is_combine else tuple([path for one in self.ancient for path in one.gather(wildcards)])
         if is_chunk:
             instance.marks = Marks(ancient=ancient)
             return
@@ -60,20 +59,19 @@ class Marking:
                     "temp_output", f'"{path}" is protected or a manifest, so it has to stay: remove it here'
                 )
 
-    def _ancient(self, instance: Instance) -> tuple[str, ...]:
-        """As the instance spells them. An index that its command names is linked later, and matched as written."""
-        paths = [path for template in self.ancient for path in template.gather(instance.wildcards)]
-        if any(type(path) is Glob for path in paths) or not set(paths) <= set(instance.inputs):
-            index = index_of(paths, self.directory)
-            found = [path for path in instance.inputs if any(index.covering(self._key(path)))]
-            inputs = index_of(instance.inputs, self.directory)
-            for path in paths:
-                if self._key(path) not in inputs.by_key and any(inputs.covering(self._key(path))):
-                    self.location.warn(
-                        "ancient", f'"{path}" is ignored, since it is only a part of an input: name that input'
-                    )
-            paths += found
-        return tuple(paths)
-
     def _key(self, path: str) -> str:
         return path_key(path, self.directory)
+
+
+def match_ancient(instances: Iterable[Instance], directory: str) -> None:
+    """Spell them as the inputs do. That has to wait for the links, which add the indexes that a command names."""
+    for instance in instances:
+        paths, read = instance.marks.ancient, (*instance.inputs, *instance.watched)
+        if paths and not set(paths).issubset(read):
+            index: PathIndex[str] = PathIndex(directory)
+            for path in paths:
+                index.add(path, path)
+            found = {path: list(index.covering(path_key(path, directory))) for path in read}
+            instance.marks = instance.marks._replace(ancient=tuple([path for path in read if found[path]]))
+            for path in set(paths).difference(*found.values()):
+                instance.step.location.warn("ancient", f'"{path}" is ignored, since it is no input and holds none')

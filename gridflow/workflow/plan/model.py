@@ -59,6 +59,8 @@ class Step:
     makes_chunks: bool = False
     """Whether its outputs are chunks that go after a run that succeeds."""
     builds_reference: bool = False
+    program: str | None = None
+    """For a derived index that no rule names: the program without which it is not tried again."""
     uses_columns: bool = False
     """Whether its outputs name a column of the sheet, so that its instances' names depend on other rows."""
     varying_inputs: Sequence[int] = ()
@@ -151,7 +153,8 @@ class Instance:
         statement, command = self._texts(step.command)
         command = setting + command
         if step.isolation:
-            command = step.isolation.wrap(command, self.name, (*self.inputs, *self.watched), self.products, self.log)
+            linked = self.watched if step.isolation.mode == "scratch" else (*self.inputs, *self.watched)
+            command = step.isolation.wrap(command, self.name, linked, self.products, self.log)
         inputs, outputs = plain_paths(self.inputs), plain_paths(self.results)
         globs, identity = [path for path in self.inputs if type(path) is Glob], None
         if step.environment:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from gridflow.workflow.plan.conditions import Exists
 from gridflow.workflow.plan.contracts import check_contracts
 from gridflow.workflow.plan.expansion import Expansion, Knowledge, expand
 from gridflow.workflow.plan.links import Linker
+from gridflow.workflow.plan.marking import match_ancient
 from gridflow.workflow.plan.model import Barrier, Findings, Instance, Node, Plan, Step
 from gridflow.workflow.plan.paths import PathIndex
 from gridflow.workflow.plan.pools import pools_of
@@ -108,6 +110,8 @@ class _Planner:
         ask_questions(plan, active, linker, self._is_source)
         _check_commands((expansion for expansion in active if expansion.is_sound), plan.held)
         plan.skipped.update((one, f"its condition is false: {one.step.rule.when}") for one in plan.switched_off)
+        match_ancient((instance for one in active if one.rule.ancient for instance in one.instances), options.directory)
+        _warn_of_shared_logs(plan)
         check_contracts(workflow, plan)
         narrow_to_targets(plan, workflow, active)
         plan.forced = find_forced(plan, workflow)
@@ -197,6 +201,7 @@ def _leave_out_other_samples(plan: Plan, absent: list[tuple[Instance, str]], who
             if not isinstance(node, Barrier):
                 plan.skipped[node] = "it needs samples that --samples leaves out"
     plan.nodes = [node for node in plan.nodes if node not in left]
+    plan.questions = {node: one for node, one in plan.questions.items() if node not in left or one is node}
 
 
 def _report_absent(plan: Plan, absent: list[tuple[Instance, str]]) -> None:
@@ -223,6 +228,19 @@ def _report_absent(plan: Plan, absent: list[tuple[Instance, str]]) -> None:
             step.location.warn("input", f"{message}. If it is still missing at its turn, the instance fails")
         else:
             step.location.missing("input", message)
+
+
+def _warn_of_shared_logs(plan: Plan) -> None:
+    """A command that writes its log itself may well add to a common one."""
+    first: dict[str, Instance] = {}
+    for instance in (one for one in plan.by_name.values() if one.log and not one.log.startswith("/dev/")):
+        other = first.setdefault(str(instance.log), instance)
+        if other is not instance and not re.search(
+            rf">>\s*['\"]?({{log|{re.escape(str(instance.log))})", instance.step.rule.shell or ""
+        ):
+            instance.step.location.warn(
+                "log", f'"{other.name}" writes to "{instance.log}" too: give each a log of its own'
+            )
 
 
 def _warn_of_disk(plan: Plan) -> None:

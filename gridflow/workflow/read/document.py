@@ -160,6 +160,7 @@ def _include(
         raise host.fatal("include", f'"{include.path}" does not exist: give its path from {start}')
     document = _read(location)
     idle_keys.check_included(document, location)
+    _warn_of_shared_values(workflow, include, document, host)
     workflow.config.fill(include.params, host)
     _fill_config(workflow, document, location)
     groups_before = len(workflow.execution_groups)
@@ -172,6 +173,18 @@ def _include(
     name = include.name or os.path.splitext(os.path.basename(include.path))[0]
     workflow.modules.append(Module(name, include, host, [source.rule for source in sources]))
     return sources
+
+
+def _warn_of_shared_values(workflow: Workflow, include: Include, document: Document, host: Location) -> None:
+    """All files share one [config], whatever their namespaces."""
+    for key, value in (document.config | include.params).items():
+        is_hosts = key in workflow.config.values and key not in workflow.included_values
+        if not is_hosts and workflow.included_values.setdefault(key, (value, host.file))[0] != value:
+            earlier = workflow.included_values[key][1]
+            # An include's params are meant to win over the files that it includes in turn.
+            if earlier == host.file:
+                message = f'the {key} of "{include.path}" is ignored, since an earlier include sets it too'
+                host.warn("include", f"{message}: set it in [config], or rename one")
 
 
 def _folder_of(include: Include, host: Location) -> tuple[str, str | None]:

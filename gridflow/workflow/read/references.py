@@ -63,6 +63,9 @@ def add_rules(workflow: Workflow, defaults: Defaults, is_asked_for: bool) -> Non
     is_derived = bool(derived) and not tables
     if is_derived and is_asked_for:
         tables = [(reference, workflow.location, defaults) for reference in _derived_references(workflow, derived)]
+        if tables and len(set(_resolved(workflow, _GENOME, "{config.reference_fasta}"))) > 1:
+            message = "is not the genome of the derived indexes, which are of genome.fa: declare [[references]] for it"
+            workflow.location.warn("config.reference_fasta", message)
     elif is_derived:
         advice = "use one, such as {config.bwa_index}, or move reference_dir to the top of the file"
         workflow.location.warn("config.reference_dir", f"builds no index, since no rule uses a derived path: {advice}")
@@ -125,11 +128,10 @@ def _as_rule(
         memory=reference.memory,
         environment=reference.environment,
     )
-    names = _names(output, source)
     values = (f"{{config.{key}}}" for key in ("reference_fasta", "gene_annotation") if f"{{config.{key}" in command)
     reads = [path for path in _resolved(workflow, *values) if path != os.path.normpath(source)]
     bare = defaults.model_copy(update={"environment": None, "pack": None})
-    return RuleSource(rule, location, bare, index=Index([os.path.normpath(name) for name in names], reads, is_derived))
+    return RuleSource(rule, location, bare, index=Index(*_names(output, source), reads, is_derived))
 
 
 def _build(build: str, source: str, output: str) -> tuple[str, list[str], str]:
@@ -155,14 +157,13 @@ def _build(build: str, source: str, output: str) -> tuple[str, list[str], str]:
     return re.sub(r"(?<!\$)\{source(?=(:q)?\})", "{input", command), outputs, prefix
 
 
-def _names(output: str, source: str) -> list[str]:
+def _names(output: str, source: str) -> tuple[list[str], list[str]]:
     """A program finds an index by its prefix or its folder, or beside the file that it is of."""
-    names = [output, _INDEX_ENDING.sub("", output)]
-    if source and output.endswith(".dict") and os.path.splitext(source)[0] == output.removesuffix(".dict"):
-        names.append(source)
-    if not os.path.normpath(source).startswith(f"{(folder := os.path.dirname(os.path.normpath(output)))}/"):
-        names.append(folder)
-    return list(filter(None, names))
+    output, source = os.path.normpath(output), os.path.normpath(source)
+    prefix, folder = _INDEX_ENDING.sub("", output), os.path.dirname(output)
+    if prefix == source or output == f"{os.path.splitext(source)[0]}.dict":
+        return [output, *[source + ending for ending in _BWA_ENDINGS if output.endswith(_BWA_ENDINGS)]], [source]
+    return [prefix], [folder] if folder and not source.startswith(f"{folder}/") else []
 
 
 def _with_folder(text: str) -> str:

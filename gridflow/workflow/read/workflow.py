@@ -24,8 +24,10 @@ from gridflow.workflow.read.values import Config
 class Index(NamedTuple):
     """What sets a rule that builds a reference apart from others."""
 
-    names: list[str]
-    """The paths by which a command can name what it builds."""
+    starts: list[str]
+    """A command names what it builds with any path that goes on from one of these."""
+    paths: list[str]
+    """Or with just one of these, from which other files go on too: its folder, or the source beside it."""
     reads: list[str]
     """The files that its command names, beside its source."""
     is_derived: bool
@@ -75,6 +77,8 @@ class Workflow:
     constraints: dict[str, str] = field(default_factory=dict)
     """By wildcard, the regular expression that its values must match."""
     modules: list[Module] = field(default_factory=list)
+    included_values: dict[str, tuple[Any, str]] = field(default_factory=dict)
+    """The config values that includes have set, each with the file that has the include."""
     includes: int = 0
     sheets: set[str] = field(default_factory=set)
 

@@ -78,6 +78,12 @@ def recorded_outputs(record: InstanceRecord, field: str = "outputs") -> list[str
     return [as_glob(key) if GLOB_PART.search(key) else key for key in record.get(field, ())]
 
 
+def run_number(done: InstanceRecord) -> int | None:
+    """What `depends_on` goes by. A job that only brings back temporary files keeps that of the job which it repeats."""
+    number: int | None = done.get("repeats", done.get("serial"))
+    return number
+
+
 def _share_texts(record: InstanceRecord) -> None:
     for key in ("rule", "run", "state", "ran"):
         if text := record.get(key):

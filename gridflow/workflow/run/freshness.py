@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+import shutil
 from collections.abc import Callable
 
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, Step, digest, instances_of
 from gridflow.workflow.plan.paths import PathIndex, index_of
 from gridflow.workflow.plan.readers import Reading
 from gridflow.workflow.read.text import Glob, path_key
-from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord, recorded_outputs
+from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord, recorded_outputs, run_number
 from gridflow.workflow.run.forecast import Forecast, Progress, Skip
 from gridflow.workflow.run.inputs import Inputs
 from gridflow.workflow.run.leftovers import Leftovers, is_set_aside, named
@@ -22,6 +23,8 @@ from gridflow.workflow.run.touch import Toucher
 from gridflow.workflow.run.upgrade import FirstFormat, is_first_format
 
 _NO_RECORD: InstanceRecord = {}
+# The status with which a shell says that it has no such program.
+_NOT_FOUND = 127
 
 
 class Freshness:
@@ -60,7 +63,7 @@ class Freshness:
         """Those that are skipped since --samples leaves out what they read."""
         self._may_lack_samples: set[Node] = set()
         self.forecast = self._forecast()
-        self.inputs.forget_listings()
+        self.forget_looks()
 
     def anew(self, plan: Plan | None = None) -> Freshness:
         """The judgement after the plan has grown, or the disk has changed."""
@@ -126,12 +129,18 @@ class Freshness:
         flag = "--rerun" if self.plan.site.options.rerun else "--force" if instance in self.plan.forced else None
         return None if instance.name in self.progress.ran else flag
 
+    def repeated_run(self, instance: Instance) -> int | None:
+        """The `run_number` of its last job, if it runs only to bring back that one's temporary files."""
+        done = self._records.get(instance.name, _NO_RECORD).get("done")
+        is_repeat = done and instance in self.wanted_again and not self.difference(instance, done)
+        return run_number(done) if done and is_repeat else None
+
     def missing_input(self, instance: Instance, looks_again: bool = False) -> str | None:
         """One that it cannot start without. A rule that its condition skips holds nothing up."""
         return self.inputs.missing(instance, looks_again, self._is_switched_off)
 
     def forget_looks(self) -> None:
-        """After an instance has run that others may have been judged by."""
+        """Before an instance runs, or after one has run, that others may have been judged by."""
         self.inputs.forget_listings()
         self._after.clear()
 
@@ -142,6 +151,12 @@ class Freshness:
             return self._note_skip(instance, Skip(f"its condition is false: {step.condition.text}", True, True))
         if step.rule.optional and (path := self.inputs.missing(instance, looks_again=bool(self.progress.started))):
             return self._note_skip(instance, Skip(f"it is optional, and {path} does not exist", True))
+        if (
+            step.program
+            and self._records.get(instance.name, _NO_RECORD).get("exit_status") == _NOT_FOUND
+            and not shutil.which(step.program)
+        ):
+            return self._note_skip(instance, Skip(f"no rule names it, and {step.program} is not installed", True))
         if step.rule.optional and instance.counts and not instance.inputs:
             return self._note_skip(instance, Skip("it is optional, and every input is empty", True))
         if self.plan.site.options.samples and self._lacks_samples(instance):
@@ -183,6 +198,7 @@ class Freshness:
         forecast = Forecast(skipped=dict(self.plan.skipped))
         to_run, unsure, progress = forecast.to_run, forecast.unsure, self.progress
         pending: set[Node] = set()
+        forcing: set[Node] = set()
         for node in self.plan.nodes:
             first = next(filter(pending.__contains__, node.needs), None) if pending else None
             if isinstance(node, Barrier):
@@ -196,7 +212,7 @@ class Freshness:
             elif node.name in progress.started:
                 to_run[node] = "it has been started"
             elif first or node in self.plan.held:
-                self._foresee(node, first, pending, forecast)
+                self._foresee(node, first, pending, forecast, not forcing.isdisjoint(node.step.after))
             elif reason := self.skip(node):
                 forecast.skipped[node] = reason
             elif reason := self.reason_to_run(node):
@@ -206,14 +222,20 @@ class Freshness:
                 unsure.add(node)
             if node in to_run:
                 pending.add(node)
+                is_new_run = (
+                    not forcing.isdisjoint(node.needs) if isinstance(node, Barrier) else node not in self.wanted_again
+                )
+                forcing.update([node] * (is_new_run and node not in unsure))
         return forecast
 
-    def _foresee(self, instance: Instance, first: Node | None, pending: set[Node], forecast: Forecast) -> None:
+    def _foresee(
+        self, instance: Instance, first: Node | None, pending: set[Node], forecast: Forecast, is_forced: bool
+    ) -> None:
+        """`is_forced` says that something in its `depends_on` is sure to run."""
         step, is_held = instance.step, instance in self.plan.held
         name = first.name if isinstance(first, Instance) else forecast.to_run[first] if first else ""
         waiting = "it is known only at run time" if is_held else f"{name} runs before it"
         reason = self.reason_to_run(instance, pending | {instance} if is_held and not pending else pending)
-        is_forced = any(need in pending and need not in forecast.unsure for need in step.after)
         forecast.to_run[instance] = reason or waiting
         if self.plan.site.options.samples and (
             is_held or self._lacks_samples(instance) or not self._may_lack_samples.isdisjoint(instance.needs)
@@ -239,21 +261,27 @@ class Freshness:
 
     def _find_protected(self, forecast: Forecast) -> None:
         for node, reason in forecast.to_run.items():
-            is_sure = (
-                isinstance(node, Instance) and node not in forecast.unsure and node.name not in self.progress.started
-            )
-            if is_sure and isinstance(node, Instance) and (keys := self.protection.in_the_way(node)):
+            if isinstance(node, Barrier) or node in forecast.unsure or node.name in self.progress.started:
+                continue
+            if keys := self.protection.in_the_way(node):
                 forecast.protected.append(describe_protected(node.name, keys, reason))
 
     def _find_obstacles(self, forecast: Forecast) -> None:
         """Those that are known already. A file that a job of this run will replace is none."""
-        if not self.checkpoint.header or not self.plan.is_final:
+        if not self.checkpoint.header:
             return
         will_match = functools.cache(
             lambda glob: any(one in forecast.to_run for one in self.plan.outputs.overlapping(glob))
         )
         for node in forecast.to_run:
             if isinstance(node, Barrier):
+                continue
+            # While the plan can grow, a file is known to be in the way only of what starts at once.
+            if not self.plan.is_final and (
+                node in self.plan.held
+                or node.name in self.progress.started
+                or any(map(forecast.to_run.__contains__, node.needs))
+            ):
                 continue
             if node in forecast.unsure and (node.step.rule.optional or node.step.condition):
                 continue
@@ -297,7 +325,7 @@ class Freshness:
             return f"output {path} is missing"
         for key in (*keys, *members):
             if not (stamp := self.stamps.look(key)):
-                may_be_gone = key in self.temporaries.keys(instance) and instance not in self.wanted_again
+                may_be_gone = self.temporaries.stands_in(instance, key) and instance not in self.wanted_again
                 if may_be_gone or (key not in keys and os.path.islink(self.stamps.path(key))):
                     continue
                 return f"output {key} is missing"
@@ -356,7 +384,7 @@ class Freshness:
                 done = _NO_RECORD if need in self._skipped else self._records.get(need.name, {}).get("done", {})
                 keys = (*(path_key(path, self._directory) for path in need.products), *done.get("members", ()))
                 stamps = filter(None, map(self.stamps.known.get, keys)) if done else ()
-                lines.append(f"{need.name} {done.get('serial')} {[stamp.version for stamp in stamps]}")
+                lines.append(f"{need.name} {run_number(done)} {[stamp.version for stamp in stamps]}")
             self._after[step] = digest("\0".join(sorted(lines)))
         return self._after[step]
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from gridflow.errors import Replaced
 from gridflow.model.rereading import if_readable, reread
 from gridflow.store.disks import refresh
+from gridflow.workflow.plan.isolation import scratch_folder
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.plan.paths import PathIndex, index_of
 from gridflow.workflow.read.text import GLOB_PART, Folders, Glob, as_glob, matches, parents, path_key
@@ -233,6 +234,18 @@ class Outputs:
             raise
         except OSError as error:
             logger.warning("an unfinished output stays, though it will not be trusted: %s", error)
+
+    def keep_scratch(self, name: str) -> str | None:
+        """Move an instance's own folder out of the reach of its next job and of `clean`."""
+        if not os.path.isdir(self._stamps.path(folder := scratch_folder(name))):
+            return None
+        names = (
+            f"{os.path.basename(folder)}{KEPT_SUFFIX}{number if number > 1 else ''}" for number in itertools.count(1)
+        )
+        target = next(filter(self._is_free, names))
+        self._confirm()
+        os.rename(self._stamps.path(folder), self._stamps.path(target))
+        return target
 
     def remove_temporary(self, keys: Collection[str]) -> None:
         """A folder goes only if it is left empty."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.plan.paths import PathIndex, index_of
+from gridflow.workflow.read.text import path_key
 from gridflow.workflow.run.checkpoint import InstanceRecord, recorded_outputs
 from gridflow.workflow.run.leftovers import named
 from gridflow.workflow.run.outputs import Outputs
@@ -30,10 +31,11 @@ class Protection:
 
     def in_the_way(self, instance: Instance) -> list[str]:
         """The protected files that a run of the instance would replace. What an open attempt has written is none."""
-        if not (instance.marks.protected or self._earlier) or "attempt" in self._records.get(instance.name, ()):
+        if not self.is_used or "attempt" in self._records.get(instance.name, ()):
             return []
-        found: list[str] = []
-        for path in instance.products:
+        log = instance.log and path_key(instance.log, self._plan.directory)
+        found = [log] if log and self.covers(log) and self._stamps.status(log) else []
+        for path in instance.products if instance.marks.protected or self._earlier else ():
             contents = self._outputs.contents(instance, path)
             own = (key for key in contents.files() if not contents.is_common_folder or self._is_owner(instance, key))
             found += filter(self.covers, own)
@@ -59,6 +61,6 @@ class Protection:
 
 def describe_protected(name: str, keys: list[str], reason: str) -> str:
     return (
-        f"{name} would write over the protected {named(keys)}, because {reason}: "
-        "move that away to have it made again, or accept it as it is with --touch"
+        f"{name} would write over the protected {named(keys)}, because {reason}: move that away to have it made again. "
+        "If all the outputs are there and still right, --touch accepts them"
     )

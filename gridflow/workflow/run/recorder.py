@@ -123,9 +123,13 @@ class Recorder:
                 return
         for record in self._records.values() if self._writer else ():
             record.pop("run", None)
+        if plan.is_final and not (options.targets or options.samples or options.modules):
+            for name in self._records.keys() - plan.by_name.keys():
+                self._records[name]["dropped"] = True
         for change in self._first_states(barriers):
             # Moved to the end, so that the file lists the instances in the plan's order.
             self._records[change["name"]] = self._records.pop(change["name"], {})
+            self._records[change["name"]].pop("dropped", None)
             self.checkpoint.update({**change, "run": self._run})
         self.checkpoint.header = {**header, "run": self._run}
         for instance in self.freshness.progress.touched:
@@ -183,11 +187,12 @@ class Recorder:
                 attempt = {key: value for key, value in attempt.items() if key not in _EVIDENCE} | evidence
             self.change(instance, State.PENDING, attempt=attempt)
             return task
-        clearing = freshness.outputs.clear(instance)
+        repeats, clearing = freshness.repeated_run(instance), freshness.outputs.clear(instance)
         for source, target in clearing.set_aside.items():
             self.notify(f"{source} is kept as {target}, since gridflow cannot show that {instance.name} made it so")
         attempt = {**evidence, "token": self._run, "script": self._script, "others": clearing.others}
-        attempt |= {key: value for key, value in (("globs", clearing.globs), ("reads", instance.inputs)) if value}
+        optional = {"globs": clearing.globs, "reads": instance.inputs, "repeats": repeats}
+        attempt |= {key: value for key, value in optional.items() if value is not None and value not in ([], ())}
         if instance.step.request.continuations:
             # Before the record, which tells a later run that the files at the outputs are this attempt's.
             freshness.outputs.remove_whole(clearing.paths, attempt)
@@ -210,8 +215,13 @@ class Recorder:
         if result.state is State.COMPLETED:
             members = outputs.claim(instance, set(attempt.get("others", ())), self._has_attempt, bool(used_up))
             self.freshness.inputs.read_soon(instance)
-            done = {key: attempt[key] for key in _EVIDENCE if key in attempt} | {"serial": next(self._serials)}
+            done = {key: attempt[key] for key in (*_EVIDENCE, "repeats") if key in attempt} | {
+                "serial": next(self._serials)
+            }
             done |= {"members": members} if members else {}
+            for path in set(instance.marks.protected).intersection(instance.marks.extras):
+                if outputs.is_absent(instance, path):
+                    self.notify(f"warning: {instance.name} did not make its protected {path}: check the path")
             self._provenance.add_job(instance, done, result, self.freshness)
             self.change(instance, result.state, done=done, **figures)
         elif was_stopped and result.job_id is None and attempt["token"] != self._run:
@@ -264,6 +274,8 @@ class Recorder:
         outputs = self.freshness.outputs
         for source, target in outputs.set_aside_written(record, instance).items() if used_up else ():
             self.notify(f"{source} is kept as {target}, since it may hold all that is left of {named(used_up)}")
+        if used_up and (kept := outputs.keep_scratch(record["name"])):
+            self.notify(f"a scratch folder is kept as {kept}, since it may hold all that is left of {named(used_up)}")
         outputs.discard(record, instance)
 
     def _add(self, **change: object) -> None:

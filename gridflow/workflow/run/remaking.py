@@ -54,7 +54,7 @@ class Remaking:
         is_same = self._versions(maker) == before
         for follower in self._followers(maker):
             was_judged = follower not in pending or follower.name in self._progress.settled
-            if was_judged and (not is_same or any(maker in instances_of(need) for need in follower.step.after)):
+            if was_judged and not is_same:
                 self._progress.made_otherwise.add(maker.name)
                 self._progress.doubted.add(follower.name)
 

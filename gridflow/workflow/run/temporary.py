@@ -58,6 +58,12 @@ class Temporaries:
         maker = self._plan.by_name.get(stamp.owner or "")
         return stamp if maker and key in self.keys(maker) else None
 
+    def stands_in(self, maker: Instance, key: str) -> bool:
+        """Whether its record can stand in for the file. A dropped sample's stamps are forgotten."""
+        stamp = self._stamps.known.get(key)
+        # The first release kept no stamps, and a combine step names its chunks one by one.
+        return key in self.keys(maker) and (stamp.owner == maker.name if stamp else maker.step.makes_chunks)
+
     def gone_from(self, path: str) -> Iterator[tuple[str, str, bool]]:
         """What a glob or a folder would stand for too: the match that is or holds each, its key, whether a folder."""
         for maker in dict.fromkeys(self.readers.index.overlapping(path)) if self.readers.paths else ():

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from gridflow.job import describe_failure
 from gridflow.model import TAIL_BYTES, Result, State, read_log
+from gridflow.workflow.plan.isolation import scratch_folder
 from gridflow.workflow.plan.model import Instance
 from gridflow.workflow.run.leftovers import named
 
@@ -22,7 +23,8 @@ class Failures:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self._count = 0
-        self._by_cause: dict[tuple[str, str], tuple[str, list[str]]] = {}
+        self._by_cause: dict[str, tuple[str, list[str]]] = {}
+        """By what its failures have in common: their text, with `*` if they differ in it, and their instances."""
 
     def of_job(self, instance: Instance, result: Result) -> None:
         own = _tail(os.path.join(instance.step.request.directory, log)) if (log := instance.own_log()) else []
@@ -56,8 +58,11 @@ class Failures:
     def _add(self, instance: Instance, cause: str, line: str) -> None:
         self._count += 1
         line = line.strip()[:200]
-        key = (cause if cause.startswith("exit status") else _general(cause, instance), _general(line, instance))
-        self._by_cause.setdefault(key, (": ".join(filter(None, (cause, line))), []))[1].append(instance.name)
+        general = cause if cause.startswith("exit status") else _general(cause, instance)
+        text, key = (": ".join(filter(None, parts)) for parts in ((cause, line), (general, _general(line, instance))))
+        shown, names = self._by_cause.get(key, (text, []))
+        names.append(instance.name)
+        self._by_cause[key] = text if shown == text else key, names
 
 
 def _tail(path: str) -> list[str]:
@@ -70,7 +75,7 @@ def _general(text: str, instance: Instance) -> str:
     """Without what differs between two instances that fail in one way: their files, their names and numbers."""
     own = {*instance.inputs[:100], *instance.outputs, instance.name, *instance.wildcards.values()}
     words = "|".join(map(re.escape, sorted(filter(None, own), key=len, reverse=True)))
-    return re.sub(r"\d+", "0", re.sub(rf"(?<![^\W_])({words})(?![^\W_])", "*", text))
+    return re.sub(r"\d+", "*", re.sub(rf"(?<![^\W_])({words})(?![^\W_])", "*", text))
 
 
 def _hints(instance: Instance, result: Result, lines: list[str]) -> Iterator[str]:
@@ -82,7 +87,5 @@ def _hints(instance: Instance, result: Result, lines: list[str]) -> Iterator[str
         )
     elif step.is_strict and any(line.endswith((": unbound variable", ": parameter not set")) for line in lines[-3:]):
         yield "If the variable may be unset, write ${NAME-}, or give the rule strict = false"
-    if step.isolation and os.path.isdir(
-        os.path.join(step.isolation.directory, folder := step.isolation.folder(instance.name))
-    ):
+    if step.isolation and os.path.isdir(os.path.join(step.request.directory, folder := scratch_folder(instance.name))):
         yield f"Its working folder is kept: {folder}"
