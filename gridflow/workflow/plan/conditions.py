@@ -151,8 +151,7 @@ def _spell(truth: bool) -> str:
 
 
 def _compare(left: str, sign: str, right: str, are_names: bool) -> bool:
-    numbers = as_number(left), as_number(right)
-    if None not in numbers and not are_names:
+    if not are_names and None not in (numbers := (as_number(left), as_number(right))):
         return _COMPARISONS[sign](*numbers)
     if sign in ("==", "!="):
         spellings = {left.lower(), right.lower()}
