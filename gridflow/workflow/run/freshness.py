@@ -23,6 +23,7 @@ from gridflow.workflow.run.touch import Toucher
 from gridflow.workflow.run.upgrade import FirstFormat, is_first_format
 
 _NO_RECORD: InstanceRecord = {}
+_LACKS_SAMPLES = Skip("it needs samples that --samples leaves out", False)
 # The status with which a shell says that it has no such program.
 _NOT_FOUND = 127
 
@@ -160,7 +161,7 @@ class Freshness:
         if step.rule.optional and instance.counts and not instance.inputs:
             return self._note_skip(instance, Skip("it is optional, and every input is empty", True))
         if self.plan.site.options.samples and self._lacks_samples(instance):
-            return self._note_skip(instance, Skip("it needs samples that --samples leaves out", False))
+            return self._note_skip(instance, _LACKS_SAMPLES)
         return None
 
     def _why_outdated(self, instance: Instance, pending: set[Node] | None) -> str | None:
@@ -211,6 +212,8 @@ class Freshness:
                     forecast.skipped[node] = self._note_skip(node, skip)
             elif node.name in progress.started:
                 to_run[node] = "it has been started"
+            elif node in self.plan.held and self._needs_one_without_samples(node):
+                forecast.skipped[node] = self._note_skip(node, _LACKS_SAMPLES)
             elif first or node in self.plan.held:
                 self._foresee(node, first, pending, forecast, not forcing.isdisjoint(node.step.after))
             elif reason := self.skip(node):
@@ -294,8 +297,12 @@ class Freshness:
         is_replaced = any(map(forecast.to_run.__contains__, self.plan.outputs.covering(key)))
         return not is_replaced and not self.leftovers.is_left_out(key)
 
+    def _needs_one_without_samples(self, instance: Instance) -> bool:
+        without = self._without_samples
+        return bool(without) and any(not without.isdisjoint(instances_of(need)) for need in instance.needs)
+
     def _lacks_samples(self, instance: Instance) -> bool:
-        if self._without_samples and any(not self._without_samples.isdisjoint(instances_of(n)) for n in instance.needs):
+        if self._needs_one_without_samples(instance):
             return True
         keys = self.inputs.in_the_way(instance) if self.leftovers.files else []
         return any(map(self.leftovers.is_left_out, keys))

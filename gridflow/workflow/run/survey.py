@@ -37,9 +37,16 @@ def survey(plan: Plan, confirm: Callable[[], None] = lambda: None) -> Freshness:
 def _follow_renames(plan: Plan, checkpoint: Checkpoint, stamps: Stamps) -> bool:
     """A second lane for one sample puts {lane} into the name of every instance. Each takes its record along."""
     has_news = False
+    first_members = {
+        tuple(record.get("outputs", ())): stamp
+        for name, record in checkpoint.records.items()
+        if name not in plan.by_name and (members := record.get("done", {}).get("members"))
+        if (stamp := stamps.known.get(members[0])) and stamp.owner == name
+    }
     for instance in (one for one in plan.by_name.values() if one.step.uses_columns and one.outputs):
         keys = [path_key(path, plan.directory) for path in instance.products]
-        owner = (stamp := stamps.known.get(keys[0])) and stamp.owner
+        # A glob has no stamp of its own.
+        owner = (stamp := stamps.known.get(keys[0]) or first_members.get(tuple(keys))) and stamp.owner
         if not owner or owner in plan.by_name or "attempt" in checkpoint.records.get(instance.name, ()):
             continue
         old = checkpoint.records.get(owner, {})
@@ -66,6 +73,9 @@ def _answers(freshness: Freshness) -> Findings | None:
         if node in freshness.forecast.to_run:
             continue
         if isinstance(question, OpenSplit):
+            # Under --samples a maker of its files may be skipped, and there may then be none to split.
+            if question.stand_ins and all(one in freshness.forecast.skipped for one in question.stand_ins):
+                continue
             files = freshness.inputs.listing(question.step, as_glob(question.glob.pattern)).matches
             findings = replace(findings, splits={**findings.splits, question.step.rule.name: files})
             continue
