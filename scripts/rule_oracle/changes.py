@@ -7,8 +7,9 @@ from typing import TypeVar, get_args
 
 from scripts.rule_oracle.history import Change, Chore, ListChange, RuleChange, SettingChange, SourceChange
 from scripts.rule_oracle.model import Files
+from scripts.rule_oracle.paths import ANCIENT, GENOME
 from scripts.rule_oracle.tame import tame
-from scripts.rule_oracle.workflow import Fan, Workflow
+from scripts.rule_oracle.workflow import Fan, Isolation, Workflow
 
 T = TypeVar("T")
 
@@ -20,9 +21,15 @@ NAMES = {
     "values": ("a", "b", "c", "d"),
     "found_samples": ("F1", "F2", "F3"),
     "found_pairs": ("Q1", "Q2"),
+    "lanes": ("S1_L1", "S1_L2", "S1_L3", "S2_L2", "S2_L1"),
+    "mated": ("S1", "S2"),
+    "barred": ("S2", "S1"),
 }
 _FIRST_SOURCES = (
     *(f"in/{name}.txt" for name in ("one", "linked1", "linked2", *NAMES["samples"], *NAMES["found_samples"])),
+    *(f"in/L{number}{mate}.txt" for number in (1, 2, 3) for mate in ("", "m")),
+    ANCIENT,
+    GENOME,
     "data/a.txt",
     "data/b.txt",
 )
@@ -72,9 +79,10 @@ class Definition:
                 self.sources[path] = f"{(int(text[0]) + 1) % 10}{text[1:]}"
             case "put back":
                 self.sources[path] = first
-            case "link to it" if path in self.sources:
+            case "link to it" if path in self.sources and path != ANCIENT:
                 self.linked = "in/linked2.txt" if path == self.linked else path
-            case "remove" | "rename" if path in self.sources and path != self.linked:
+            # Without its ancient input an instance stays current, and a clean run fails.
+            case "remove" | "rename" if path in self.sources and path not in (self.linked, ANCIENT):
                 del self.sources[path]
                 self.sources |= {"data/renamed.txt": text} if change.how == "rename" else {}
 
@@ -92,6 +100,9 @@ def _change_rule(workflow: Workflow, change: RuleChange) -> Workflow:
         "makes": {"makes": pick(("file", "two", "glob", "folder"), change.pick)},
         "reads": {"reads": rule.reads[:-1]},
         "include": {"is_included": not rule.is_included},
+        "temporary": {"temporary": pick(("all", "first"), change.pick) if rule.temporary == "no" else "no"},
+        "protect": {"is_protected": not rule.is_protected},
+        "isolation": {"isolation": pick(get_args(Isolation), change.pick)},
     }
     return workflow.with_rule(rule.but(**fields[change.alter]))
 
@@ -109,6 +120,10 @@ def _change_list(workflow: Workflow, change: ListChange) -> Workflow:
 def _change_setting(workflow: Workflow, change: SettingChange) -> Workflow:
     if change.setting == "control":
         return workflow.but(control=f"{workflow.control}x")
+    if change.setting == "spelling":
+        return workflow.but(has_long_tables=not workflow.has_long_tables)
+    if change.setting == "repository":
+        return workflow.but(has_repository=not workflow.has_repository)
     if change.setting == "listing":
         return workflow.but(listing={"inline": "sheet", "sheet": "pattern", "pattern": "inline"}[workflow.listing])
     return workflow.but(changed=(*workflow.changed, change.setting))

@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 
 from scripts.rig.testbed import SYSTEM_PATH, Testbed, wait_for, wrap_commands
+from scripts.rule_oracle.commands import own_variables
 
 NAME = "testbed"
 
@@ -48,7 +49,8 @@ class Login:
             self._master.wait()
 
     def make_cluster(self, root: Path, control: Path, variables: Mapping[str, str]) -> Cluster:
-        exports = " ".join(shlex.quote(f"{key}={value}") for key, value in {**variables, "CONTROL": control}.items())
+        variables = {**variables, **own_variables(control)}
+        exports = " ".join(shlex.quote(f"{key}={value}") for key, value in variables.items())
         (command := root / "gridflow").write_text(
             f"#!/bin/sh\nexport {exports}\n"
             'case $1 in run | resume) echo $$ > "$CONTROL/driver" ;; esac\n'

@@ -38,6 +38,11 @@ class Reply(NamedTuple):
         return "\n".join(filter(None, (self.complaint.strip(), self.data.get("error"), *causes)))
 
 
+def own_variables(control: Path) -> dict[str, Path]:
+    """Those that differ between the folders of a history."""
+    return {"CONTROL": control, "OXO_FLOW_MODULE_CACHE": control.with_name("modules")}
+
+
 class Gridflow:
     """Runs one command at a time."""
 
@@ -68,7 +73,7 @@ class Gridflow:
         request = {
             "arguments": [*arguments, "--json"],
             "folder": folder,
-            "variables": {"CONTROL": control, **variables},
+            "variables": {**own_variables(control), **variables},
         }
         self._server.stdin.write(json.dumps(request | streams, default=str).encode() + b"\n")
         pid = int(self._server.stdout.readline())

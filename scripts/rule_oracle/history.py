@@ -7,12 +7,30 @@ from typing import Literal
 from scripts.oracle.history import Part
 from scripts.rule_oracle.workflow import Setting, Workflow
 
-Listed = Literal["samples", "second_group", "pairs", "values", "found_samples", "found_pairs"]
-Source = Literal["in/one.txt", "in/S1.txt", "in/S2.txt", "data/a.txt", "data/c.txt", "in/linked1.txt"]
+Listed = Literal[
+    "samples", "second_group", "pairs", "values", "found_samples", "found_pairs", "lanes", "mated", "barred"
+]
+Source = Literal[
+    "in/one.txt", "in/S1.txt", "in/S2.txt", "data/a.txt", "data/c.txt", "in/linked1.txt", "in/L1.txt", "in/ancient.txt",
+    "in/genome.fa",
+]  # fmt: skip
 
 
 class RuleChange(Part):
-    alter: Literal["command", "name", "folder", "switch", "drop", "fan", "makes", "reads", "include"]
+    alter: Literal[
+        "command",
+        "name",
+        "folder",
+        "switch",
+        "drop",
+        "fan",
+        "makes",
+        "reads",
+        "include",
+        "temporary",
+        "protect",
+        "isolation",
+    ]
     """`drop` also adds a rule that is dropped. `reads` takes away the last read."""
     rule: int = 0
     pick: int = 0
@@ -25,7 +43,7 @@ class ListChange(Part):
 
 
 class SettingChange(Part):
-    setting: Literal[Setting, "control", "listing"]
+    setting: Literal[Setting, "control", "listing", "spelling", "repository"]
 
 
 class SourceChange(Part):
@@ -43,8 +61,8 @@ class HandChange(Part):
 
 
 class Chore(Part):
-    chore: Literal["undo", "clean leftovers", "purge cluster"]
-    """`undo` takes back the latest change to the workflow."""
+    chore: Literal["undo", "clean leftovers", "purge cluster", "touch"]
+    """`undo` takes back the latest change to the workflow. `touch` is `run --touch`."""
 
 
 Change = RuleChange | ListChange | SettingChange | SourceChange | HandChange | Chore
@@ -58,12 +76,21 @@ class Mishap(Part):
     pick: int = 0
 
 
+class Force(Part):
+    rule: int = 0
+    pick: int | None = None
+    """Chooses one instance, which `--force` then names by its output."""
+
+
 class Round(Part):
     changes: tuple[Change, ...] = ()
     target: int | None = None
     first_samples: int | None = None
     """`--samples` names so many of the samples."""
     mishap: Mishap | None = None
+    force: Force | None = None
+    touches: bool = False
+    """A stop for a protected file is answered with `--touch`, and not by moving the file away."""
     keeps_going: bool = False
     is_repeated: bool = False
     stays_here: bool = False
@@ -86,6 +113,12 @@ class History(Part):
     """It is played a second time, with `--remote`."""
     slurm: Slurm | None = None
     """It is played once more, with its jobs on Slurm."""
+
+    @property
+    def ever_temporary(self) -> set[int]:
+        changes = (change for round_ in self.rounds for change in round_.changes if isinstance(change, RuleChange))
+        switched = {change.rule for change in changes if change.alter == "temporary"}
+        return switched | {rule.key for rule in self.workflow.rules if rule.temporary != "no"}
 
     @property
     def all_rounds(self) -> tuple[Round, ...]:

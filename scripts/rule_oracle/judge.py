@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from scripts.oracle.judge import Fault
-from scripts.rule_oracle import paths
+from scripts.rule_oracle import paths, render
 from scripts.rule_oracle.commands import Reply
 from scripts.rule_oracle.model import Files, Instance, Model
 
@@ -20,9 +20,14 @@ def compare(kind: str, outputs: Iterable[str], expected: Files, found: Files) ->
             return
 
 
+def without_luck(files: Files) -> Files:
+    """So that the files of two folders can be compared."""
+    return {file: re.sub(rf"{render.ERRATIC}\d+", render.ERRATIC, text) for file, text in files.items()}
+
+
 def compare_with_model(kind: str, wanted: Collection[Instance], found: Files) -> Iterator[Fault]:
     """The files of a skipped instance are leftovers, and may stay. Those of a failed or blocked one may not."""
-    outputs = [output for instance in wanted if instance.state != "skipped" for output in instance.outputs]
+    outputs = [output for instance in wanted if instance.state != "skipped" for output in instance.products]
     return compare(kind, outputs, {file: text for each in wanted for file, text in each.files.items()}, found)
 
 
@@ -44,17 +49,18 @@ def check_forecast(forecast: Reply, started: set[str], is_complete: bool) -> Ite
         yield Fault("dry-run was wrong", f"{idle[0]} was certain to run ({due[idle[0]].get('reason')}), and did not")
 
 
-def check_leftover_stop(reply: Reply, model: Model, present: Files) -> Iterator[Fault]:
-    """The message must name a file that no instance makes, and that a command could not be kept from."""
+def check_leftover_stop(reply: Reply, model: Model, present: Iterable[str]) -> Iterator[Fault]:
+    """The message must name a file or empty folder that no instance makes, and that a command cannot be kept from."""
     live = [instance for instance in model.instances if instance.state != "skipped"]
     exposed = {
-        instance.fill(paths.read_path(model.workflow, instance.rule, read))
+        path
         for instance in live
         for read in instance.rule.reads
-        if read.form in ("plain", "inside", "literal", "folder", "hidden")
-    } | {need.outputs[0] for instance in live for need in instance.needs if need.state == "skipped"}
+        if read.form in ("plain", "inside", "literal", "folder", "hidden", "config")
+        for path in instance.gather(paths.read_path(model.workflow, instance.rule, read))
+    } | {path for instance in live for need in instance.needs if need.state == "skipped" for path in need.outputs}
     named = [word.rstrip("./") for word in re.findall(r"out/[\w./*-]+", reply.message)]
-    stale = [file for file in present if not any(instance.owns(file) for instance in live)]
+    stale = [file for file in present if not any(each.owns(file) or each.rule.folder == file for each in live)]
     if not any(
         paths.covers(path, file) for file in stale for path in exposed if any(paths.covers(n, file) for n in named)
     ):
@@ -80,6 +86,33 @@ def check_nothing_lost(sources: Files, by_hand: Iterable[str], contents: Files) 
         yield Fault("a person's file was lost", f"the source {changed[0]} is changed or gone")
     if lost := [text for text in by_hand if text not in contents.values()]:
         yield Fault("a person's file was lost", f"no file holds {lost[0]!r}")
+
+
+def check_side_effects(wanted: Collection[Instance], contents: Files) -> Iterator[Fault]:
+    if paths.LITTER in contents:
+        yield Fault("wrong file", f"{paths.LITTER} has left the folder of its job")
+    for each in wanted:
+        if each.state == "completed" and each.rule.has_benchmark:
+            lines = contents.get(file := each.fill(paths.benchmark(each.rule)), "").splitlines()
+            if len(lines) != 2 or lines[0] != "wall_time_secs\tmax_memory_mb\tcpu_seconds\tretries":
+                yield Fault("wrong file", f"the benchmark {file} holds {lines}")
+
+
+def check_limit(model: Model, together: Iterable[set[str]]) -> Iterator[Fault]:
+    workflow, rules = model.workflow, {each.tag: each.rule for each in model.instances}
+    for tags in together:
+        running = [rules[owner] for tag in tags if (owner := tag.partition("+")[0]) in rules]
+        threads = [
+            max((int(workflow.value(use)) for use in {"threads", "resources"} & {*rule.uses}), default=1)
+            for rule in running
+        ]
+        is_over = {
+            "jobs": len(running) > 1,
+            "threads": sum(threads) > 2,
+            "group": sum(map(render.takes_licence, running)) > 1,
+        }
+        if is_over.get(workflow.limit):
+            yield Fault("a limit was exceeded", f"{sorted(tags)} ran together, under a limit by {workflow.limit}")
 
 
 def _tag(instance: dict[str, Any]) -> str | None:

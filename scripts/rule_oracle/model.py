@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from scripts.rule_oracle import paths, render
-from scripts.rule_oracle.workflow import Read, Rule, Workflow
+from scripts.rule_oracle.workflow import BY_ROW, BY_SAMPLE, Read, Rule, Workflow
 
 Files = dict[str, str]
 
 
-@dataclass
+@dataclass(eq=False)
 class Instance:
     rule: Rule
     wildcards: dict[str, str]
+    rows: list[dict[str, str]] = field(default_factory=lambda: [{}])
+    """The cells of its row, or of each row of its sample."""
     state: Literal["completed", "skipped", "failed", "blocked", "unknown"] = "completed"
     """`unknown` lacks an input. What follows from that is left to a real clean run."""
     needs: list[Instance] = field(default_factory=list, repr=False)
+    is_off: bool = False
+    """Its condition is false."""
+    sought: list[str] = field(default_factory=list)
+    """The paths that it reads or asks about."""
     read: Files = field(default_factory=dict)
     made: Files = field(default_factory=dict)
     """What its command writes."""
@@ -36,8 +42,28 @@ class Instance:
     def outputs(self) -> list[str]:
         return [self.fill(path) for path in paths.outputs(self.rule)]
 
+    @property
+    def products(self) -> list[str]:
+        return self.outputs + [self.fill(path) for path in paths.extras(self.rule)]
+
+    @property
+    def named(self) -> list[Instance]:
+        """Those of its needs that `depends_on` names."""
+        keys = {read.of for read in self.rule.reads if read.form in ("after", "hidden")}
+        return [need for need in self.needs if need.rule.key in keys]
+
+    def gather(self, path: str) -> list[str]:
+        """What an input stands for: a path for each row, less the empty ones."""
+        return [*filter(None, dict.fromkeys(path.format_map(self.wildcards | row) for row in self.rows))]
+
     def owns(self, file: str) -> bool:
-        return any(paths.covers(output, file) for output in self.outputs)
+        return any(paths.covers(output, file) for output in self.products)
+
+    def is_temporary(self, file: str) -> bool:
+        return any(paths.covers(self.fill(path), file) for path in paths.temporary(self.rule))
+
+    def protects(self, file: str) -> bool:
+        return any(paths.covers(self.fill(path), file) for path in paths.protected(self.rule))
 
 
 class Model:
@@ -46,10 +72,14 @@ class Model:
         workflow: Workflow,
         sources: Files,
         failed: Collection[str] = (),
-        by_hand: Callable[[Instance], Files] = lambda instance: {},
+        by_hand: Callable[[Instance], Files] = lambda instance: instance.made,
+        luck: Mapping[str, str] | None = None,
     ) -> None:
-        """`failed` has the tags of jobs that fail. `by_hand` gives a person's files that count for an instance."""
-        self.workflow, self.files = workflow, dict(sources)
+        """`failed` has the tags of jobs that fail. `by_hand` gives an instance's files as a person has left them.
+
+        `luck` has, by tag, the number that the latest job of an erratic rule drew.
+        """
+        self.workflow, self.files, self._luck = workflow, dict(sources), luck or {}
         self.instances: list[Instance] = []
         found = workflow.has_checkpoint
         groups = workflow.groups
@@ -57,11 +87,11 @@ class Model:
         self._members = [(group, sample) for group, members in groups.items() for sample in members]
         self._pairs = workflow.pairs + (workflow.found_pairs if found else ()) if workflow.has_pairs else ()
         for rule in workflow.rules:
-            for wildcards in () if rule.is_dropped else self._fan(rule):
-                self.instances.append(instance := Instance(rule, wildcards))
+            for instance in () if rule.is_dropped else self._instances(rule):
+                self.instances.append(instance)
                 self._run(instance, instance.tag in failed)
                 if instance.state == "completed":
-                    instance.files = instance.made | by_hand(instance)
+                    instance.files = by_hand(instance)
                     self.files |= instance.files
 
     def wanted(self, target: Rule | None = None) -> list[Instance] | None:
@@ -72,6 +102,7 @@ class Model:
         keys = {rule.key for rule in targets}
         chosen = [instance for instance in self.instances if instance.rule.key in keys or not keys]
         is_idle = not chosen or (keys and any(instance.state == "skipped" for instance in chosen))
+        is_idle = is_idle or all(instance.rule.is_reference for instance in self.instances)
         if is_idle or any(instance.state == "unknown" for instance in self.instances):
             return None
         found = {instance.tag: instance for instance in chosen}
@@ -82,9 +113,19 @@ class Model:
             chosen += new
         return list(found.values())
 
+    def _instances(self, rule: Rule) -> Iterator[Instance]:
+        if rule.fan not in BY_SAMPLE:
+            yield from (Instance(rule, wildcards) for wildcards in self._fan(rule))
+            return
+        for group, sample in self._members:
+            wildcards = {"group": group, "sample": sample}
+            rows = [cells | {"row": str(number)} for number, cells in enumerate(self.workflow.rows(sample), 1)]
+            if rule.fan in BY_ROW:
+                yield from (Instance(rule, wildcards | {rule.fan: row[rule.fan]}, [row]) for row in rows)
+            else:
+                yield Instance(rule, wildcards, rows)
+
     def _fan(self, rule: Rule) -> list[dict[str, str]]:
-        if rule.fan in ("sample", "group"):
-            return [{"group": group, "sample": sample} for group, sample in self._members]
         if rule.fan == "pair":
             return [
                 {"pair_id": pair, "experiment": f"T{pair}", "control": self.workflow.control} for pair in self._pairs
@@ -95,17 +136,25 @@ class Model:
 
     def _run(self, instance: Instance, fails: bool) -> None:
         rule, inputs, is_absent = instance.rule, [], False
+        can_do_without = rule.is_lenient and not (rule.is_optional or rule.splits_files)
         # gridflow puts gathered and then expanded inputs after the declared ones.
-        for read in sorted(rule.reads, key=lambda read: {"gather": 1, "expand": 2, "hidden": 3}.get(read.form, 0)):
+        places = {"gather": 1, "expand": 2, "hidden": 3, "config": 3}
+        for read in sorted(rule.reads, key=lambda read: places.get(read.form, 0)):
             producers = [other for other in self.instances if other.rule.key == read.of]
             wanted = list(self._paths(instance, read, producers))
             is_whole = read.form in ("glob", "literal", "folder", "after")
             instance.needs += [p for p in producers if is_whole or any(w.startswith(p.outputs[0]) for w in wanted)]
+            instance.sought += wanted
             for path in wanted:
                 inputs += (matches := sorted(file for file in self.files if paths.covers(path, file)))
-                is_absent |= not matches
+                makers = [p for p in producers if is_whole or any(map(path.startswith, p.outputs))]
+                is_spared = can_do_without and makers and all(p.is_off for p in makers)
+                is_absent |= not (matches or is_spared)
+        instance.sought += paths.outputs(self.workflow.rule(rule.reads[0].of)) if rule.when == "made" else []
+        instance.needs += [other for other in self.instances if other.rule.is_reference and other is not instance]
         is_blocked = any(need.state in ("failed", "blocked") for need in instance.needs)
-        if not self._is_on(rule):
+        if not self._is_on(instance):
+            instance.is_off = True
             instance.state = "unknown" if rule.when == "made" and is_blocked else "skipped"
         elif is_blocked:
             instance.state = "blocked"
@@ -116,7 +165,7 @@ class Model:
             instance.state = "failed"
         else:
             instance.read = {file: self.files[file] for file in inputs}
-            instance.made = self._write(instance)
+            instance.made = self._write(instance) | {instance.fill(path): "side\n" for path in paths.extras(rule)}
 
     def _paths(self, instance: Instance, read: Read, producers: list[Instance]) -> Iterator[str]:
         if read.form in ("expand", "gather"):
@@ -125,9 +174,15 @@ class Model:
             if not producers:
                 yield "nothing"
         elif read.form != "after":
-            yield instance.fill(paths.read_path(self.workflow, instance.rule, read))
+            for path in paths.read_paths(self.workflow, instance.rule, read):
+                yield from instance.gather(path)
 
-    def _is_on(self, rule: Rule) -> bool:
+    def _is_on(self, instance: Instance) -> bool:
+        rule = instance.rule
+        if rule.when == "wildcard":
+            return (instance.wildcards["sample"] != "S2") == rule.is_on
+        if rule.when == "metadata":
+            return (int(instance.rows[0]["depth"]) > 30) == rule.is_on
         if rule.when == "made":
             return paths.outputs(self.workflow.rule(rule.reads[0].of))[0] in self.files
         return rule.is_on or rule.when in ("always", "twin")
@@ -142,6 +197,7 @@ class Model:
         text = render.header(instance.rule)
         for use in set(instance.rule.uses) & render.WORDS.keys():
             text = text.replace(render.WORDS[use], known.get(use) or self.workflow.value(use))
+        text += self._luck.get(instance.tag, "0" * 8) if instance.rule.is_erratic else ""
         return instance.fill(text) + (f" {self.workflow.value('pre_exec')}" if "pre_exec" in instance.rule.uses else "")
 
     def _write(self, instance: Instance) -> Files:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from scripts.rule_oracle.workflow import Read, Rule, Workflow
+from scripts.rule_oracle.workflow import BY_SAMPLE, Read, Rule, Workflow
 
 FINDINGS = "in/findings.toml"
+ANCIENT = "in/ancient.txt"
+GENOME = "in/genome.fa"
+LITTER = "litter"
 
 _STEMS = {
     "none": "all",
@@ -16,6 +19,8 @@ _STEMS = {
     "pair": "{pair_id}",
     "value": "{value}",
     "scatter": "s{piece}",
+    "lane": "{sample}_{lane}",
+    "row": "{sample}_r{row}",
 }
 # No two kinds share a path, so a path tells which tag makes it.
 _ENDINGS = {
@@ -33,15 +38,38 @@ def outputs(rule: Rule) -> list[str]:
     return [f"{rule.folder}/{_STEMS[rule.fan]}{ending}" for ending in _ENDINGS[rule.makes]]
 
 
+def extras(rule: Rule) -> list[str]:
+    """What it writes beside its outputs. A reader of its folder meets these too."""
+    return [f"{rule.folder}/{_STEMS[rule.fan]}.{rule.makes}.side"] if rule.temporary == "extra" else []
+
+
+def protected(rule: Rule) -> list[str]:
+    return outputs(rule)[:1] if rule.is_protected else []
+
+
+def temporary(rule: Rule) -> list[str]:
+    chosen = {"no": [], "all": outputs(rule), "first": outputs(rule)[:1], "extra": extras(rule)}[rule.temporary]
+    return [path for path in chosen if path not in protected(rule)]
+
+
+def benchmark(rule: Rule) -> str:
+    return f"benchmarks/{tag(rule)}.tsv"
+
+
 def tag(rule: Rule) -> str:
     """What a job calls itself in the events. It follows the outputs, and so outlasts a rule's name."""
     return f"{rule.folder.removeprefix('out/')}-{rule.makes}-{_STEMS[rule.fan]}"
 
 
+def read_paths(workflow: Workflow, rule: Rule, read: Read) -> list[str]:
+    """The cell that may be empty comes first, so that an entry follows it."""
+    return ["{mate}", "{reads}"] if read.form == "cells" else [read_path(workflow, rule, read)]
+
+
 def read_path(workflow: Workflow, rule: Rule, read: Read) -> str:
     if (producer := workflow.rule(read.of)) is None:
-        plain = "in/{sample}.txt" if rule.fan in ("sample", "group") else "in/one.txt"
-        return {"plain": plain, "folder": "data"}.get(read.form, "data/*.txt")
+        plain = "in/{sample}.txt" if rule.fan in BY_SAMPLE else "in/one.txt"
+        return {"plain": plain, "folder": "data", "config": GENOME}.get(read.form, "data/*.txt")
     if read.form in ("glob", "literal"):
         return f"{producer.folder}/{'*.d/' if producer.makes == 'folder' else ''}*.txt"
     if read.form == "folder":

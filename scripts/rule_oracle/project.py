@@ -9,6 +9,7 @@ from scripts.rule_oracle import paths, render
 from scripts.rule_oracle.changes import LINK, Definition
 from scripts.rule_oracle.history import SourceChange
 from scripts.rule_oracle.model import Files
+from scripts.rule_oracle.repository import Repository
 
 LONG_AGO = 10**18
 """In nanoseconds: the year 2001."""
@@ -18,11 +19,16 @@ class Project:
     def __init__(self, folder: Path, definition: Definition) -> None:
         self.folder, self._definition = folder, definition
         self.written: Files = {}
+        self._repository = Repository(folder.with_name("repository"))
         self.update()
 
     def update(self) -> None:
         """Write what differs from the definition, and leave the rest untouched."""
-        files = render.files(self._definition.workflow) | self._definition.sources
+        workflow = self._definition.workflow
+        files = render.files(workflow) | self._definition.sources
+        if workflow.has_repository and (part := render.part(workflow)):
+            self._repository.publish(part)
+            files["main.oxoflow"] = files["main.oxoflow"].replace(render.REPOSITORY, str(self._repository.folder))
         for path in self.written.keys() - files.keys():
             (self.folder / path).unlink()
         for path, text in files.items() - self.written.items():
@@ -53,6 +59,10 @@ class Project:
             file.chmod(0o755)
         if time:
             os.utime(file, ns=(time, time))
+
+    def empty_folders(self) -> list[str]:
+        found = (parent for parent, folders, names in os.walk(self.folder / "out") if not folders and not names)
+        return [folder.removeprefix(f"{self.folder}/") for folder in found]
 
     def contents(self) -> Files:
         """Every file but gridflow's own."""

@@ -8,13 +8,18 @@ from scripts.oracle.history import Part
 
 Setting = Literal[
     "config", "list", "argument", "profile", "include", "params", "envvars", "prelude", "pre_exec", "script", "venv",
-    "modules", "threads", "memory", "metadata",
+    "modules", "threads", "memory", "metadata", "resources",
 ]  # fmt: skip
 Use = Literal[Setting, "samples_list", "pairs_list"]
-Fan = Literal["none", "sample", "group", "pair", "value", "scatter"]
+Fan = Literal["none", "sample", "group", "pair", "value", "scatter", "lane", "row"]
 Makes = Literal["file", "two", "marker", "glob", "folder", "transform", "findings"]
-Form = Literal["plain", "inside", "glob", "literal", "folder", "expand", "gather", "after", "hidden"]
-When = Literal["always", "config", "file", "made", "twin"]
+Form = Literal["plain", "inside", "glob", "literal", "folder", "expand", "gather", "after", "hidden", "cells", "config"]
+When = Literal["always", "config", "file", "made", "twin", "wildcard", "metadata"]
+Temporary = Literal["no", "all", "first", "extra"]
+Isolation = Literal["none", "scratch", "minimal", "shallow", "full"]
+
+BY_ROW = ("lane", "row")
+BY_SAMPLE = ("sample", "group", *BY_ROW)
 
 
 class Read(Part):
@@ -22,7 +27,10 @@ class Read(Part):
     """The key of an earlier rule. Without one, it reads sources."""
     form: Form = "plain"
     """`inside` names a member of a folder, and `literal` writes its glob in the command. `after` is only a
-    `depends_on`; with `hidden`, the command also reads that rule's file. A form that cannot apply becomes another."""
+    `depends_on`; with `hidden`, the command also reads that rule's file. `cells` are two columns of the sheet, of
+    which one may be empty. With `config`, only the command names a reference, and a reference has its
+    source from `reference_dir`. A form that cannot apply becomes
+    another."""
 
 
 class Rule(Part):
@@ -38,6 +46,28 @@ class Rule(Part):
     when: When = "always"
     """`made` asks for the file of the first rule that it reads. A `twin` is two rules that take turns."""
     is_on: bool = True
+    """A condition on a wildcard or on metadata holds for the other instances when this is false."""
+    temporary: Temporary = "no"
+    """`all` is `temporary = true`. The others are a `temp_output`: the first output, or a file that is no output."""
+    is_protected: bool = False
+    """Its first output is."""
+    is_erratic: bool = False
+    """Each of its jobs writes other bytes."""
+    is_reference: bool = False
+    isolation: Isolation = "none"
+    checksum: Literal["md5", "sha256"] | None = None
+    has_benchmark: bool = False
+    has_ancient_input: bool = False
+    has_auto_memory: bool = False
+    has_base: bool = False
+    """It takes its settings through `extends`."""
+    is_strict: bool = True
+    is_lenient: bool = False
+    """Its command passes over an input that is not there."""
+    is_indexed: bool = False
+    """Its command takes each input by position."""
+    is_sequenced: bool = False
+    """An execution group stands for its `depends_on`."""
     split: Literal["n", "values", "glob"] = "n"
     aggregates: bool = False
     cleans_up: bool = False
@@ -64,6 +94,10 @@ class Rule(Part):
         return self.prefix + self.name + (("a" if self.is_on else "b") if self.when == "twin" else "")
 
     @property
+    def splits_files(self) -> bool:
+        return self.makes == "transform" and self.split == "glob"
+
+    @property
     def prefix(self) -> str:
         return "lib::" if self.is_included else ""
 
@@ -78,6 +112,12 @@ class Workflow(Part):
     """Where samples and pairs are given."""
     samples: tuple[str, ...] = ("S1", "S2")
     second_group: tuple[str, ...] = ()
+    lanes: tuple[str, ...] = ()
+    """The rows of the sheet, such as `S1_L2`. A sample that has none here has the lane L1."""
+    mated: tuple[str, ...] = ()
+    """The samples whose rows fill the column `mate`."""
+    barred: tuple[str, ...] = ()
+    """Samples that are listed, and that a constraint leaves out."""
     pairs: tuple[str, ...] = ("P1",)
     control: str = "N1"
     values: tuple[str, ...] = ("a", "b")
@@ -86,6 +126,11 @@ class Workflow(Part):
     found_pairs: tuple[str, ...] = ()
     changed: tuple[Setting, ...] = ()
     """A setting is here once for each time that it was changed."""
+    limit: Literal["none", "jobs", "threads", "group"] = "none"
+    has_repository: bool = False
+    """The included rules come from git."""
+    has_long_tables: bool = False
+    """Inline tables span lines, as TOML 1.1 allows."""
 
     def rule(self, key: int | None) -> Rule | None:
         return next((rule for rule in self.rules if rule.key == key), None)
@@ -96,7 +141,20 @@ class Workflow(Part):
     def value(self, setting: Setting) -> str:
         """Values differ in length, on which the number of files in a glob or folder output depends."""
         count = self.changed.count(setting)
-        return {"threads": f"{count % 2 + 1}", "memory": f"{count + 1}00M"}.get(setting, setting + "x" * count)
+        amounts = {"threads": f"{count % 2 + 1}", "resources": f"{2 - count % 2}", "memory": f"{count + 1}00M"}
+        return amounts.get(setting, setting + "x" * count)
+
+    def rows(self, sample: str) -> list[dict[str, str]]:
+        """Its cells in the sheet."""
+        lanes = [name.partition("_")[2] for name in self.lanes if name.startswith(f"{sample}_")] or ["L1"]
+        depth = "100" if (int(sample[1:]) + self.changed.count("metadata")) % 2 else "9"
+        mate = "in/{}m.txt" if sample in self.mated else ""
+        return [{"depth": depth, "lane": lane, "reads": f"in/{lane}.txt", "mate": mate.format(lane)} for lane in lanes]
+
+    @property
+    def has_rows(self) -> bool:
+        """A sample that a checkpoint finds has no row in the sheet."""
+        return self.listing == "sheet" and not self.has_checkpoint
 
     @property
     def groups(self) -> dict[str, list[str]]:

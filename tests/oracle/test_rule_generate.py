@@ -9,7 +9,7 @@ from scripts.rule_oracle.generate import make_history
 from scripts.rule_oracle.history import Chore, HandChange, History, ListChange, RuleChange, SettingChange, SourceChange
 from scripts.rule_oracle.model import Model
 from scripts.rule_oracle.tame import tame
-from scripts.rule_oracle.workflow import Fan, Form, Makes, Rule, Setting, Use, When, Workflow
+from scripts.rule_oracle.workflow import Fan, Form, Isolation, Makes, Rule, Setting, Temporary, Use, When, Workflow
 
 HISTORIES = [make_history(1, number) for number in range(400)]
 
@@ -28,6 +28,10 @@ def test_every_feature_is_generated_and_outlasts_taming():
     assert {rule.fan for rule in rules} == set(get_args(Fan))
     assert {rule.makes for rule in rules} == set(get_args(Makes))
     assert {rule.when for rule in rules} == set(get_args(When))
+    assert {rule.temporary for rule in rules} == set(get_args(Temporary))
+    assert {rule.isolation for rule in rules} == set(get_args(Isolation))
+    switches = [name for name, field in Rule.model_fields.items() if field.annotation is bool]
+    assert [name for name in switches if len({getattr(rule, name) for rule in rules}) < 2] == []
     assert {use for rule in rules for use in rule.uses} == set(get_args(Use))
     assert {read.form for rule in rules for read in rule.reads} == set(get_args(Form))
 

@@ -6,7 +6,7 @@ import pytest
 
 from scripts.rig.testbed import CHECKOUT
 from scripts.rule_oracle.commands import Gridflow, Reply
-from scripts.rule_oracle.history import HandChange, History, Round, RuleChange, SourceChange
+from scripts.rule_oracle.history import Force, HandChange, History, Round, RuleChange, SourceChange
 from scripts.rule_oracle.player import Player
 from scripts.rule_oracle.workflow import Read, Rule, Workflow
 
@@ -23,7 +23,7 @@ def trusts_old_files(call, arguments, folder):
 
 
 def runs_everything(call, arguments, folder):
-    return call([*arguments, "--rerun"])
+    return call([*arguments, "--rerun"] if arguments[0] in ("run", "dry-run") else arguments)
 
 
 def starts_afresh(call, arguments, folder):
@@ -34,6 +34,32 @@ def starts_afresh(call, arguments, folder):
 
 def announces_nothing(call, arguments, folder):
     return Reply(0, {"instances": []}, "") if arguments[0] == "dry-run" else call(arguments)
+
+
+def overlooks(word):
+    """It runs a rule file or a command line without that key or flag."""
+
+    def manner(call, arguments, folder):
+        text = (file := folder / "main.oxoflow").read_text()
+        file.write_text("".join(line for line in text.splitlines(keepends=True) if not line.startswith(word)))
+        reply = call(arguments[: arguments.index(word)] if word in arguments else arguments)
+        file.write_text(text)
+        return reply
+
+    return manner
+
+
+def faults_of(manner, history, tmp_path):
+    class Misbehaving(Gridflow):
+        def call(self, arguments, folder, *rest):
+            return manner(lambda changed: Gridflow.call(self, changed, folder, *rest), arguments, folder)
+
+    (tmp_path / "worker").mkdir()
+    gridflow = Misbehaving(CHECKOUT, tmp_path / "worker")
+    try:
+        return [fault.kind for fault in Player(gridflow, tmp_path / "played", history).play()]
+    finally:
+        gridflow.close()
 
 
 @pytest.mark.parametrize(
@@ -49,14 +75,20 @@ def announces_nothing(call, arguments, folder):
     ],
 )
 def test_a_known_fault_gets_its_name(manner, change, faults, tmp_path):
-    class Misbehaving(Gridflow):
-        def call(self, arguments, folder, *rest):
-            return manner(lambda changed: Gridflow.call(self, changed, folder, *rest), arguments, folder)
-
-    (tmp_path / "worker").mkdir()
-    gridflow = Misbehaving(CHECKOUT, tmp_path / "worker")
     history = History(workflow=WORKFLOW, rounds=(Round(), Round(changes=(change,))))
-    try:
-        assert [fault.kind for fault in Player(gridflow, tmp_path / "played", history).play()] == faults
-    finally:
-        gridflow.close()
+
+    assert faults_of(manner, history, tmp_path) == faults
+
+
+@pytest.mark.parametrize(
+    ("word", "fields", "last", "fault"),
+    [
+        ("temporary", {"temporary": "all"}, Round(), "the clean run differs from the model"),
+        ("protected_output", {"is_protected": True}, Round(changes=(NEW_INPUT,)), "a protected file was lost"),
+        ("--force", {}, Round(force=Force()), "--force did nothing"),
+    ],
+)
+def test_an_overlooked_key_or_flag_is_noticed(word, fields, last, fault, tmp_path):
+    history = History(workflow=WORKFLOW.with_rule(WORKFLOW.rules[0].but(**fields)), rounds=(Round(), last))
+
+    assert faults_of(overlooks(word), history, tmp_path) == [fault]
