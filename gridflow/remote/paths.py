@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from gridflow.workflow.run import checkpoint
+from gridflow.workflow.run import checkpoint, provenance
 
 STATE = ".gridflow"
 LAUNCH = ".gridflow-launch"
 BOOKKEEPING = (STATE, LAUNCH, ".exit-code")
 NOT_SENT = (LAUNCH, ".exit-code", ".git")
 CHECKPOINT = f"{STATE}/{checkpoint.FILE_NAME}"
+PROVENANCE = f"{STATE}/{provenance.FILE_NAME}"
 CONFLICT_SUFFIX = ".remote"
 _MAX_PATH_BYTES = 2048
 _MAX_NAME_BYTES = 255

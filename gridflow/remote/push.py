@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gridflow.remote.entries import FILE, FOLDER, LINK, Entry, own_files
 from gridflow.remote.ledger import Synced
-from gridflow.remote.paths import CHECKPOINT, STATE, OutsideFolder, folders_above, is_state, link_inside
+from gridflow.remote.paths import CHECKPOINT, PROVENANCE, STATE, OutsideFolder, folders_above, is_state, link_inside
 from gridflow.remote.sides import Sides, ThisSide, note
 
 
@@ -59,9 +59,13 @@ def push(sides: Sides, save: Callable[[], None]) -> list[str]:
 
 
 def _state_to_send(sides: Sides) -> dict[str, Entry]:
-    """The checkpoint, without which stale outputs would pass as done, and the records that came from there."""
+    """The checkpoint, without which stale outputs would pass as done, and the records that came from there.
+
+    The provenance log goes too, since the cluster's copy will replace it.
+    """
+    always = (CHECKPOINT, PROVENANCE)
     state = {path: entry for path, entry in sides.here.items() if is_state(path)}
-    files = [path for path in state if state[path].kind != FOLDER and (path in sides.synced or path == CHECKPOINT)]
+    files = [path for path in state if state[path].kind != FOLDER and (path in sides.synced or path in always)]
     return {path: state[path] for file in files if file != STATE for path in _line(file)}
 
 
