@@ -78,8 +78,11 @@ def _workflow(dice: Dice) -> Workflow:
     listing = dice.weighed({"inline": 3, "sheet": 4, "pattern": 2})
     # Temporary files meet each other, in chains and with several readers, only where they are common.
     temporary = dice.choice((0, 0.25, 0.75))
-    for _ in range(dice.randint(2, 4)):
+    is_shared = dice.chance(0.12)
+    for _ in range(4 if is_shared else dice.randint(2, 4)):
         rules.append(_rule(dice, rules, listing == "sheet", temporary))
+    if is_shared:
+        rules[-4:] = _sharing(dice, *rules[-4:])
     return Workflow(
         rules=tuple(rules),
         listing=listing,
@@ -94,6 +97,17 @@ def _workflow(dice: Dice) -> Workflow:
         found_samples=("F1",) if dice.chance(0.7) else (),
         found_pairs=("Q1",) if dice.chance(0.5) else (),
     )
+
+
+def _sharing(dice: Dice, maker: Rule, other: Rule, early: Rule, late: Rule) -> list[Rule]:
+    """Two readers of one temporary file. `late` may turn out to need it only after `early` was found current."""
+    shared = [Read(of=maker.key, form=_form(dice, maker, has_sheet=False)) for _ in range(2)]
+    return [
+        maker.but(temporary=dice.choice(("all", "first")), is_erratic=dice.chance(0.8), is_protected=False),
+        other.but(reads=(Read(form=dice.choice(("plain", "glob"))),)),
+        early.but(reads=(shared[0],)),
+        late.but(reads=(shared[1], Read(of=other.key))),
+    ]
 
 
 def _rule(dice: Dice, earlier: list[Rule], has_sheet: bool, temporary: float) -> Rule:
@@ -193,6 +207,8 @@ def _change(dice: Dice, definition: Definition) -> Change:
     workflow, pick = definition.workflow, dice.randrange(6)
     rule = dice.choice(workflow.rules)
     uses = [use for each in workflow.rules for use in each.uses]
+    if (feeders := _feeders(workflow)) and dice.chance(0.3):
+        return RuleChange(alter="command", rule=dice.choice(feeders))
     match dice.weighed({"rule": 4, "list": 5, "setting": 2.5, "source": 4, "hand": 4, "chore": 3.5}):
         case "rule":
             is_switch = rule.when in ("config", "file", "twin", "wildcard", "metadata") and dice.chance(0.7)
@@ -225,6 +241,13 @@ def _change(dice: Dice, definition: Definition) -> Change:
             output = "add member" if is_member else dice.choice(("edit", "delete", dice.option(HandChange, "output")))
             return HandChange(output=output, rule=rule.key, pick=pick)
     return Chore(chore=dice.weighed({"undo": 5, "clean leftovers": 1.5, "purge cluster": 1.5, "touch": 2}))
+
+
+def _feeders(workflow: Workflow) -> list[int]:
+    """The rules that are read beside a temporary file. A change to one has that file made again in mid-run."""
+    temporary = {rule.key for rule in workflow.rules if rule.temporary != "no"}
+    read = ({each.of for each in rule.reads} - {None} for rule in workflow.rules)
+    return [key for keys in read if keys & temporary for key in sorted(keys - temporary)]
 
 
 def _lists(workflow: Workflow) -> dict[str, float]:

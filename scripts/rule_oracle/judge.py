@@ -88,11 +88,12 @@ def check_nothing_lost(sources: Files, by_hand: Iterable[str], contents: Files) 
         yield Fault("a person's file was lost", f"no file holds {lost[0]!r}")
 
 
-def check_side_effects(wanted: Collection[Instance], contents: Files) -> Iterator[Fault]:
+def check_side_effects(wanted: Collection[Instance], contents: Files, by_hand: Collection[str]) -> Iterator[Fault]:
+    """`by_hand` has the tags whose files may come from no job, which then has no benchmark."""
     if paths.LITTER in contents:
         yield Fault("wrong file", f"{paths.LITTER} has left the folder of its job")
     for each in wanted:
-        if each.state == "completed" and each.rule.has_benchmark:
+        if each.state == "completed" and each.rule.has_benchmark and each.tag not in by_hand:
             lines = contents.get(file := each.fill(paths.benchmark(each.rule)), "").splitlines()
             if len(lines) != 2 or lines[0] != "wall_time_secs\tmax_memory_mb\tcpu_seconds\tretries":
                 yield Fault("wrong file", f"the benchmark {file} holds {lines}")

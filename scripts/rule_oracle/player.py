@@ -127,9 +127,17 @@ class Player:
                 for reader in self._model().instances:
                     if any(need.tag == instance.tag for need in reader.needs):
                         self._current.pop(reader.tag, None)
+            if change.output.startswith(("edit", "add")):
+                self._excuse_temporary_needs(instance)
             # Before the first run gridflow has started nothing, and only sources can be older than a supply.
             if change.output == "supply" and not (self._has_run or instance.needs or instance.rule.has_benchmark):
                 self._current[instance.tag] = circumstances(self._model(), instance)
+
+    def _excuse_temporary_needs(self, changed: Instance) -> None:
+        """They are made again for its readers. That may undo the change, and then the readers do not run."""
+        readers = (each for each in self._model().instances if any(need.tag == changed.tag for need in each.needs))
+        for need in (need for reader in readers for need in reader.needs if paths.temporary(need.rule)):
+            self._current.pop(need.tag, None)
 
     def _model(
         self, failed: Collection[str] = (), by_hand: Callable[[Instance], Files] = lambda each: each.made
@@ -232,7 +240,9 @@ class Player:
             forecast = self._call("dry-run", *self._choice(round_), *force)
             had_orphans = self._may_have_orphans
             reply, events = self._run(round_, *force)
-            is_complete = reply.status == 0 and not events.failed and not had_orphans
+            # An instance that lacks an input fails with no job, and so with no event.
+            has_failure = events.failed or judge.outputs_in(reply, "failed")
+            is_complete = reply.status == 0 and not has_failure and not had_orphans
             self._forecast_faults = list(judge.check_forecast(forecast, events.started, is_complete))
             started |= events.started
             # A run that ends for another reason may mention leftovers too.
@@ -360,7 +370,7 @@ class Player:
             faults = [
                 *judge.compare_with_model("wrong file", wanted, judged),
                 *temporaries.check_gone(found),
-                *judge.check_side_effects(wanted, contents),
+                *judge.check_side_effects(wanted, contents, self._person.handiwork),
             ]
             if reply.status:
                 faults = [Fault("failure", f"exit status {reply.status}: {reply.message[-400:]}")]

@@ -51,6 +51,23 @@ def test_a_half_written_file_that_was_fetched_goes_when_its_job_turns_out_to_hav
     assert seen_without_fault("--replay", json.dumps(history), folder=tmp_path)["remote runs"] >= 2
 
 
+def test_the_provenance_of_local_jobs_outlasts_the_first_remote_run(use_testbed, tmp_path):
+    use_testbed("sshd")
+    workflow = {"rules": [{"key": 0, "reads": [{}]}, {"key": 1, "reads": [{"of": 0, "form": "glob"}]}]}
+    history = {"workflow": workflow, "rounds": [{"stays_here": True}, {"force": {}}], "is_remote": True}
+
+    assert seen_without_fault("--replay", json.dumps(history), folder=tmp_path)["chains of provenance"] == 2
+
+
+def test_all_readers_agree_on_a_temporary_file_that_is_made_again_in_mid_run(tmp_path):
+    maker = {"key": 0, "temporary": "all", "is_erratic": True}
+    readers = [{"key": 2, "reads": [{"of": 0}]}, {"key": 3, "reads": [{"of": 0}, {"of": 1}]}]
+    rounds = [{}, {"changes": [{"alter": "command", "rule": 1}]}]
+    history = {"workflow": {"rules": [maker, {"key": 1}, *readers]}, "rounds": rounds}
+
+    assert seen_without_fault("--replay", json.dumps(history), folder=tmp_path)["temporary files made again"] == 1
+
+
 @pytest.mark.parametrize(
     ("argument", "complaint"),
     [
