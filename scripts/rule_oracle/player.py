@@ -89,7 +89,7 @@ class Player:
             self._current = {}
             return
         self._judge(round_, reply, events, before, is_last)
-        if round_.is_repeated and reply.status == 0 and not events.failed:
+        if round_.is_repeated and reply.status == 0 and not (events.failed or judge.outputs_in(reply, "failed")):
             self._repeat(round_)
 
     def _apply(self, change: Change) -> None:
