@@ -166,13 +166,14 @@ def test_a_program_has_ten_seconds_to_save_after_sigterm(site, saver):
 
 
 @on("slurm")
-def test_a_packed_statement_under_srun_has_time_to_save(site, saver):
-    job, _ = (gridflow.submit(one, job_pack=2) for one in (f"srun {saver} 3", "true"))
+@pytest.mark.parametrize("form", ["srun {}", "exec srun {}", "srun sh -c '{}; sleep 200' | cat"])
+def test_a_packed_statement_under_srun_has_time_to_save(site, saver, form):
+    # The second statement keeps the allocation alive, so the signal is the worker's.
+    first, second = launch.launch(make_tasks([form.format(f"{saver} 1"), "cat trace"], {}, {"job_pack": 2}, "test"))
     until(Path("ready").exists)
-    job.cancel()
-    until(lambda: not say("squeue", "-h", "-j", job.id.partition("_")[0]))
+    first.cancel()
 
-    assert Path("trace").read_text() == "SIGTERM\nsaved\n"
+    assert second.result().stdout == "SIGTERM\nsaved\n"
 
 
 @on("slurm")

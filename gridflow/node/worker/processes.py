@@ -84,11 +84,22 @@ def unreclaimable_memory_of(pids: list[int]) -> int:
     return total
 
 
+def _is_srun(pid: int) -> bool:
+    return read(f"/proc/{pid}/comm") == b"srun\n"
+
+
+def with_srun_tasks(pids: list[int], ref: str) -> list[int]:
+    """Slurm's daemon starts the tasks of an `srun`, so only their environment ties them to the attempt."""
+    if not any(map(_is_srun, pids)):
+        return pids
+    return with_descendants([*pids, *(pid for pid in all_pids() if attempt_of(pid) == ref)])
+
+
 def send(pids: list[int], number: int) -> None:
     for pid in pids:
         try:
             # srun answers TERM by killing its tasks at once. They are among these processes, and it ends when they do.
-            if number == signal.SIGKILL or pid < 0 or read(f"/proc/{pid}/comm") != b"srun\n":
+            if number == signal.SIGKILL or pid < 0 or not _is_srun(pid):
                 os.kill(pid, number)
         except OSError:
             continue

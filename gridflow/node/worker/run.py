@@ -145,7 +145,7 @@ class Run:
         return self._needed
 
     def signal_all(self, strays: processes.Strays, number: int) -> None:
-        pids = self.find_processes(strays)
+        pids = processes.with_srun_tasks(self.find_processes(strays), self.ref)
         # Without /proc, the process group is all that is known of it.
         processes.send([-self._group] if self._group and sys.platform != "linux" else pids, number)
         self.has_had_term = True
