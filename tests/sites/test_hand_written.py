@@ -169,7 +169,7 @@ def test_a_program_has_ten_seconds_to_save_after_sigterm(site, saver):
 @pytest.mark.parametrize("form", ["srun {}", "exec srun {}", "srun sh -c '{}; sleep 200' | cat"])
 def test_a_packed_statement_under_srun_has_time_to_save(site, saver, form):
     # The second statement keeps the allocation alive, so the signal is the worker's.
-    first, second = launch.launch(make_tasks([form.format(f"{saver} 1"), "cat trace"], {}, {"job_pack": 2}, "test"))
+    first, second = launch.launch(make_tasks([form.format(f"{saver} 3"), "cat trace"], {}, {"job_pack": 2}, "test"))
     until(Path("ready").exists)
     first.cancel()
 

@@ -227,7 +227,7 @@ class Allocation(Source):
         # What a warm call has forked still has the name of its interpreter's first call.
         refs = {f"{one.token}.{position}" for one in unfinished for position in one.ever_started()}
         for _ in range(100):
-            if not (marked := [pid for pid in processes.all_pids() if processes.attempt_of(pid) in refs]):
+            if not (marked := processes.of_attempts(refs)):
                 break
             processes.send(processes.with_descendants(marked), signal.SIGKILL)
             time.sleep(0.05)

@@ -37,6 +37,11 @@ def attempt_of(pid: int) -> str:
     return (b"\0" + read(f"/proc/{pid}/environ")).partition(_MARK)[2].partition(b"\0")[0].decode(errors="replace")
 
 
+def of_attempts(refs: set[str]) -> list[int]:
+    """Reads the environment of every process on the node."""
+    return [pid for pid in all_pids() if attempt_of(pid) in refs]
+
+
 def with_descendants(roots: list[int]) -> list[int]:
     children = _children if _LISTS_CHILDREN else _children_in_table().get
     found = list(roots)
@@ -92,7 +97,7 @@ def with_srun_tasks(pids: list[int], ref: str) -> list[int]:
     """Slurm's daemon starts the tasks of an `srun`, so only their environment ties them to the attempt."""
     if not any(map(_is_srun, pids)):
         return pids
-    return with_descendants([*pids, *(pid for pid in all_pids() if attempt_of(pid) == ref)])
+    return with_descendants(pids + of_attempts({ref}))
 
 
 def send(pids: list[int], number: int) -> None:
