@@ -15,7 +15,7 @@ from gridflow.remote.mirror import Mirror
 from gridflow.remote.shell import Shell
 from gridflow.remote.transfer import RemoteFolder
 from tests import testbed
-from tests.web import servers
+from tests.web import browser, servers
 
 
 class StandInSsh:
@@ -158,3 +158,14 @@ def command():
 def team(serve):
     """A server that can execute nothing: runs on itself are off, and its one cluster is behind the stand-in."""
     return serve(mode="team", allow_local_runs=False, clusters=[{"id": "hpc", "ssh_host": "login.invalid"}])
+
+
+@pytest.fixture
+def answers():
+    return browser.Answers()
+
+
+@pytest.fixture
+def page(answers):
+    with browser.watched_page(answers) as page:
+        yield page

@@ -1,17 +1,13 @@
 """The pages in real Chromium, with the testbed's sshd and Slurm behind them."""
 
-import re
-import shutil
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.testbed import missing, until
+from tests.testbed import until
+from tests.web.browser import click, expect_status, open_run
 from tests.web.servers import PASSWORD, PRIVATE, SECRET, Client, gated, gathering, one_rule, starts
 
-PATIENCE_MS = 180_000
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 LABELS = {
     "id": "Id",
     "ssh_host": "Host",
@@ -22,54 +18,6 @@ LABELS = {
     "remote_dir": "Remote folder",
     "gridflow_path": "Path of gridflow",
 }
-
-
-class Answers:
-    """The questions that a page has asked, and what the next are answered."""
-
-    def __init__(self):
-        self.questions, self.agrees = [], True
-
-    def give(self, dialog):
-        self.questions.append(dialog.message)
-        dialog.accept() if self.agrees else dialog.dismiss()
-
-
-@pytest.fixture
-def answers():
-    return Answers()
-
-
-@pytest.fixture
-def page(answers):
-    """A page that must raise no error, break no content policy and load nothing from another host."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or missing("Chromium is not on the PATH")
-    expect.set_options(timeout=PATIENCE_MS)
-    faults = []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
-        page = browser.new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
-        page.on(
-            "dialog", lambda dialog: answers.give(dialog) if dialog.type == "confirm" else faults.append(dialog.message)
-        )
-        yield page
-    assert faults == []
-
-
-def click(page, name, role="button"):
-    target = page.get_by_role(role, name=name, exact=True)
-    target.wait_for()
-    # A button is drawn before the script that answers it has loaded.
-    page.wait_for_load_state()
-    target.click()
-
-
-def expect_status(page, status):
-    expect(page.locator("#status")).to_have_text(re.compile(f"{status}|completed|failed|cancelled|interrupted"))
-    assert page.locator("#status").inner_text().strip() == status, page.locator("main").inner_text()
 
 
 def start_gated_run(page, server, cluster, gate):
@@ -147,11 +95,6 @@ def test_a_run_outlives_a_restart_of_the_server(page, command, cluster, gate, qu
     click(page, "Results", "link")
     click(page, "second.txt", "link")
     expect(page.locator("#preview")).to_have_text("one one")
-
-
-def open_run(page, server, run):
-    page.goto(f"{server.address}/?token={server.server.personal_token}")
-    page.goto(server.address + run.removeprefix("/api"))
 
 
 def test_free_keeps_the_only_copy_and_delete_names_it_before_it_asks(page, answers, serve, login_node, room):
