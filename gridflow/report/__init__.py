@@ -23,11 +23,14 @@ def build_report(directory: str | os.PathLike[str], since: float | None = None) 
     return as_data(read_report(directory, since))
 
 
-def render_html(directory: str | os.PathLike[str], since: float | None = None) -> str:
-    """One page that needs no other file, no script and no network."""
+def render_html(directory: str | os.PathLike[str], since: float | None = None, title: str | None = None) -> str:
+    """One page that needs no other file, no script and no network.
+
+    Its heading is `title`, else the name of the workflow that last ran there, else the folder's name.
+    """
     from gridflow.report.page import render_page
 
-    return render_page(read_report(directory, since))
+    return render_page(read_report(directory, since), title)
 
 
 def read_report(directory: str | os.PathLike[str], since: float | None = None) -> Report:

@@ -7,21 +7,24 @@ import time
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
+from gridflow.config import load_settings
 from gridflow.report import wording
 from gridflow.report.methods import methods
 from gridflow.report.plots import RESOURCES, usage_plot
 from gridflow.report.summary import Group, Hours, Report, Tally
 from gridflow.report.svg import Markup, tag
 from gridflow.report.timeline import periods, timeline
+from gridflow.store.folder import StateFolder
+from gridflow.workflow.run.checkpoint import read_header
 
 _MOST_PLOTTED = 40
 _MOST_PERIODS = 5
 _HEAD = Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Report, title: str | None = None) -> str:
     style = Markup(resources.files(__package__).joinpath("static/report.css").read_text())
-    name = os.path.basename(report.directory)
+    name = title or _name_of(report.directory)
     header = tag("header", tag("p", "gridflow report", class_="kicker"), tag("h1", name), tag("p", report.directory))
     if report.groups:
         sections = [_cards(report.total), _requests(report.groups), _usage(report.groups), _timelines(report.groups)]
@@ -32,6 +35,11 @@ def render_page(report: Report) -> str:
     page = f"<!doctype html>\n{tag('html', head, tag('body', header, tag('main', sections)), lang='en')}\n"
     # A name from a file system may hold bytes that are not text.
     return page.encode(errors="replace").decode()
+
+
+def _name_of(directory: str) -> str:
+    header = read_header(StateFolder(directory, load_settings()).path)
+    return str(header.get("workflow") or os.path.basename(directory))
 
 
 def _cards(total: Tally) -> Markup:

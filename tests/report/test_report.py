@@ -199,6 +199,8 @@ def test_after_a_rule_file(cli):
     )
     cli("run", "main.oxoflow")
     assert "make: 2 completed; queued" in cli("report").stdout
+    assert "<h1>w</h1>" in render_html(".")
+    assert "<h1>Tumours &lt;2&gt;</h1>" in render_html(".", title="Tumours <2>")
 
 
 def test_since_leaves_out_older_jobs(mocker):
@@ -212,4 +214,5 @@ def test_a_folder_without_jobs(cli):
     assert "has no unit" in cli("report", "--since", "5", status=2).stderr
     assert build_report(".")["groups"] == []
     assert "No jobs are recorded" in render_html(".")
+    assert f"<h1>{Path.cwd().name}</h1>" in render_html(".")
     assert not Path(".gridflow").exists()
