@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from scripts.benchmarks import chart, machine, page, peers, results
+from scripts.benchmarks import chart, figures, machine, page, peers, results
 from scripts.benchmarks.measures import make_measures
 from scripts.benchmarks.model import Contender, Measure, Outcome, Row
 from scripts.benchmarks.tables import markdown, measure_table, target_table
@@ -40,7 +40,7 @@ _LISTING = "\b\nMeasures:\n" + "\n".join(f"  {name:16}{measure.title}" for name,
 )
 @click.option("--amend", is_flag=True, help="Keep the file's other measures.")
 @click.option("--no-run", is_flag=True, help="Measure nothing: show or publish what the file holds.")
-@click.option("--publish", is_flag=True, help="Put the figures into docs/performance.md and its chart.")
+@click.option("--publish", is_flag=True, help="Update docs/figures.csv, docs/performance.md and the chart.")
 def main(
     names: tuple[str, ...],
     repeats: int | None,
@@ -79,15 +79,18 @@ def main(
 
 
 def publish_to(docs: Path, outcomes: dict[str, Outcome]) -> None:
-    path = docs / "performance.md"
-    kept = page.published(path).keys() - outcomes.keys()
+    """The figures of a measure that has not been run again stay."""
+    published = figures.load(docs / "figures.csv")
+    kept = published.keys() - outcomes.keys()
     # The chart shows its measures together, so they come from one file of results.
     is_drawn = not outcomes.keys().isdisjoint(chart.HEADLINES)
     needed = (name for name in _MEASURES if name not in kept or (is_drawn and name in chart.HEADLINES))
     if lacking := [name for name in needed if name not in outcomes or not outcomes[name].is_whole]:
         advice = f"scripts/benchmark --amend --publish {' '.join(lacking)}"
         raise click.ClickException(f"the page needs a finished, full-size run of more measures: run `{advice}`")
-    page.rewrite(path, _MEASURES, outcomes)
+    measures = {name: published[name] if name in kept else figures.lines_of(outcomes[name]) for name in _MEASURES}
+    page.rewrite(docs / "performance.md", measures)
+    figures.save(docs / "figures.csv", measures)
     if is_drawn:
         (docs / "images").mkdir(exist_ok=True)
         (docs / "images" / "benchmark.svg").write_text(chart.draw(outcomes))

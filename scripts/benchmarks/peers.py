@@ -55,6 +55,7 @@ def install() -> None:
 
 
 def cgatcore(name: str, site: str, size: int, limit: float, *, fastest: bool = False) -> Contender:
+    """On Slurm's command line and locally, it runs a list one statement at a time."""
     # The two settings reach only its DRMAA executor; its command-line executors always sleep for 10 s.
     options = {"monitor_interval_queued": 0.1, "monitor_interval_running": 0.1} if fastest else {}
     # Without this, Debian's DRMAA library does not load.
@@ -79,6 +80,7 @@ def psij(name: str, site: str, size: int, limit: float, *, fastest: bool = False
 
 
 def hyperqueue(size: int, limit: float, *, fastest: bool = False) -> Contender:
+    """Its server and worker are local, so it waits in no queue. Tuned, it keeps no logs and checks no exit status."""
     command = _worker("hyperqueue", is_tuned=fastest, slots=2 * CORES if fastest else CORES)
     return Contender(_named("HyperQueue", fastest), "peer", "local", (*_OWN_NETWORK, *command), size, 3, limit)
 
@@ -89,6 +91,7 @@ def dask_jobqueue(calls: int, limit: float, slots: int, *, fastest: bool = False
 
 
 def snakemake(site: str, size: int, limit: float, cores: int, *, fastest: bool = False) -> Contender:
+    """One rule with a wildcard. On Slurm, each job starts Snakemake again."""
     # Its array jobs ask for 1 MB unless they are told otherwise. This is the testbed's own default.
     on_slurm = "--executor slurm --jobs 1000 --slurm-no-account --default-resources mem_mb=500"
     arguments = f"--cores {cores}" if site == "local" else on_slurm

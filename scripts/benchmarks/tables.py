@@ -11,7 +11,7 @@ from scripts.benchmarks.model import Outcome, Row, Target
 Table = list[list[str]]
 """The first row is the header."""
 
-_FIGURES = {
+FIGURES = {
     "seconds": ("Time", "s"),
     "loading": ("Time", "s"),
     "delay": ("From its end to the return", "s"),
@@ -46,11 +46,17 @@ def number(value: float) -> str:
 
 
 def amount(value: float, figure: str) -> str:
-    return f"{number(value)} {_FIGURES[figure][1]}".strip()
+    return f"{number(value)} {FIGURES[figure][1]}".strip()
+
+
+def median_calls(row: Row) -> dict[str, int]:
+    names = sorted({name for trial in row.trials for name in trial.calls})
+    medians = {name: statistics.median_high(trial.calls.get(name, 0) for trial in row.trials) for name in names}
+    return {name: count for name, count in medians.items() if count}
 
 
 def measure_table(outcome: Outcome) -> Table:
-    table = [["Contender", *(_FIGURES[figure][0] for figure in outcome.figures), "Runs", "Scheduler calls"]]
+    table = [["Contender", *(FIGURES[figure][0] for figure in outcome.figures), "Runs", "Scheduler calls"]]
     for name, row in outcome.rows.items():
         cells = [_with_spread(row, figure) for figure in outcome.figures]
         table.append([name, row.problem or cells[0], *cells[1:], str(len(row.trials)), _calls(row)])
@@ -81,9 +87,7 @@ def _with_spread(row: Row, figure: str) -> str:
 
 
 def _calls(row: Row) -> str:
-    names = sorted({name for trial in row.trials for name in trial.calls})
-    medians = {name: statistics.median_high(trial.calls.get(name, 0) for trial in row.trials) for name in names}
-    return ", ".join(f"{count} {name}" for name, count in medians.items() if count)
+    return ", ".join(f"{count} {name}" for name, count in median_calls(row).items())
 
 
 def _measured(outcome: Outcome, target: Target) -> str:

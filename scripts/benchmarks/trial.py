@@ -1,4 +1,10 @@
-"""One timed run of one contender, in a fresh folder and on an empty queue."""
+"""One timed run of one contender, in a fresh folder and on an empty queue.
+
+The home is empty, so gridflow has no history and nothing cached. `seconds` is the whole process, with the interpreter's
+start and its imports; a worker's `trip` leaves those out. `memory` is the largest resident size of any one process. It
+and `written` leave out gridflow's worker, which the driver does not wait for as a child. Wrappers on PATH count the
+scheduler's commands, so calls through the DRMAA library are not seen.
+"""
 
 from __future__ import annotations
 

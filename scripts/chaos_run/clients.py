@@ -1,4 +1,7 @@
-"""Wrappers that make the scheduler's client commands fail, stall or lose their replies."""
+"""Wrappers that make the scheduler's client commands fail, stall or lose their replies.
+
+Calls through the DRMAA library pass them by, and meet only the controller's restarts.
+"""
 
 from __future__ import annotations
 

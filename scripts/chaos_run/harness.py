@@ -1,4 +1,8 @@
-"""Keeps a driver running until it has every result, and strikes it, its jobs and the controller meanwhile."""
+"""Keeps a driver running until it has every result, and strikes it, its jobs and the controller meanwhile.
+
+It restarts only the testbed's daemons, and strikes only the jobs of its own folder. The seed fixes the order of the
+faults. Where each lands, and how many a run meets, depends on timing.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The verdict on a chaos run's evidence."""
+"""The verdict on a chaos run's evidence.
+
+Each statement logs its own starts and ends, with its attempt, and holds a lock while it runs. A statement counts as
+lost if it has no result, or a failure although that attempt did not fail and was not struck.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 import json
-import re
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,7 +10,7 @@ import click
 import psutil
 import pytest
 
-from scripts.benchmarks import chart, page, results, tables
+from scripts.benchmarks import chart, figures, page, results, tables
 from scripts.benchmarks.cli import publish_to
 from scripts.benchmarks.contenders import array, xargs, xargs_with_records
 from scripts.benchmarks.measures import make_measures
@@ -18,15 +18,23 @@ from scripts.benchmarks.model import Contender, Outcome, Row, Target, Trial
 from scripts.benchmarks.trial import run_trial
 from scripts.rig import testbed as rig
 from scripts.rig.queues import queue_of
-from tests import testbed
+from tests import manual, testbed
 
 PAGE = rig.CHECKOUT / "docs/performance.md"
+FIGURES = PAGE.with_name("figures.csv")
 TWICE = Target("within 2 times", "seconds", "ours", "<=", 2, over="floor")
 
 
 def benchmark(*arguments):
     command = [sys.executable, rig.CHECKOUT / "scripts/benchmark", *arguments, "--results", "results.json"]
     return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.fixture
+def copy(tmp_path):
+    shutil.copy(FIGURES, tmp_path)
+    shutil.copy(PAGE, tmp_path)
+    return tmp_path / PAGE.name
 
 
 def row(role, *seconds):
@@ -81,32 +89,54 @@ def test_results_are_read_back_and_a_newer_format_is_refused(tmp_path):
     assert "holds no benchmark results" in benchmark("--no-run").stderr
 
 
-def test_publishing_replaces_only_the_figures_and_needs_a_whole_run(tmp_path):
+def test_publishing_replaces_only_the_figures_and_needs_a_whole_run(copy, tmp_path):
     text = PAGE.read_text()
-    (copy := tmp_path / PAGE.name).write_text(text)
     outcomes = {name: outcome(row("gridflow", 25)) for name in make_measures(False, 16)}
     for spoilt in (outcome(row("gridflow", 1), is_quick=True), replace(outcomes["plan"], seconds=None)):
         with pytest.raises(click.ClickException, match="--amend --publish plan`"):
             publish_to(tmp_path, {**outcomes, "plan": spoilt})
-    assert copy.read_text() == text
+    assert copy.read_text() == text and (tmp_path / FIGURES.name).read_text() == FIGURES.read_text()
     publish_to(tmp_path, outcomes)
     written = copy.read_text()
     assert written.startswith(text.partition(page.BEGIN)[0])
     assert written.endswith(text.partition(page.END)[2])
-    assert "Measured by `scripts/benchmark` on some cores." in written
-    assert re.search(r"within 2 times \| 2.50 times \| missed", written)
+    assert f"meets 0 of the benchmark's {len(outcomes)} targets" in written and "measured on some cores." in written
+    assert written.count("| within 2 times | **missed** 2.50 times |") == len(outcomes)
     publish_to(tmp_path, outcomes)
     assert copy.read_text() == written
     assert (tmp_path / "images/benchmark.svg").read_text() == chart.draw(outcomes)
 
 
-def test_publishing_one_measure_keeps_the_others_and_says_where_each_is_from(tmp_path):
-    (copy := tmp_path / PAGE.name).write_text(PAGE.read_text())
-    before = page.published(copy)
-    publish_to(tmp_path, {"plan": outcome(row("gridflow", 25))})
-    after = page.published(copy)
-    assert after.pop("plan").origin == "`scripts/benchmark` on some cores" != before.pop("plan").origin
-    assert after == before and all(figures.targets for figures in after.values())
+def test_the_page_shows_the_published_figures_which_have_every_target(copy):
+    published = figures.load(FIGURES)
+    page.rewrite(copy, published)
+    assert copy.read_text() == PAGE.read_text()
+    assert {name: [line.subject for line in lines if line.kind == "target"] for name, lines in published.items()} == {
+        name: [target.text for target in measure.targets] for name, measure in make_measures(False, 16).items()
+    }
+
+
+def test_published_figures_of_another_format_are_refused(tmp_path):
+    (path := tmp_path / FIGURES.name).write_text(FIGURES.read_text().replace("\n1,", "\n2,"))
+    with pytest.raises(click.ClickException, match="format 2"):
+        figures.load(path)
+
+
+def test_publishing_one_measure_keeps_the_others_and_says_where_each_is_from(copy, tmp_path):
+    before = figures.load(FIGURES)
+    publish_to(tmp_path, {"plan": outcome(row("gridflow", 25, 0.5, 1234.6))})
+    after = figures.load(tmp_path / FIGURES.name)
+    assert after == before | {"plan": after["plan"]}
+    assert [figures.about(after["plan"], each) for each in ("command", "machine")] == [
+        "scripts/benchmark",
+        "some cores",
+    ]
+    assert [",".join(line) for line in after["plan"] if line.kind != "about" and line.subject != "floor"] == [
+        "target,within 2 times,Time,2.50,times,,,,missed",
+        "result,ours,Time,25,s,0.500,1235,3,",
+        "result,ours,sbatch calls,1,,,,3,",
+        "result,<slow> | peer,,,,,,1,stopped at 5 s",
+    ]
     with pytest.raises(click.ClickException, match="--amend --publish"):
         publish_to(tmp_path, {chart.HEADLINES[0]: outcome(row("gridflow", 25))})
 
@@ -183,8 +213,8 @@ def test_the_measures_of_functions_and_chains_do_their_work(site, tmp_path):
 
 def test_the_pages_example_runs_without_a_testbed(monkeypatch, tmp_path):
     monkeypatch.delenv("TESTBED_DIR", raising=False)
-    example = re.search(r"^scripts/benchmark (.*--quick.*)$", PAGE.read_text(), re.MULTILINE)[1]
-    reply = benchmark(*shlex.split(example, comments=True))
+    [example] = manual.examples("docs/performance.md", "sh")
+    reply = benchmark(*shlex.split(example.removeprefix("scripts/benchmark ")))
     assert reply.returncode == 0, reply.stderr
     outcomes = results.load(tmp_path / "results.json")
     assert all(each.value(target) > 0 for each in outcomes.values() for target in each.targets)

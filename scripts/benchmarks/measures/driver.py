@@ -25,6 +25,10 @@ def importing() -> Measure:
 
 
 def queued(few: int, many: int) -> Measure:
+    """One `submit` for each statement, on hold at Slurm.
+
+    CPU time runs from the first call until 1,000 are submitted and the driver is idle.
+    """
     command = worker("gridflow_driver", job="queue")
     small, large = (
         Contender(f"gridflow, {size:,}", "gridflow", "slurm", command, size, repeats, finishes=False)
@@ -41,6 +45,11 @@ def queued(few: int, many: int) -> Measure:
 
 
 def forked(size: int) -> Measure:
+    """A `multiprocessing` pool forks a worker for each statement, after `import gridflow`.
+
+    The figures cover the driver and all its descendants. They are the median of five looks, from 5 s after the last job
+    is queued. PSS divides a shared page among its processes.
+    """
     statement = "echo {n} > out/{n}; until [ -e go ]; do sleep 0.5; done"
     ours = Contender("gridflow", "gridflow", "sge-drmaa", worker("forked"), size, 1, 300, statement)
     floor = replace(ours, name="workers that sleep", role="floor", site="local", command=worker("forked", is_bare=True))
@@ -52,6 +61,8 @@ def forked(size: int) -> Measure:
 
 
 def waiting(size: int, slots: int, seconds: int) -> Measure:
+    """The driver's CPU time over `seconds`, without and with the status commands that it starts."""
+
     def waiting(site: str, running: int) -> Contender:
         command = worker("gridflow_driver", job="wait", running=running, seconds=seconds)
         name, statement = f"{PATHS[site]}, {running:,} running", "echo {n} > out/{n}; sleep 900"

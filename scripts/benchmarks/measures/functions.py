@@ -13,6 +13,11 @@ from scripts.benchmarks.model import Contender, Measure, Target
 
 
 def unpacked(name: str, title: str, size: int, repeats: int) -> Measure:
+    """The whole call runs from making the executor until all values are there.
+
+    gridflow gets one `submit` for each call, and submitit one array. For a single function, Slurm's own delay varies by
+    more than the difference between the two.
+    """
     ours = Contender("gridflow", "gridflow", "slurm", worker("gridflow_functions"), size, repeats)
     usual, tuned = peers.submitit_functions(size, 200, 1), peers.submitit_functions(size, 200, repeats, fastest=True)
     targets = (
@@ -23,6 +28,7 @@ def unpacked(name: str, title: str, size: int, repeats: int) -> Measure:
 
 
 def packed(calls: int, slots: int) -> Measure:
+    """A function that returns a number and touches no file. The floor has a process for each core."""
     dask = [peers.dask_jobqueue(calls, 200, slots, fastest=fastest) for fastest in (False, True)]
     contenders = (process_pool("ProcessPoolExecutor", calls), packed_map(PACKED, calls), *dask)
     targets = tuple(
@@ -32,6 +38,7 @@ def packed(calls: int, slots: int) -> Measure:
 
 
 def million(few: int, many: int) -> Measure:
+    """One `map` at two sizes, with the default `chunksize`. Each value is checked as it comes, and none is kept."""
     small, large = (
         packed_map(f"gridflow, {calls:,}", calls, repeats=repeats, limit=1800)
         for calls, repeats in ((few, 3), (many, 1))
@@ -47,6 +54,10 @@ def million(few: int, many: int) -> Measure:
 
 
 def shared_argument(size: int, megabytes: int) -> Measure:
+    """Packed calls that each read the argument. The bytes written include the journal.
+
+    Submitting runs until the last call is stored, while the first jobs already share the cores.
+    """
     contenders = tuple(
         Contender(
             name, "gridflow", "slurm", worker("gridflow_functions", megabytes=megabytes, kind=kind), size, 1, 1200

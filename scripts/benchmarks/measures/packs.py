@@ -56,6 +56,7 @@ def whole_nodes(slots: int, seconds: int) -> Measure:
 
 
 def lingering(size: int) -> Measure:
+    """The time of each call is the mean, with the first call's wait in the queue. Allocations are distinct job ids."""
     ours = Contender(PACKED, "gridflow", "slurm", worker("gridflow_linger"), size)
     targets = (
         Target("one allocation", "allocations", PACKED, "==", 1),

@@ -14,6 +14,7 @@ from scripts.benchmarks.model import Measure, Target
 
 
 def planning(few: int, many: int) -> Measure:
+    """`dry-run --json` on two rules. It is the work of one core in Python, so a slower core can miss the target."""
     small, large = (rules_planned(f"gridflow, {size:,}", size) for size in (few, many))
     targets = (
         Target("under 5 s", "seconds", large.name, "<", 5),
@@ -25,6 +26,7 @@ def planning(few: int, many: int) -> Measure:
 
 
 def checkpoint(few: int, many: int) -> Measure:
+    """All bytes that the driver of a local `gridflow run` writes."""
     small, large = (rules_run(f"gridflow, {size:,}", size, repeats=1) for size in (few, many))
     # Linear growth gives 10, and growth with the square 100.
     target = Target(f"at most 12 times the bytes of {few:,}", "written", large.name, "<=", 12, over=small.name)
@@ -33,6 +35,7 @@ def checkpoint(few: int, many: int) -> Measure:
 
 
 def nothing_to_do(few: int, many: int) -> Measure:
+    """Two rules really run, locally. The figures are the median time and the largest peak of five more runs."""
     small, large = (rules_cost(f"gridflow, {size:,}", "again", size) for size in (few, many))
     targets = (
         Target("under 5 s", "seconds", large.name, "<", 5),
@@ -44,6 +47,7 @@ def nothing_to_do(few: int, many: int) -> Measure:
 
 
 def reading(mebibytes: int) -> Measure:
+    """The kernel's count of the bytes that the driver has read, which includes Python's own files."""
     empty = rules_cost("empty inputs", "reads", 20, mebibytes=0)
     large = rules_cost(f"inputs of {mebibytes} MiB", "reads", 20, mebibytes=mebibytes)
     figures = {"read_first": "before the first job", "read_again": "in a second run"}
@@ -55,12 +59,17 @@ def reading(mebibytes: int) -> Measure:
 
 
 def sharing(few: int, many: int) -> Measure:
+    """The driver's calls of `stat`, `lstat`, `scandir` and `listdir` in a folder with a file for each instance.
+
+    Every instance reads it, as a folder and through a glob.
+    """
     small, large = (rules_cost(f"gridflow, {size:,}", "looks", size) for size in (few, many))
     target = Target(f"at most 12 times those of {few:,}", "looks", large.name, "<=", 12, over=small.name)
     return Measure("looks", f"Looks at a folder that {many:,} instances share", ("looks",), (small, large), (target,))
 
 
 def temporary_files(samples: int) -> Measure:
+    """With `-j 8`, two steps each write 250,000 bytes for a sample, and then add up the sizes of all such files."""
     kept = rules_cost("kept", "temporary", samples, temporary=False)
     removed = rules_cost("temporary = true", "temporary", samples, temporary=True)
     target = Target("under a fifth of their total size", "on_disk", removed.name, "<", 0.2, over=kept.name)
@@ -69,6 +78,10 @@ def temporary_files(samples: int) -> Measure:
 
 
 def pilot(mebibytes: int) -> Measure:
+    """A command holds its whole input in memory for 5 s. Three inputs run first, and then one ten times as large.
+
+    The figures are those of the large one. "By history alone" does not declare the input, so its size is unknown.
+    """
     blind, sized = (
         replace(rules_cost(name, "pilot", 3, mebibytes=mebibytes, declared=declared), site="slurm")
         for name, declared in (("by history alone", False), ("by the size of the input", True))

@@ -23,6 +23,7 @@ from scripts.benchmarks.model import Contender, Measure, Target
 
 
 def one_statement() -> Measure:
+    """The delay runs from the output's modification time until the call returns."""
     ours = [gridflow(f"gridflow, {path}", site, 1, repeats=5) for site, path in PATHS.items()]
     contenders = (
         plain_python("subprocess.run", "run", 1),
@@ -82,6 +83,7 @@ def local_many(size: int) -> Measure:
 
 
 def chain(size: int) -> Measure:
+    """By hand, all steps are submitted at the start. gridflow submits a step when the one before it has completed."""
     floor = Contender("hand-written afterok chain", "floor", "slurm", worker("chain", by_hand=True), size)
     ours = Contender("gridflow", "gridflow", "slurm", worker("chain", by_hand=False), size)
     target = Target("within 1.2 times the hand-written chain", "trip", ours.name, "<=", 1.2, over=floor.name)
@@ -89,6 +91,10 @@ def chain(size: int) -> Measure:
 
 
 def sizing(size: int) -> Measure:
+    """Three job names hold up to 30, 400 and 1,500 MiB for 2 s.
+
+    GB-hours are the GiB requested times the wall time, over all attempts.
+    """
     fixed = Contender("asking 8G", "gridflow", "slurm", worker("gridflow_sizing", memory="8G"), size, repeats=1)
     auto = replace(
         fixed, name='second run, "auto"', command=worker("gridflow_sizing", memory="auto"), first=fixed.command
