@@ -31,6 +31,11 @@ class Registry:
             raise ConfigError(f"The connection {name!r} is disabled.")
         return connection
 
+    def add(self, connection: Connection) -> bool:
+        """False, and nothing changes, if a saved connection has its id."""
+        statement = "INSERT OR IGNORE INTO clusters VALUES (?, ?)"
+        return bool(self._database.change(statement, connection.id, connection.model_dump_json()))
+
     def save(self, connection: Connection) -> None:
         self._database.change("REPLACE INTO clusters VALUES (?, ?)", connection.id, connection.model_dump_json())
 

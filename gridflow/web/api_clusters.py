@@ -19,10 +19,13 @@ def list_clusters(server: TheServer, user: TheUser) -> list[Cluster | ClusterSum
 
 
 @router.post("")
-def save_cluster(connection: Connection, server: TheServer, admin: AnAdmin) -> Cluster:
-    """Add a connection, or replace the one with this id. Admins only."""
+def save_cluster(connection: Connection, server: TheServer, admin: AnAdmin, replace: bool = True) -> Cluster:
+    """Add a connection, or replace the one with this id. With `replace=false`, an id in use is refused. Admins only."""
     _refuse_if_configured(server, connection.id)
-    server.registry.save(connection)
+    if replace:
+        server.registry.save(connection)
+    elif not server.registry.add(connection):
+        raise Conflict(f"The id {connection.id!r} is in use. Choose another, or edit that connection.")
     for run in _active_runs(server, connection.id):
         server.runs.follower.attend(run.run_id)
     return _described(server, connection)

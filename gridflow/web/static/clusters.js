@@ -10,3 +10,8 @@ document.addEventListener("click", ({ target }) => {
     list.append(...checks.map(({ ok, name, detail }) => finding(ok ? "good" : "bad", `${ok ? "✓" : "✕"} ${name}`, detail)));
   });
 });
+
+// One form serves Add and Edit, and only Edit locks the id. The server decides, since this page's list may be old.
+document.querySelector("#cluster form")?.addEventListener("submit", ({ target: form }) => {
+  form.dataset.call = `POST /api/clusters?replace=${form.elements.namedItem("id").readOnly}`;
+});
