@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -111,6 +112,11 @@ class Connection(Strict):
     def title(self) -> str:
         return self.name or self.id
 
+    def file_faults(self) -> list[str]:
+        """What is wrong with the files that it names here. ssh passes over such a file, and then blames the login."""
+        files = {"key file": self.ssh_key, "known hosts file": self.known_hosts}
+        return [f"The {kind} {path} {fault}." for kind, path in files.items() if path and (fault := _fault_of(path))]
+
     def ssh_command(self) -> list[str]:
         """The command line up to the remote command. What the connection leaves unset comes from ssh's own config."""
         options = {
@@ -130,6 +136,20 @@ class Connection(Strict):
         }
         given = [word for key, value in options.items() if value for word in ("-o", f"{key}={value}")]
         return ["ssh", "-T", "-a", "-x", *given, "--", self.ssh_host]
+
+
+def _fault_of(path: str) -> str | None:
+    path, here = os.path.expanduser(path), os.uname().nodename
+    try:
+        if stat.S_ISDIR(os.stat(path).st_mode):
+            return "is a folder: name the file in it"
+        # Without the second flag, a named pipe would wait for a writer.
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    except (FileNotFoundError, NotADirectoryError):
+        return f"is missing: there is no such file on {here}, where ssh is started"
+    except OSError as error:
+        return f"cannot be read on {here}: {error.strerror}"
+    return None
 
 
 def _quoted(path: str | None) -> str | None:

@@ -24,8 +24,11 @@ MAX_ANSWER_BYTES = 512 << 20
 _MARKER = b"gridflow-answers\n"
 _SSH_FAILED = 255
 _USED_BY_ANOTHER = 75
+# The first that fits is given: whatever is wrong with a key, ssh ends with "Permission denied".
 _ADVICE = {
     "Host key verification failed": "Connect once with ssh and check the host's key, or set known_hosts.",
+    "bad permissions": "ssh ignores a key file that others can read: name the private key, and chmod 600 it.",
+    "Load key": "The key file does not hold a private key in OpenSSH's format.",
     "Permission denied": "gridflow needs a key that works without a prompt: one without a passphrase, or in ssh-agent.",
 }
 
@@ -51,6 +54,8 @@ class Shell:
     gridflow: tuple[str, ...]
     claim: Callable[[], Sequence[str]] = tuple
     """The last attempt and the marks that a folder may have, or nothing if it may have any."""
+    faults: Callable[[], Sequence[str]] = tuple
+    """What is wrong on this side, which may be why the other cannot be reached."""
 
     @classmethod
     def here(cls) -> Shell:
@@ -60,7 +65,8 @@ class Shell:
     def through(cls, connection: Connection) -> Shell:
         # The account's own shell may be csh or fish, so it is given no value to read: all go to bash's input.
         # It is a login shell because sites set up their scheduler and modules in /etc/profile.
-        return cls(connection.ssh_host, (*connection.ssh_command(), "bash -l -s"), (connection.gridflow_path,))
+        command = (*connection.ssh_command(), "bash -l -s")
+        return cls(connection.ssh_host, command, (connection.gridflow_path,), faults=connection.file_faults)
 
     def call(self, verb: str, *values: str, feed: Feed | None = None) -> tuple[list[bytes], str]:
         """The fields of the answer, and the end of what was printed as errors."""
@@ -115,7 +121,7 @@ class Shell:
             return Unreachable(f"{self.name} did not answer in time.")
         if status != _SSH_FAILED:
             return RemoteError(f"{self.name}: {said or f'bash ended with status {status} and no answer.'}")
-        advice = [advice for sign, advice in _ADVICE.items() if sign in said]
+        advice = self.faults() or [advice for sign, advice in _ADVICE.items() if sign in said][:1]
         return Unreachable(" ".join([f"Cannot reach {self.name}: {said or 'the connection dropped.'}", *advice]))
 
 
