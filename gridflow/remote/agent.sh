@@ -10,27 +10,103 @@ answer() { printf '%s\0' "$@"; }
 answer_with() { "$@" </dev/null | tr -d '\0' | head -c $((256 << 20)); printf '\0'; }
 enter() { cd -- "$folder" || exit 1; }
 
+say_why_gridflow_cannot_start() {
+    local path=${gridflow[0]}
+    if [[ $path == */* && -d $path ]]; then
+        echo "$path is a folder: give the path of the gridflow command itself in the connection."
+    elif [[ $path == */* && -e $path && ! -x $path ]]; then
+        echo "$path is not executable: make it so with chmod +x."
+    elif [[ $path == */* && ! -e $path ]]; then
+        echo "$path was not found, or is in a folder that $(id -un) may not enter: correct the path in the connection."
+    elif ! command -v -- "$path" >/dev/null; then
+        echo "$path was not found: install gridflow there, or give its full path in the connection."
+    fi
+}
+
 need_gridflow() {
-    command -v -- "${gridflow[0]}" >/dev/null ||
-        fail "${gridflow[0]} was not found: install gridflow there, or give its full path in the connection."
+    local why
+    why=$(say_why_gridflow_cannot_start)
+    [[ -z $why ]] || fail "$why"
 }
 
 publish_exit_code() { echo "$1" >"$launch/exit-code" && mv -f "$launch/exit-code" .exit-code; }
 
+# A run's processes inherit its mark in two forms. One is a variable, which a scheduler passes on to its jobs. The other
+# is the limit on file locks, which Linux shows and does not enforce: it stays when a process clears its environment.
+mark_of_run() {
+    local sum
+    sum=$(printf %s "$folder" | sha256sum) && echo $((16#1${sum:0:14}))
+}
+
+marked() (
+    ulimit -S -x "$run_mark" 2>/dev/null
+    GRIDFLOW_RUN_MARK=$run_mark "$@"
+)
+
+# Sets `pids`, and fails if there are none.
+find_processes() {
+    local path about
+    pids=()
+    for path in $(
+        grep -lszxF "GRIDFLOW_RUN_MARK=$run_mark" /proc/[0-9]*/environ
+        grep -lsE "^Max file locks +$run_mark " /proc/[0-9]*/limits
+    ); do
+        # A process that has ended keeps its limits until it is reaped.
+        { about=$(<"${path%/*}/status"); } 2>/dev/null && [[ $about != *State:?Z*Threads:?1$'\n'* ]] &&
+            pids[${path//[^0-9]/}]=${path//[^0-9]/}
+    done
+    ((${#pids[@]}))
+}
+
+end_processes() {
+    local pids turn
+    find_processes || return 0
+    kill -TERM "${pids[@]}"
+    kill -CONT "${pids[@]}"
+    for turn in {1..100}; do
+        sleep 0.2
+        find_processes || return 0
+        ((turn < 20)) || kill -KILL "${pids[@]}"
+    done
+    return 1
+} 2>/dev/null
+
+# The next ssh may land on another login node, which can only ask through the disk that these processes be ended.
+watch_processes() {
+    local pids turn=0
+    while [[ -e $1/watched ]]; do
+        ((++turn > 3 && turn % 10)) || find_processes || break
+        sleep 1
+    done
+    { [[ -e $1/watched ]] || end_processes; } && rm -f "$1/watched" "$1/ending"
+}
+
+beat() {
+    local count=0
+    trap 'kill $!; exit' TERM
+    while kill -0 $$; do
+        echo $((++count)) >"$1/beat"
+        sleep 10 &
+        wait $!
+    done
+}
+
 # Making the attempt's folder is the claim to it, so a start that is sent twice runs once.
 drive() {
-    local attempt=$launch/$1 beat=0
+    local attempt=$launch/$1 pids
     shift
     mkdir "$attempt" || return
     echo "$$ $HOSTNAME" >"$attempt/process"
-    while kill -0 $$; do echo $((++beat)) >"$attempt/beat"; sleep 10; done &
-    "$@" >"$attempt/log" 2>&1
+    beat "$attempt" &
+    marked "$@" >"$attempt/log" 2>&1
     local code=$?
     # A file of this list that is gone when the results are fetched was purged, not deleted by a rule.
     find . -path './.gridflow*' -prune -o ! -type d -printf '%P\0ended\0\0\0\0\0' >"$attempt/files.new" &&
         mv -f "$attempt/files.new" "$attempt/files"
-    publish_exit_code $code
+    find_processes && : >"$attempt/watched"
     kill $!
+    publish_exit_code $code
+    watch_processes "$attempt"
 }
 
 prepare_attempt() {
@@ -58,13 +134,15 @@ verb_mark() {
 }
 
 verb_start() {
-    local attempt=$1 turn
+    local attempt=$1 turn run_mark functions
     shift
     need_gridflow
     prepare_attempt "$attempt"
+    run_mark=$(mark_of_run) || exit 1
+    functions=$(declare -f drive beat marked publish_exit_code {find,end,watch}_processes)
     # Without job control, bash would start the driver deaf to SIGINT.
     set -m
-    nohup bash -c "launch=$launch; $(declare -f drive publish_exit_code); drive \"\$@\"" \
+    nohup bash -c "launch=$launch run_mark=$run_mark; $functions; drive \"\$@\"" \
         gridflow-run "$attempt" "${gridflow[@]}" "$@" </dev/null >/dev/null 2>&1 &
     set +m
     for turn in {1..300}; do
@@ -101,6 +179,26 @@ verb_cancel() {
     [[ ! -d .gridflow ]] || "${gridflow[@]}" cancel </dev/null >&2
 }
 
+# For a run whose driver has ended.
+verb_end_processes() {
+    local run_mark pids attempt pid host deadline
+    run_mark=$(mark_of_run) || exit 1
+    end_processes || ! find_processes || fail "The run has processes on $HOSTNAME that cannot be ended: ${pids[*]}"
+    for attempt in "$folder/$launch"/[0-9]*; do
+        mv -f -- "$attempt/watched" "$attempt/ending" 2>/dev/null
+        [[ -e $attempt/ending ]] && read -r pid host <"$attempt/process" || continue
+        # NFS may take a minute to show the request to another host.
+        deadline=$((SECONDS + $1))
+        while [[ -e $attempt/ending ]] && ((SECONDS < deadline)); do
+            [[ $host != "$HOSTNAME" ]] || kill -0 "$pid" 2>/dev/null || break
+            sleep 0.1
+        done
+        [[ -e $attempt/ending ]] && rm -f -- "$attempt/ending" && [[ $host != "$HOSTNAME" ]] &&
+            fail "The run left processes on $host, which has not confirmed their end. Try again to go on without it."
+    done
+    true
+}
+
 verb_ask() {
     need_gridflow
     enter
@@ -134,7 +232,9 @@ verb_list() {
         pruned+=(-o -path "./$path")
     done
     [[ ! -f $launch/$1/files ]] || cat "$launch/$1/files"
-    find . -mindepth 1 \( "${pruned[@]}" \) -prune -o -printf '%P\0%y\0%s\0%T@\0%C@\0%l\0'
+    # A folder that a rule has closed even to its owner would fail every listing, and with it Free and Delete.
+    find . -mindepth 1 \( "${pruned[@]}" \) -prune -o \( -type d ! -perm -u=rx -exec chmod u+rx {} \; , \
+        -printf '%P\0%y\0%s\0%T@\0%C@\0%l\0' \)
 }
 
 verb_unpack() {
@@ -163,13 +263,43 @@ verb_move() {
 verb_pack() { enter; tar --no-recursion --hard-dereference --null -T - -cf -; }
 verb_delete() { enter; xargs -0 rm -f --; }
 verb_delete_folders() { enter; xargs -0 rmdir --ignore-fail-on-non-empty --; }
-verb_remove() { rm -rf -- "$folder"; }
-verb_remove_unlisted() { enter; rm -rf -- ${unlisted[@]}; }
+
+# Only folders are changed, and no link is followed: a file may be a hard link to one that is not the run's.
+unlock_folders() { find "$1" -xdev -type d ! -perm -u=rwx -exec chmod u+rwx {} \; 2>/dev/null; }
+
+verb_remove() {
+    [[ ! -L $folder ]] || fail "$folder is a link. Delete it and what it leads to by hand, then try again."
+    rm -rf --one-file-system -- "$folder" 2>/dev/null && return
+    unlock_folders "$folder"
+    rm -rf --one-file-system -- "$folder" || fail "Some of the run's files are still in $folder."
+}
+
+# The listed files are deleted next, so their folders are unlocked too.
+verb_remove_unlisted() {
+    enter
+    unlock_folders .
+    rm -rf --one-file-system -- ${unlisted[@]}
+}
+
+# Answers with its output, its exit status and its errors. Like a run, it starts from a bash of its own.
+answer_version() {
+    local errors status
+    {
+        errors=$(
+            set -o pipefail
+            { timeout -k 5 120 bash -c '"$@"; exit' bash "${gridflow[@]}" --version </dev/null |
+                tr -d '\0' | head -c 4096 >&3; } 2>&1 | tr -d '\0' | tail -c 4096
+        )
+        status=$?
+    } 3>&1
+    answer "" "$status" "$errors"
+}
 
 verb_probe() {
     local program found=
     answer "$(id -un)@$HOSTNAME"
-    answer_with "${gridflow[@]}" --version
+    answer_with say_why_gridflow_cannot_start
+    answer_version
     answer_with tar --version
     mkdir -p -- "$folder" && [[ -w $folder ]] && answer "$folder" || answer ""
     for program; do

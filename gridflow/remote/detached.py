@@ -21,6 +21,8 @@ POLL_SECONDS = 5.0
 LONGEST_PAUSE = 120.0
 SILENCE_SECONDS = 180.0
 """How long a driver's heartbeat may stand still before it counts as dead."""
+OTHER_HOST_SECONDS = 90
+"""How long another login node has to end the processes that a run left there."""
 LOG_BYTES = 256 << 10
 _CANCELLED = 130
 _LAST_WORDS = 8192
@@ -114,7 +116,15 @@ class DetachedRun:
 
     def remove_remote_copy(self) -> None:
         if self._has_remote_copy():
+            self.end_processes()
             self.mirror.remote.remove()
+
+    def may_have_sent_files(self) -> bool:
+        return bool(self.memory.files.synced or self.memory.files.sending)
+
+    def end_processes(self) -> None:
+        """End what the rules of any attempt have left running. The driver must have ended."""
+        self._call("end_processes", str(OTHER_HOST_SECONDS))
 
     def only_copies(self) -> dict[str, NotFetched]:
         """What removing the remote copy would destroy."""
@@ -123,6 +133,7 @@ class DetachedRun:
     def free_remote_copy(self) -> None:
         """Remove all of it that is here too."""
         if self._has_remote_copy():
+            self.end_processes()
             self.mirror.free()
 
     def leftovers(self, plan_arguments: Sequence[str], remove: bool) -> Any:
@@ -163,6 +174,8 @@ class DetachedRun:
         if cancel and progress.outcome == "cancelled":
             # A driver that was only just starting missed the first request, and may have died leaving jobs.
             self._call("cancel", str(attempt))
+        if cancel and progress.outcome:
+            self.end_processes()
         return progress
 
     def _claim(self) -> list[str]:
@@ -250,6 +263,11 @@ class DetachedRun:
         self._file.parent.mkdir(exist_ok=True)
         self.memory.home, self.memory.inode = str(self.folder), self._file.parent.stat().st_ino
         remember(self._file, self.memory)
+
+
+def remove_folder(folder: Path) -> None:
+    """Delete a run's folder on this machine, read-only parts too. Raises `RemoteError` if anything stays."""
+    RemoteFolder(Shell.here(), str(folder)).remove()
 
 
 def tells_of_leftovers(log: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from pydantic import BaseModel
@@ -9,6 +10,10 @@ from pydantic import BaseModel
 from gridflow.remote.connection import Connection
 from gridflow.remote.shell import Shell
 from gridflow.schedulers import Scheduler, registry
+
+_VERSION = re.compile(r"gridflow, version \S+")
+_TIMED_OUT = "124"
+_MOST_QUOTED = 600
 
 
 class Check(BaseModel):
@@ -24,17 +29,21 @@ class Probe(BaseModel):
 
 
 def probe(connection: Connection) -> Probe:
+    if faults := connection.file_faults():
+        return Probe(ok=False, checks=[Check(name="Connection", ok=False, detail=" ".join(faults))])
     known = (*registry.built_ins(), *registry.plugins())
     wanted = sorted({program for one in known for program in _programs(one)})
     try:
         fields, _ = Shell.through(connection).call("probe", connection.remote_dir, *wanted)
-        account, version, tar, folder, programs = (field.decode(errors="replace").strip() for field in fields)
+        texts = (field.decode(errors="replace").strip() for field in fields)
+        account, obstacle, version, status, errors, tar, folder, programs = texts
     except (OSError, ValueError) as error:
         return Probe(ok=False, checks=[Check(name="Connection", ok=False, detail=str(error))])
     scheduler, found = _scheduler(connection.scheduler, known, set(programs.split()))
+    fault = obstacle or _fault_of_command(connection.gridflow_path, version, status, errors)
     checks = [
         Check(name="Connection", ok=True, detail=account),
-        _check("gridflow", version, f"{connection.gridflow_path} does not run there: give its full path."),
+        Check(name="gridflow", ok=not fault, detail=fault or version),
         _check("tar", tar.splitlines()[0] if "GNU tar" in tar else "", "GNU tar is not on the PATH."),
         _check("Folder", folder, f"{connection.remote_dir} cannot be made or written to."),
         Check(name="Scheduler", ok=scheduler is not None, detail=found),
@@ -44,6 +53,23 @@ def probe(connection: Connection) -> Probe:
 
 def _check(name: str, found: str, otherwise: str) -> Check:
     return Check(name=name, ok=bool(found), detail=found or otherwise)
+
+
+def _fault_of_command(path: str, output: str, status: str, errors: str) -> str:
+    """What the answer to `--version` shows to be wrong, or nothing."""
+    if status != "0":
+        ending = "did not end in time" if status == _TIMED_OUT else f"ended with exit status {status}"
+        # The cause comes last in a traceback.
+        said = (errors or output)[-_MOST_QUOTED:]
+        return f"`{path} --version` {ending}{f': {said}' if said else ', and printed nothing.'}"
+    if _VERSION.fullmatch(output):
+        return ""
+    if _VERSION.search(output):
+        # gridflow's answers are read from the same output.
+        extra = _VERSION.sub("", output).strip()[:_MOST_QUOTED]
+        return f"{path} adds text to gridflow's output. Send this to stderr instead, with >&2: {extra}"
+    said = (output or errors).partition("\n")[0][:_MOST_QUOTED] or "nothing"
+    return f'{path} is not gridflow, nor a script that ends in `exec gridflow "$@"`. With --version it printed: {said}'
 
 
 def _programs(scheduler: Scheduler) -> set[str]:

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from gridflow.errors import ConfigError
 from gridflow.remote.database import Database
+from gridflow.remote.detached import remove_folder
 from gridflow.remote.ledger import NotFetched
 from gridflow.remote.paths import readable, replacing
 from gridflow.remote.registry import Registry
@@ -91,7 +92,9 @@ class RunService:
             self.table.set_options(run_id, options, self._declared(run, options).to_withhold(options, is_draft=True))
             return self.get(run_id)
         except Exception:
-            self.discard(run)
+            # A draft whose files cannot be deleted stays in the list. The first error is the one to tell.
+            with suppress(OSError, ConfigError):
+                self.discard(run)
             raise
 
     @contextmanager
@@ -164,8 +167,12 @@ class RunService:
         with self._exclusive(run) as run:
             if run.status != "draft":
                 raise Conflict("The run has been started.")
-            with suppress(OSError, ConfigError):
-                self.follower.detached(run).remove_remote_copy()
+            detached = self.follower.detached(run)
+            try:
+                detached.remove_remote_copy()
+            except OSError:
+                if detached.may_have_sent_files():
+                    raise
             self._forget(run)
 
     def delete(self, run: Run, force: bool) -> None:
@@ -176,7 +183,10 @@ class RunService:
             return
         with self._idle(run) as run:
             _refuse_if_interrupted(run)
-            self.follower.detached(run).remove_remote_copy()
+            if run.cluster_id:
+                self.follower.detached(run).remove_remote_copy()
+            else:
+                self.follower.detached(run).end_processes()
             self._forget(run)
 
     def logs(self, run: Run, name: str | None) -> Logs:
@@ -198,8 +208,9 @@ class RunService:
                 self.table.set_options(run.run_id, run.options, keys)
 
     def _forget(self, run: Run) -> None:
+        # Files first: while any are left, the run stays in the list and can be deleted again.
+        remove_folder(self.follower.folder(run))
         self.table.delete(run.run_id)
-        shutil.rmtree(self.follower.folder(run), ignore_errors=True)
 
     def _validate(self, run: Run, options: RunOptions) -> Validation:
         """A rule file can name any file to include, so it is read in full only where its user may run it."""
