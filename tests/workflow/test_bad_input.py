@@ -1,5 +1,6 @@
 """Mistakes get one clear message each, and files as people save them are read."""
 
+import itertools
 import os
 
 import pytest
@@ -31,6 +32,95 @@ def test_every_problem_is_reported_at_once():
     assert found.keys() == expected.keys()
     assert all(fix in found[place] for place, fix in expected.items()), found
     assert 'main.oxoflow: rule "two": output:' in invoke("check", status=2).stdout
+
+
+def places(*arguments):
+    found = problems(*arguments) + problems(*arguments, level="warning")
+    return sorted((problem["rule"] or "", problem["key"] or "") for problem in found)
+
+
+# Each has one mistake, in a rule or a table of its own.
+MISTAKES = {
+    ("", "include"): '[[include]]\npath = "absent.oxoflow"',
+    ("", "config.k"): '[config]\nk = { default = "c", choices = ["a"] }',
+    ("", "defaults.threads"): "[defaults]\nthreads = 0",
+    ("key", "ouput"): rule("key", "x", ouput=["a"]),
+    ("memory", "memory"): rule("memory", "x {memory}", memory="2GB"),
+    ("number 1", "name"): '[[rules]]\nshell = "x"',
+    ("warned", "resources.warn_before"): rule("warned", "x", resources={"warn_before": "2h", "time_limit": "1h"}),
+    ("param", "shell"): rule("param", "x {params.nope}"),
+    ("index", "shell"): rule("index", "x {output[1]}", output=["o"]),
+    ("circle", "depends_on"): rule("circle", "x", depends_on=["circle"]),
+    ("when", "when"): rule("when", "x", when="1 = 1"),
+    ("script", "script"): rule("script", script="absent.py"),
+}
+# An include that cannot be read might have defined these.
+UNDEFINED = {
+    ("config", "shell"): rule("config", "x {config.nope}"),
+    ("typo", "shell"): rule("typo", "x > {ouput}"),
+    ("wildcard", "output"): rule("wildcard", "x {sampel}", output=["{sampel}.txt"]),
+    ("after", "depends_on"): rule("after", "x", depends_on=["nope"]),
+    ("reader", "input"): rule("reader", "x", input=["absent.txt"]),
+}
+
+
+def test_no_mistake_hides_one_elsewhere():
+    mistakes = MISTAKES | UNDEFINED
+    for pair in itertools.combinations(mistakes, 2):
+        pair = sorted(pair, key=lambda place: place[0] != "number 1")
+        workflow(*map(mistakes.get, pair), rule("sound", "x"))
+        is_unsure = ("", "include") in pair
+        assert places() == sorted(place for place in pair if not (is_unsure and place in UNDEFINED))
+
+
+@pytest.mark.parametrize(
+    ("shell", "keys", "expected"),
+    [
+        ("x", {"ouput": ["a"], "inptu": ["b"]}, ["inptu", "ouput"]),
+        ("x {ouput}", {"memory": "2GB"}, ["memory", "shell"]),
+        ("x {log}", {"threads": 0, "output": ["{sampel}"]}, ["output", "shell", "threads"]),
+        ("x {config.a} {config.b} {params.c} {ouput}", {}, ["shell"] * 4),
+        ("x {input[0]} {output[0]}", {}, ["shell"] * 2),
+        ("x {ouput}", {"input": ["{config.a}", "{config.b}", "absent"]}, ["input"] * 3 + ["shell"]),
+        ("x", {"resources": {"memory": "2GB", "tasks": 1, "nodes": 2}}, ["resources.memory", "resources.nodes"]),
+        ("x {params.a} {input.b} {log} {v}", {"params": 1, "input": 1, "log": [], "scatter": 1}, None),
+    ],
+)
+def test_the_mistakes_of_one_rule_hide_no_other_and_have_no_echo(shell, keys, expected):
+    workflow(rule("r", shell, **keys))
+    assert places() == [("r", key) for key in expected or sorted(keys)]
+
+
+def test_a_sheet_or_profile_that_is_missing_hides_no_mistake_and_has_no_echo():
+    each = rule("each", "x {lane} {config.samples_case}", input=["{reads}"], output=["out/{sample}.txt"])
+    both = rule("both", "x {log}", input=["out/*.txt"], depends_on=["each_case_S1"])
+    workflow(
+        each, both, rule("r", "x", input=["absent"]), header='sample_groups_file = "no.csv"\npairs_file = "no.tsv"'
+    )
+    sheets = [("", "workflow.pairs_file"), ("", "workflow.sample_groups_file")]
+    assert places("--profile", "no") == [("", "--profile"), *sheets, ("both", "shell"), ("r", "input")]
+
+
+def test_a_rule_with_a_bad_name_is_checked_and_makes_its_outputs():
+    nameless = '[[rules]]\nshell = "x {log}"\noutput = ["a"]\n'
+    workflow(nameless, rule("r", "x", input=["a", "b"]), rule("r", "x {config.nope}", output=["b"]))
+    assert places() == [("number 1", "name"), ("number 1", "shell"), ("r", "name"), ("r", "shell")]
+
+
+def test_each_missing_input_of_a_rule_is_named():
+    workflow(rule("r", "x", input=list("abcde")))
+    assert problems(level="warning")[0]["message"].startswith('"a", "b", "c", "d", "e" do not exist')
+
+
+def test_the_syntax_of_each_rule_is_checked():
+    workflow('[[rules]]\nname = a\n[[rules]]\ninput = ["b"\n[[rules]]\nshell = "c\n' + rule("sound", "x"))
+    assert places() == [("", "line 5"), ("", "line 8"), ("", "line 9")]
+
+
+def test_a_value_for_a_key_that_the_file_lacks_warns_in_words_that_suit_a_browser():
+    workflow(rule("r", "x"))
+    (warning,) = problems("depth=2", level="warning")
+    assert warning["message"] == "is given for this run, but the rule file has no such key, so nothing uses it"
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from gridflow.workflow.plan.site import Site
 from gridflow.workflow.plan.steps import FILE_NAMES, RESOURCE_NAMES, StepBuilder
 from gridflow.workflow.plan.unfilled import how_to_bind, mistaken
 from gridflow.workflow.read import limits
+from gridflow.workflow.read.problems import OF_WILDCARDS, Undefined
 from gridflow.workflow.read.samples import PAIR_FIELDS, ROW, SAMPLE_FIELDS, Cohort
 from gridflow.workflow.read.schema import ExpandInput
 from gridflow.workflow.read.templates import Parser, PathTemplate, Pieces, Wildcards, placeholders
@@ -52,9 +53,10 @@ class Expansion:
         self.instances: list[Instance] = []
         self.skipped: list[Instance] = []
         """Those for which the condition is false, though it may hold for others."""
-        self.is_sound = source.is_whole
+        self.is_sound = not self.location.lacks("input", "output", "expand_inputs", "scatter", "transform")
         """False once a mistake has been reported of which the commands would only show echoes."""
-        self._is_whole = source.is_whole
+        self._knows_wildcards = True
+        self._unbound: set[str] = set()
         self._config = workflow.config
         self._parser = Parser(workflow.config, self.rule.params)
         inputs, outputs = self._parse(self.rule.input, "input"), self._parse(self.rule.output, "output")
@@ -76,7 +78,7 @@ class Expansion:
         self.fans_over_cohort = any(not axis.names.isdisjoint(("sample", "pair_id")) for axis in self.axes)
         if workflow.can_grow and not all(axis.rows for axis in self.axes):
             # Only the samples or pairs that are found can say which metadata there is.
-            self._is_whole = self.is_sound = False
+            self._knows_wildcards = self.is_sound = False
         entries = self._templates(inputs, "input", self._known)
         self._outputs = self._templates(outputs, "output", self._known)
         self._logs = self._path_templates([self.rule.log] if self.rule.log else [], "log")
@@ -86,7 +88,7 @@ class Expansion:
         scripts = self._parse([builder.script_template] if builder.script_template else [], "script")
         self._scripts = [path for pieces in scripts if not (path := PathTemplate(pieces, self._known)).unbound]
         self._marking = Marking.of(self.rule, self._path_templates, self.location, site.options.directory)
-        if self._is_whole:
+        if self._knows_wildcards:
             self._check_condition(shared if self.rule.transform else self._known)
         self.key = builder.key
         self.step = self._finish(builder, self._known, axes)
@@ -99,7 +101,7 @@ class Expansion:
         self.lists_cohort = workflow.config.lists_read > lists_read
         """Whether more samples or pairs would change its instances, and not only add to them."""
         self.may_grow = knowledge.may_grow and (self.lists_cohort or self.fans_over_cohort)
-        if self.is_sound:
+        if self._knows_wildcards:
             self._check_command(builder, combining, axes.names)
 
     @property
@@ -179,8 +181,14 @@ class Expansion:
 
     def _check_condition(self, known: Collection[str]) -> None:
         for name in (name for name in self._decision.names if name not in known):
-            self.is_sound = False
-            self.location.error("when", f"the wildcard {{{name}}} is unbound: {how_to_bind(name, known)}")
+            self._report_unbound("when", name, known)
+
+    def _report_unbound(self, key: str, name: str, known: Collection[str]) -> None:
+        self.is_sound = False
+        self._unbound.add(name)
+        if self._knows_wildcards:
+            message = f"the wildcard {{{name}}} is unbound: {how_to_bind(name, known)}"
+            self.location.error(key, Undefined(message, *OF_WILDCARDS))
 
     def _path_templates(self, paths: Iterable[str], key: str) -> list[PathTemplate]:
         return self._templates(self._parse(paths, key), key, self._known)
@@ -231,21 +239,23 @@ class Expansion:
         return self._path_templates([rule.checkpoint_manifest], key)
 
     def _parse(self, paths: Iterable[str] | Mapping[str, str], key: str) -> list[Pieces]:
-        try:
-            if isinstance(paths, Mapping):
-                return [self._parser.parse(path) for path in paths.values()]
-            return [pieces for path in paths for pieces in self._parser.parse_paths(path)]
-        except ConfigError as error:
-            self.location.error(key, error)
-            self.is_sound = False
-            return []
+        parsed: list[Pieces] = []
+        with self._parser.reporting(self.location, key) as undefined:
+            for path in paths.values() if isinstance(paths, Mapping) else paths:
+                try:
+                    parsed += (
+                        [self._parser.parse(path)] if isinstance(paths, Mapping) else self._parser.parse_paths(path)
+                    )
+                except ConfigError as error:
+                    self.location.error(key, error)
+                    self.is_sound = False
+        self.is_sound &= not undefined
+        return parsed
 
     def _templates(self, paths: list[Pieces], key: str, known: Collection[str]) -> list[PathTemplate]:
         templates = [PathTemplate(pieces, known) for pieces in paths]
         for name in (name for template in templates for name in template.unbound):
-            self.is_sound = False
-            if self._is_whole:
-                self.location.error(key, f"the wildcard {{{name}}} is unbound: {how_to_bind(name, known)}")
+            self._report_unbound(key, name, known)
         return templates
 
     def _input_list(self, table: ExpandInput, axes: Axes) -> Listed | None:
@@ -273,17 +283,18 @@ class Expansion:
     def _check_command(self, builder: StepBuilder, combining: StepBuilder | None, wildcards: Collection[str]) -> None:
         if self.rule.output and not builder.has_command:
             note = "; extends passes on only settings" if self.rule.extends else ""
-            self.location.error("shell", f"nothing makes the rule's outputs: give it a shell command or a script{note}")
+            message = f"nothing makes the rule's outputs: give it a shell command or a script{note}"
+            self.location.error("shell", Undefined(message, "shell", "script", "pre_exec", "transform"))
         if self.rule.transform and self.rule.shell:
             self.location.warn("shell", "is ignored, since the transform's map and combine run instead")
         names = {*wildcards, *self._known, *self.rule.params, *FILE_NAMES, *RESOURCE_NAMES}
         for one in filter(None, (builder, combining)):
             for key, pieces in one.written.items() if one.unfilled else ():
                 for placeholder in mistaken(pieces, one.unfilled, names):
-                    advice = self._how_to_fill(placeholder.name, wildcards)
-                    self.location.warn(
-                        key, f"the wildcard {placeholder.spelling} is unbound, and stays as it is: {advice}"
-                    )
+                    if placeholder.name not in self._unbound:
+                        advice = self._how_to_fill(placeholder.name, wildcards)
+                        message = f"the wildcard {placeholder.spelling} is unbound, and stays as it is: {advice}"
+                        self.location.warn(key, Undefined(message, *OF_WILDCARDS))
 
     def _how_to_fill(self, name: str, wildcards: Collection[str]) -> str:
         for table, values in (("params", self.rule.params), ("config", self._config.values)):
@@ -307,7 +318,8 @@ def expand(
         workflow.config.injected["samples_list"] = list(dict.fromkeys([*listed, *workflow.config.declared_samples()]))
     axes = Axes(workflow, cohort)
     for key in workflow.constraints.keys() - _wildcard_names(workflow, axes):
-        workflow.location.warn(f"wildcard_constraints.{key}", "is ignored, since there is no such wildcard")
+        message = "is ignored, since there is no such wildcard"
+        workflow.location.warn(f"wildcard_constraints.{key}", Undefined(message, *OF_WILDCARDS))
     active: list[Expansion] = []
     disabled: list[Expansion] = []
     for source in workflow.rules:

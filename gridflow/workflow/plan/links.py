@@ -5,7 +5,6 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from gridflow.errors import did_you_mean
 from gridflow.workflow.plan.aliases import Aliases
 from gridflow.workflow.plan.expansion import Expansion
 from gridflow.workflow.plan.indexes import link_indexes
@@ -20,6 +19,7 @@ from gridflow.workflow.plan.model import (
     steps_before,
 )
 from gridflow.workflow.plan.paths import PathIndex
+from gridflow.workflow.read.problems import OF_WILDCARDS, no_such_rule
 from gridflow.workflow.read.text import Glob, matches, parents, path_key
 
 
@@ -80,6 +80,9 @@ class Linker:
             return False
         for path in outputs:
             if (other := self.outputs.add(path, instance)) is not instance:
+                if other.step is instance.step and "{" in path and not self._active[other.step.rule.name].is_sound:
+                    # The placeholder that should have told the two apart has been reported.
+                    continue
                 fix = "put the rule's wildcards into the path" if other.step is instance.step else "change one of them"
                 location.error("output", f'"{path}" is an output of both "{other.name}" and "{instance.name}": {fix}')
         return True
@@ -158,8 +161,12 @@ class Linker:
                 expansion.lists_cohort = True
                 yield Barrier(tuple(rule.instances if rule.open_glob else ()))
             else:
-                hint = did_you_mean(name, [*self._active, *self._disabled])
-                expansion.location.error("depends_on", f'there is no rule "{name}"{hint}')
+                rules = {**self._active, **self._disabled}
+                # It may name an instance that a rule lacks only through another mistake.
+                if not any(
+                    name.startswith(f"{key}_") and one.location.lacks(*OF_WILDCARDS) for key, one in rules.items()
+                ):
+                    expansion.location.error("depends_on", no_such_rule(name, rules))
 
     def _maker(self, instance: Instance, path: str) -> Node | None:
         key, outputs = path_key(path, self._directory), self.outputs

@@ -19,7 +19,7 @@ from gridflow.workflow.plan.expansion import Expansion, Knowledge, expand
 from gridflow.workflow.plan.links import Linker
 from gridflow.workflow.plan.marking import match_ancient
 from gridflow.workflow.plan.model import Barrier, Findings, Instance, Node, Plan, Step
-from gridflow.workflow.plan.paths import PathIndex
+from gridflow.workflow.plan.paths import PathIndex, may_overlap
 from gridflow.workflow.plan.pools import pools_of
 from gridflow.workflow.plan.questions import ask_questions, open_checkpoint
 from gridflow.workflow.plan.site import Site, find_site
@@ -27,8 +27,9 @@ from gridflow.workflow.plan.targets import find_forced, leave_out_references, na
 from gridflow.workflow.read import limits
 from gridflow.workflow.read.document import load
 from gridflow.workflow.read.options import Options
-from gridflow.workflow.read.problems import Location, Problems, Unplannable
+from gridflow.workflow.read.problems import OF_RULES, OF_WILDCARDS, Location, Problems, Unplannable
 from gridflow.workflow.read.samples import Cohort, choose, find_cohort, grow, wants_ready, with_all_samples
+from gridflow.workflow.read.templates import Pieces
 from gridflow.workflow.read.text import Folders, matches, path_key
 from gridflow.workflow.read.workflow import Workflow
 
@@ -120,7 +121,7 @@ class _Planner:
         absent = _absent_sources(linker, options.directory, set(plan.nodes) - plan.held)
         if options.samples and absent and cohort != everyone:
             _leave_out_other_samples(plan, absent, self._trial(everyone, knowledge))
-        _report_absent(plan, absent)
+        _report_absent(plan, _surely_absent(absent, workflow))
         _warn_of_disk(plan)
         workflow.config.warn_of_unused_overrides()
         return plan
@@ -146,10 +147,11 @@ class _Planner:
     def _whole_cohort(self, knowledge: Knowledge) -> tuple[dict[str, Instance], PathIndex[Instance]]:
         if self._options.samples:
             workflow = replace(self._workflow, location=self._workflow.location.muted())
+            everyone = find_cohort(workflow, with_all_samples(self._options))
             with contextlib.suppress(Unplannable):
-                everyone = find_cohort(workflow, with_all_samples(self._options))
-                whole = self._trial(self._grown(everyone, knowledge.findings), knowledge)
-                return whole.instances, whole.outputs
+                if not workflow.location.lacks("sheet"):
+                    whole = self._trial(self._grown(everyone, knowledge.findings), knowledge)
+                    return whole.instances, whole.outputs
         return {}, PathIndex(self._directory)
 
     def _trial(self, cohort: Cohort, knowledge: Knowledge) -> Linker:
@@ -170,6 +172,7 @@ class _Planner:
 def _check_commands(rules: Iterable[Expansion], held: set[Instance]) -> None:
     characters = 0
     for expansion in rules:
+        failed: set[str] = set()
         for instance in expansion.instances:
             for key, pieces in ((expansion.key, None), *instance.step.hooks.items()):
                 try:
@@ -177,9 +180,21 @@ def _check_commands(rules: Iterable[Expansion], held: set[Instance]) -> None:
                 except ConfigError as error:
                     if instance not in held:
                         expansion.location.error(key, error)
+                        if key not in failed:
+                            failed.add(key)
+                            _check_each(instance, key, instance.step.command if pieces is None else pieces)
             if characters > limits.COMMAND_CHARACTERS:
                 size = limits.COMMAND_CHARACTERS // 2**30
                 raise expansion.location.fatal(None, f"the commands pass the limit of {size} GiB in all: shorten them")
+
+
+def _check_each(instance: Instance, key: str, pieces: Pieces) -> None:
+    """Filling a whole command stops at its first bad placeholder."""
+    for piece in pieces:
+        try:
+            instance.command([piece])
+        except ConfigError as error:
+            instance.step.location.error(key, error)
 
 
 def _absent_sources(linker: Linker, directory: str, among: set[Node] | None = None) -> list[tuple[Instance, str]]:
@@ -204,6 +219,19 @@ def _leave_out_other_samples(plan: Plan, absent: list[tuple[Instance, str]], who
     plan.questions = {node: one for node, one in plan.questions.items() if node not in left or one is node}
 
 
+def _surely_absent(absent: list[tuple[Instance, str]], workflow: Workflow) -> list[tuple[Instance, str]]:
+    """Less what a rule might make, but for a mistake that has been reported."""
+    patterns = ["**"] if workflow.location.lacks(*OF_RULES) else []
+    for source in workflow.rules if absent and workflow.location.problems.of_level("error") else ():
+        if source.location.lacks("output"):
+            patterns.append("**")
+        elif source.location.lacks(*OF_WILDCARDS):
+            outputs = source.rule.output.values() if isinstance(source.rule.output, dict) else source.rule.output
+            patterns += [re.sub(r"\{config\..*?\}.*", "**", path) for path in outputs]
+    patterns = [re.sub(r"\{.*?\}", "*", pattern) for pattern in patterns]
+    return [(instance, path) for instance, path in absent if not any(may_overlap(one, path) for one in patterns)]
+
+
 def _report_absent(plan: Plan, absent: list[tuple[Instance, str]]) -> None:
     by_cause: dict[tuple[Step, Step | None], dict[str, None]] = {}
     for instance, path in absent:
@@ -212,7 +240,7 @@ def _report_absent(plan: Plan, absent: list[tuple[Instance, str]]) -> None:
             maker = next(plan.unmade.overlapping(path), None)
             by_cause.setdefault((instance.step, maker.step if maker else None), {})[path] = None
     for (step, skipped), paths in by_cause.items():
-        shown, them = list(paths)[:3], "it" if len(paths) == 1 else "them"
+        shown, them = list(paths)[: max(3, len(step.rule.input))], "it" if len(paths) == 1 else "them"
         message = ", ".join(f'"{path}"' for path in shown)
         message += f" and {len(paths) - len(shown):,} more" if len(paths) > len(shown) else ""
         message += " does not exist" if len(paths) == 1 else " do not exist"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gridflow.errors import did_you_mean
 from gridflow.model import Request
 from gridflow.workflow.read.options import Options
+from gridflow.workflow.read.problems import Undefined
 from gridflow.workflow.read.workflow import RuleSource, Workflow
 
 
@@ -17,9 +18,9 @@ def shares_of(workflow: Workflow, source: RuleSource, request: Request, options:
     shares, sizes, location = {}, workflow.resource_groups, source.location
     for name, amount in source.rule.resources.groups.items():
         if name not in sizes:
-            location.error(
-                "resources.groups", f'there is no "{name}": add it to [resource_groups]{did_you_mean(name, sizes)}'
-            )
+            message = f'there is no "{name}": add it to [resource_groups]{did_you_mean(name, sizes)}'
+            parts = ("include", "resource_groups", f"resource_groups.{name}")
+            location.error("resources.groups", Undefined(message, *parts))
         elif amount > sizes[name]:
             location.error("resources.groups", f'{amount} is more than all of "{name}", {sizes[name]}: raise its max')
         elif amount:

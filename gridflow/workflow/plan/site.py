@@ -17,7 +17,7 @@ from gridflow.model.resources import parse_memory
 from gridflow.model.settings import PARSERS, Settings
 from gridflow.workflow.read.backend_names import parse_backend
 from gridflow.workflow.read.options import Options
-from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.problems import Location, Undefined
 from gridflow.workflow.read.schema import AUTO, Defaults, GpuSpec
 from gridflow.workflow.read.tables import check
 from gridflow.workflow.read.workflow import RuleSource, Workflow
@@ -91,7 +91,12 @@ class Site:
             image=image,
             script=self.options.script,
         )
-        return check_warning(request)
+        try:
+            check_warning(request)
+        except ConfigError as error:
+            parts = ("time_limit", "defaults", "defaults.time_limit", "profile")
+            source.location.error("resources.warn_before", Undefined(str(error), *parts))
+        return request
 
     @property
     def places(self) -> int:

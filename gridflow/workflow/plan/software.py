@@ -10,6 +10,7 @@ from gridflow.environments import Environment, parse_environment
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.model.settings import parse_option, text
 from gridflow.workflow.read.options import Options
+from gridflow.workflow.read.problems import Undefined
 from gridflow.workflow.read.templates import Parser
 from gridflow.workflow.read.workflow import RuleSource, Workflow
 
@@ -31,7 +32,10 @@ def find_software(workflow: Workflow, source: RuleSource, options: Options) -> S
     if rule.env_group and rule.env_group not in groups:
         report = location.warn if rule.environment else location.error
         hint = did_you_mean(rule.env_group, groups)
-        report("env_group", f'there is no "{rule.env_group}": add it to [env_groups]{hint}')
+        report(
+            "env_group",
+            Undefined(f'there is no "{rule.env_group}": add it to [env_groups]{hint}', "include", "env_groups"),
+        )
     if not (spec := groups.get(rule.env_group or "") or rule.environment or source.defaults.environment):
         return NO_SOFTWARE
     try:

@@ -18,6 +18,7 @@ from gridflow.workflow.plan.model import Step, digest
 from gridflow.workflow.plan.pools import shares_of
 from gridflow.workflow.plan.site import Site, declared_memory, is_strict
 from gridflow.workflow.plan.software import NO_SOFTWARE, find_software
+from gridflow.workflow.read.problems import Undefined
 from gridflow.workflow.read.schema import AUTO, Combine
 from gridflow.workflow.read.secrets import MASK, Secret
 from gridflow.workflow.read.templates import Parser, Pieces, Placeholder, Quoted, placeholders
@@ -27,6 +28,8 @@ HOOKS = ("on_success", "on_failure")
 RESOURCE_NAMES = ("threads", "memory", "effective_threads", "effective_memory_mb")
 FILE_NAMES = ("input", "output", "log", "chunks")
 
+_SET_BY = {name: (name,) for name in FILE_NAMES}
+_OF_MEMORY = ("memory", "resources", "defaults", "defaults.memory", "profile")
 _INTERPRETERS = {
     ".py": "python",
     ".py3": "python3",
@@ -178,7 +181,8 @@ class StepBuilder:
     def _parse(self, text: str, key: str) -> Pieces:
         self._texts.append(text)
         try:
-            return self._parser.parse(text)
+            with self._parser.reporting(self._location, key):
+                return self._parser.parse(text)
         except ConfigError as error:
             self._location.error(key, error)
             return []
@@ -246,8 +250,9 @@ class StepBuilder:
                     piece = self._bind_placeholder(placeholder, wildcards, request)
                 except ConfigError as error:
                     # ${memory} and its like are bash's own variables when the rule has no such value.
-                    if not placeholder.follows_dollar and self._source.is_whole:
-                        self._location.error(key, f"{placeholder.spelling} has no value: {error}")
+                    if not placeholder.follows_dollar:
+                        parts = _SET_BY.get(placeholder.name.partition(".")[0], _OF_MEMORY)
+                        self._location.error(key, Undefined(f"{placeholder.spelling} has no value: {error}", *parts))
                     piece = placeholder.spelling
             bound.append(piece)
         return bound

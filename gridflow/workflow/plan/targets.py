@@ -8,6 +8,7 @@ from gridflow.errors import did_you_mean
 from gridflow.workflow.plan.expansion import Expansion
 from gridflow.workflow.plan.model import Instance, Node, Plan, with_ancestors
 from gridflow.workflow.plan.questions import needed_for
+from gridflow.workflow.read.problems import OF_RULES, OF_SAMPLES, Undefined
 from gridflow.workflow.read.text import path_key
 from gridflow.workflow.read.workflow import Workflow
 
@@ -59,8 +60,9 @@ def leave_out_references(plan: Plan) -> None:
 
 def _rules_of_modules(workflow: Workflow, names: Sequence[str]) -> list[str]:
     known = {module.name for module in workflow.modules}
-    for name in set(names) - known:
-        raise workflow.location.fatal("--module", f'no include is named "{name}"{did_you_mean(name, known)}')
+    for name in sorted(set(names) - known):
+        message = f'no include is named "{name}"{did_you_mean(name, known)}'
+        workflow.location.error("--module", Undefined(message, *OF_RULES))
     return [rule.name for module in workflow.modules if module.name in names for rule in module.rules]
 
 
@@ -72,6 +74,6 @@ def _maker(path: str, plan: Plan) -> list[Instance]:
     return list(plan.outputs.covering(path_key(path, plan.directory)))[:1]
 
 
-def _unknown(name: str, workflow: Workflow) -> str:
+def _unknown(name: str, workflow: Workflow) -> Undefined:
     hint = did_you_mean(name, [source.rule.name for source in workflow.rules])
-    return f'no rule, instance or output is named "{name}"{hint}'
+    return Undefined(f'no rule, instance or output is named "{name}"{hint}', *OF_RULES, *OF_SAMPLES)

@@ -6,13 +6,13 @@ import glob
 import os
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
-from gridflow.errors import ConfigError, did_you_mean
+from gridflow.errors import ConfigError
 from gridflow.workflow.read import idle_keys, inheritance, limits, references
 from gridflow.workflow.read.checkouts import check_out
 from gridflow.workflow.read.options import Options
-from gridflow.workflow.read.problems import Location, Problems
+from gridflow.workflow.read.problems import Location, Problems, no_such_rule
 from gridflow.workflow.read.schema import (
     Constraints,
     Defaults,
@@ -27,6 +27,7 @@ from gridflow.workflow.read.schema import (
     ResourceBudget,
     ResourceGroup,
     Rule,
+    RuleResources,
     SampleGroup,
     Values,
 )
@@ -34,19 +35,27 @@ from gridflow.workflow.read.tables import check, check_all, read_toml
 from gridflow.workflow.read.values import Config
 from gridflow.workflow.read.workflow import Module, RuleSource, Workflow
 
+N = TypeVar("N", Header, Rule)
+
+_FIELDS = {"named_input": "input", "named_output": "output"}
+_SOURCES_OF_SAMPLES = frozenset({"sample_pattern", "sample_groups_file", "pairs_pattern", "pairs_file"})
+
 
 def load(options: Options, problems: Problems) -> Workflow:
     location = Location(problems, options.file)
     document = _read(location)
-    header = check(Header, document.workflow, location, "workflow.") or Header(name="unnamed")
+    header = _named(Header, document.workflow, location, "unnamed", "workflow.")
+    if not header.model_fields_set.issuperset(_SOURCES_OF_SAMPLES.intersection(document.workflow)):
+        problems.unread.add("sheet")
     idle_keys.check_header(header, location)
     workflow = Workflow(location, header, Config(location, options.directory))
     workflow.budget = check(ResourceBudget, document.resource_budget, location, "resource_budget.")
     layers: list[tuple[Layer, Location]] = [(document, location)]
     profile, profile_location = Profile(), location
     if options.profile is not None:
-        profile_location = Location(problems, _find_profile(options, location))
-        profile = check(Profile, read_toml(profile_location), profile_location) or Profile()
+        with problems.going_on_without("profile"):
+            profile_location = Location(problems, _find_profile(options, location))
+            profile = check(Profile, read_toml(profile_location), profile_location) or Profile()
         idle_keys.check_other_header(profile.workflow, profile_location)
         layers.append((profile, profile_location))
         workflow.cluster = [(layer.cluster, at) for layer, at in layers if layer.cluster is not None]
@@ -73,7 +82,16 @@ def load(options: Options, problems: Problems) -> Workflow:
 
 
 def _read(location: Location) -> Document:
-    return check(Document, read_toml(location), location) or Document()
+    raw = read_toml(location)
+    document = check(Document, raw, location) or Document()
+    location.problems.unread.update(raw.keys() - document.model_fields_set)
+    return document
+
+
+def _named(model: type[N], raw: dict[str, Any], location: Location, stand_in: str, prefix: str = "") -> N:
+    """A table whose name is missing or bad gets a stand-in, so that the rest of it counts."""
+    table = check(model, raw, location, prefix) or check(model, raw | {"name": stand_in}, location.muted())
+    return table or model(name=stand_in)
 
 
 def _fill_config(workflow: Workflow, layer: Layer, location: Location) -> None:
@@ -96,6 +114,7 @@ def _find_profile(options: Options, location: Location) -> str:
 
 def _filled(defaults: Defaults, raw: dict[str, Any], location: Location) -> Defaults:
     weaker = check(Defaults, raw, location, "defaults.") or Defaults()
+    location.problems.unread.update(f"defaults.{key}" for key in raw.keys() - weaker.model_fields_set)
     return weaker.model_copy(update=defaults.model_dump(exclude_none=True))
 
 
@@ -118,13 +137,21 @@ def _gather(
     ]
     sources = []
     for include in check_all(Include, document.include, location, "include"):
-        sources += _include(workflow, include, location, defaults, chain)
-    for index, raw in enumerate(document.rules):
-        at = Location(location.problems, location.file, str(raw.get("name") or f"number {index + 1}"))
-        if rule := check(Rule, raw, at):
-            written = {key for key in raw if not key.startswith("named_")}
-            sources.append(RuleSource(rule, at, defaults, written <= rule.model_fields_set, frozenset(raw)))
-    return sources
+        with location.problems.going_on_without("include"):
+            sources += _include(workflow, include, location, defaults, chain)
+    return sources + [_rule(raw, f"number {index}", location, defaults) for index, raw in enumerate(document.rules, 1)]
+
+
+def _rule(raw: dict[str, Any], stand_in: str, file: Location, defaults: Defaults) -> RuleSource:
+    location = replace(file, rule=str(raw.get("name") or stand_in))
+    unread = set()
+    if isinstance(table := raw.get("resources"), dict):
+        # On their own, so that a bad one does not take the others with it.
+        resources = check(RuleResources, table, location, "resources.") or RuleResources()
+        raw, unread = raw | {"resources": resources}, table.keys() - resources.model_fields_set
+    rule = _named(Rule, raw, location, stand_in)
+    unread |= {_FIELDS.get(key, key) for key in raw} - rule.model_fields_set
+    return RuleSource(rule, replace(location, unread=frozenset(unread)), defaults, frozenset(raw))
 
 
 def _add_new(known: dict[str, Any], table: dict[str, Any], title: str, location: Location) -> None:
@@ -140,6 +167,8 @@ def _resource_groups(document: Document, location: Location) -> dict[str, int]:
             sizes[name] = group.max
             if group.wait != "queue":
                 location.warn(f"resource_groups.{name}.wait", "is ignored: an instance always waits for its turn")
+        else:
+            location.problems.unread.add(f"resource_groups.{name}")
     return sizes
 
 
@@ -154,7 +183,8 @@ def _include(
         loop = " -> ".join(map(os.path.basename, chain))
         raise host.fatal("include", f"the includes form a loop ({loop}): remove one of them")
     if len(chain) > limits.NESTING or workflow.includes > limits.INCLUDES:
-        raise host.fatal("include", f"the limit is {limits.INCLUDES} includes, nested {limits.NESTING} deep")
+        at = host if workflow.includes <= limits.INCLUDES else workflow.location
+        raise at.fatal("include", f"the limit is {limits.INCLUDES} includes, nested {limits.NESTING} deep")
     if not os.path.isfile(location.file):
         start = "the top of its repository" if include.repo else "the file that includes it"
         raise host.fatal("include", f'"{include.path}" does not exist: give its path from {start}')
@@ -216,14 +246,18 @@ def _put_in_namespace(sources: list[RuleSource], groups: list[ExecutionGroup], n
 
 def _check_names(workflow: Workflow) -> None:
     unique: dict[str, RuleSource] = {}
-    for source in workflow.rules:
-        if unique.setdefault(source.rule.name, source) is not source:
+    for number, source in enumerate(workflow.rules, 1):
+        if (first := unique.setdefault(source.rule.name, source)) is not source:
             source.location.error("name", "two rules have this name: rename one, or give its include a namespace")
+            if source.rule != first.rule:
+                # It may have mistakes of its own, and make what other rules read.
+                source.rule.name += f" (number {number})"
+                unique[source.rule.name] = source
     workflow.rules = list(unique.values())
     for source in workflow.rules:
         gather = source.rule.scatter and source.rule.scatter.gather
         if gather and gather not in unique:
-            source.location.error("scatter.gather", f'there is no rule "{gather}"{did_you_mean(gather, unique)}')
+            source.location.error("scatter.gather", no_such_rule(gather, unique))
     bases = {source.rule.extends for source in workflow.rules}
     for source in workflow.rules:
         is_template = source.rule.name in bases and not source.rule.has_command
@@ -236,7 +270,7 @@ def _order_groups(workflow: Workflow) -> None:
     rules = {source.rule.name: source.rule for source in workflow.rules}
     for group, location in workflow.execution_groups:
         for name in (name for name in group.rules if name not in rules):
-            location.error(f"execution_group.{group.name}", f'there is no rule "{name}"{did_you_mean(name, rules)}')
+            location.error(f"execution_group.{group.name}", no_such_rule(name, rules))
         known = filter(rules.__contains__, group.rules)
         for earlier, later in pairwise(known) if group.mode == "sequential" else ():
             rules[later].depends_on = [*rules[later].depends_on, earlier]

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gridflow.errors import did_you_mean
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.problems import OF_RULES, Location, Undefined, no_such_rule
 from gridflow.workflow.read.schema import Rule, RuleResources
 from gridflow.workflow.read.tables import check
 from gridflow.workflow.read.workflow import RuleSource
 
 _INHERITED = ("retries", "retry_delay", "log", "strict")
+_PASSED_ON = {*_INHERITED, *RuleResources.model_fields, "resources", "params"}
 
 
 def extend(sources: Sequence[RuleSource]) -> None:
     as_written = {source.rule.name: source.rule.model_copy() for source in sources}
+    unread = {source.rule.name: source.location.unread & _PASSED_ON for source in sources}
     bases = {source.rule.extends for source in sources}
     for source in sources:
         chain = [source.rule.name]
@@ -29,9 +32,10 @@ def extend(sources: Sequence[RuleSource]) -> None:
                 break
             if name not in as_written:
                 if len(chain) == 1:
-                    source.location.error("extends", f'there is no rule "{name}"{did_you_mean(name, as_written)}')
+                    source.location.error("extends", no_such_rule(name, as_written))
                 break
             _inherit(source.rule, as_written[name])
+            source.location = replace(source.location, unread=source.location.unread | unread[name])
             chain.append(name)
         if source.rule.name in bases and not source.rule.has_command:
             # It was for the rules that extend this one, and may hold their wildcards.
@@ -42,7 +46,8 @@ def override_resources(sources: Sequence[RuleSource], tables: Mapping[str, dict[
     rules = {source.rule.name: source.rule for source in sources}
     for name, table in tables.items():
         if name not in rules:
-            profile.warn(f"resources.{name}", f"is ignored, since there is no such rule{did_you_mean(name, rules)}")
+            message = f"is ignored, since there is no such rule{did_you_mean(name, rules)}"
+            profile.warn(f"resources.{name}", Undefined(message, *OF_RULES))
         elif stronger := check(RuleResources, table, profile, f"resources.{name}."):
             _set_resources(rules[name], _merged(_resources_of(rules[name]), stronger))
 

@@ -2,17 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from gridflow.errors import ConfigError
+from gridflow.errors import ConfigError, did_you_mean
 from gridflow.workflow.read.secrets import masked
 
 Level = Literal["error", "warning"]
 
 # One mistake in a rule repeats for each of its instances.
 _MOST_FOR_ONE_KEY = 5
+
+# The parts of a workflow, and the keys of a rule, that can define each kind of name.
+OF_RULES = ("include", "rules")
+OF_CONFIG = ("include", "profile", "config")
+OF_SAMPLES = ("include", "sheet", "sample_groups", "pairs")
+OF_WILDCARDS = (*OF_SAMPLES, "values", "scatter", "transform")
+
+
+class Undefined(ConfigError):
+    """A name that nothing defines. That is no mistake of its own if a part that may define it could not be read."""
+
+    def __init__(self, message: str, *parts: str) -> None:
+        super().__init__(message)
+        self.parts = parts
+
+
+def no_such_rule(name: str, known: Collection[str]) -> Undefined:
+    return Undefined(f'there is no rule "{name}"{did_you_mean(name, known)}', *OF_RULES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +54,8 @@ class Problems:
         """How serious an absent file is: it may yet be made, unless the run is about to start."""
         self.hidden: list[str] = []
         """Sensitive values, which no message may show."""
+        self.unread: set[str] = set()
+        """The parts of the workflow that an error has made it go on without."""
         self._found: dict[Problem, None] = {}
         self._shown: set[Problem] = set()
         self._counts: Counter[tuple[Level, str, str | None, str | None]] = Counter()
@@ -62,6 +84,14 @@ class Problems:
         self._shown.update(warnings)
         return warnings
 
+    @contextlib.contextmanager
+    def going_on_without(self, part: str) -> Iterator[None]:
+        """So that a part which cannot be read hides no mistake elsewhere."""
+        try:
+            yield
+        except Unplannable:
+            self.unread.add(part)
+
     def raise_errors(self) -> None:
         if errors := self.of_level("error"):
             heading = [f"{len(errors)} problems"] if len(errors) > 1 else []
@@ -79,6 +109,11 @@ class Location:
     problems: Problems = field(repr=False)
     file: str
     rule: str | None = None
+    unread: frozenset[str] = frozenset()
+    """The rule's keys that an error has made it go on without."""
+
+    def lacks(self, *parts: str) -> bool:
+        return not (self.unread.isdisjoint(parts) and self.problems.unread.isdisjoint(parts))
 
     def error(self, key: str | None, message: object) -> None:
         self._add("error", key, message)
@@ -97,4 +132,5 @@ class Location:
         return replace(self, problems=Problems())
 
     def _add(self, level: Level, key: str | None, message: object) -> None:
-        self.problems.add(Problem(level, self.file, self.rule, key, str(message)))
+        if not (isinstance(message, Undefined) and self.lacks(*message.parts)):
+            self.problems.add(Problem(level, self.file, self.rule, key, str(message)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import os
 import re
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.workflow.read.manifests import Manifest
 from gridflow.workflow.read.options import Options
-from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.problems import OF_SAMPLES, Location, Undefined
 from gridflow.workflow.read.schema import Pair, SampleGroup
 from gridflow.workflow.read.sheets import UNNAMED_GROUP, read_groups, read_pairs
 from gridflow.workflow.read.tables import check
@@ -70,30 +71,37 @@ def find_cohort(workflow: Workflow, options: Options) -> Cohort:
     has_samples = bool(groups or header.sample_groups_file or header.sample_pattern)
     has_pairs = bool(pairs or header.pairs_file or header.pairs_pattern)
     discovered: list[SampleGroup] = []
+    going_on = functools.partial(location.problems.going_on_without, "sheet")
     if any(choice.startswith("@") for choice in options.samples):
         groups = []
     else:
         if header.sample_groups_file:
-            groups += read_groups(_sheet(workflow, options, "sample_groups_file"))
+            with going_on():
+                groups += read_groups(_sheet(workflow, options, "sample_groups_file"))
         if header.sample_pattern:
-            discovered = _discovered_rows(workflow, options, {name for group in groups for name in group.samples})
+            with going_on():
+                discovered = _discovered_rows(workflow, options, {name for group in groups for name in group.samples})
             groups += discovered
     for choice in filter(names_sheet, options.samples):
         workflow.sheets.add(path := choice.partition("@")[2])
-        groups += read_groups(Location(location.problems, path))
+        with going_on():
+            groups += read_groups(Location(location.problems, path))
         has_samples = True
     if header.pairs_file:
-        pairs += read_pairs(_sheet(workflow, options, "pairs_file"))
+        with going_on():
+            pairs += read_pairs(_sheet(workflow, options, "pairs_file"))
     if header.pairs_pattern:
-        found = _discover(workflow, options, "pairs_pattern", "pair_id")
-        pairs += filter(None, (check(Pair, row, location, "workflow.pairs_pattern: ") for row in found))
+        with going_on():
+            found = _discover(workflow, options, "pairs_pattern", "pair_id")
+            pairs += filter(None, (check(Pair, row, location, "workflow.pairs_pattern: ") for row in found))
     if workflow.can_grow:
         has_samples = has_pairs = True
     elif not has_samples and not has_pairs and (names := _named(options)):
         groups += filter(None, [check(SampleGroup, {"name": UNNAMED_GROUP, "samples": names}, location, "--")])
         has_samples = True
     elif (has_samples or has_pairs) and not pairs and not any(group.samples for group in groups):
-        location.missing("workflow", "no sample or pair was found: check the sheet, the pattern or the list")
+        message = "no sample or pair was found: check the sheet, the pattern or the list"
+        location.missing("workflow", Undefined(message, *OF_SAMPLES))
     group_names = list(dict.fromkeys(group.name for group in groups))
     spellings: dict[str, str] = {}
     for name in group_names:
@@ -141,7 +149,8 @@ def choose(cohort: Cohort, options: Options, location: Location) -> Cohort:
     if names := _named(options):
         known = {name for names in cohort.lists().values() for name in names}
         for name in set(names) - known:
-            location.error("--samples", f'there is no sample "{name}"{did_you_mean(name, known)}')
+            message = f'there is no sample "{name}"{did_you_mean(name, known)}'
+            location.error("--samples", Undefined(message, *OF_SAMPLES))
         cohort = cohort.only(set(names))
     for word in _words(options):
         if word.startswith("first:"):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import tomli
@@ -13,7 +14,7 @@ from pydantic import AliasChoices, ValidationError
 
 from gridflow.errors import did_you_mean
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.problems import Location, Unplannable
 from gridflow.workflow.read.schema import Rule, RuleResources, Table
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=Table)
 
+_MOST_SYNTAX_ERRORS = 10
+_RULE_HEADING = re.compile(r"^[ \t]*\[\[rules\]\]", re.MULTILINE)
 _FIXES = {
     "missing": "is required: add it",
     "dict_type": "use a table, such as { key = value }",
@@ -48,20 +51,38 @@ def read_toml(location: Location) -> dict[str, Any]:
         # The standard library reads TOML 1.1 only from Python 3.15.
         return tomli.loads(text)
     except ValueError as error:
-        number = re.search(r"at line (\d+)", str(error))
-        # Shown with escapes, since the cause is often a no-break space or a curly quote.
-        line = ": " + ascii(text.split("\n")[int(number[1]) - 1][:200]) if number else ""
-        if _may_hold_secret(text, int(number[1]) if number else 0):
-            line = ""
-        hint = "; write a command with backslashes between ''' and '''" if "\\" in str(error) else ""
-        raise location.fatal(None, f"is not valid TOML: {error}{line}{hint}") from None
+        for fault in itertools.islice(_syntax_errors(error), _MOST_SYNTAX_ERRORS):
+            _report_syntax(text, fault, location)
+        raise Unplannable from None
     except RecursionError:
         raise location.fatal(None, "nests its lists or tables too deeply") from None
 
 
-def _may_hold_secret(text: str, number: int) -> bool:
-    line = text.split("\n")[number - 1]
-    return "sensitive" in text and ("sensitive" in line or "default" in line)
+def _syntax_errors(error: ValueError) -> Iterator[ValueError]:
+    """The parser stops at a mistake. The next [[rules]] is a place where it can begin again."""
+    while True:
+        yield error
+        if not (isinstance(error, tomli.TOMLDecodeError) and (rule := _RULE_HEADING.search(error.doc, error.pos))):
+            return
+        try:
+            tomli.loads("\n" * error.doc.count("\n", 0, rule.start()) + error.doc[rule.start() :])
+            return
+        except RecursionError:
+            return
+        except ValueError as later:
+            error = later
+
+
+def _report_syntax(text: str, error: ValueError, location: Location) -> None:
+    if not isinstance(error, tomli.TOMLDecodeError):
+        location.error(None, f"is not valid TOML: {error}")
+        return
+    line = text.split("\n")[error.lineno - 1]
+    may_hold_secret = "sensitive" in text and ("sensitive" in line or "default" in line)
+    # Shown with escapes, since the cause is often a no-break space or a curly quote.
+    shown = "" if may_hold_secret or error.pos == len(error.doc) else f": {line[:200]!a}"
+    hint = "; write a command with backslashes between ''' and '''" if "\\" in str(error) else ""
+    location.error(f"line {error.lineno}", f"is not valid TOML: {error}{shown}{hint}")
 
 
 def check(model: type[T], raw: Mapping[str, Any], location: Location, prefix: str = "") -> T | None:
@@ -81,7 +102,9 @@ def check(model: type[T], raw: Mapping[str, Any], location: Location, prefix: st
 
 
 def check_all(model: type[T], tables: Iterable[Mapping[str, Any]], location: Location, name: str) -> list[T]:
-    checked = (check(model, raw, location, f"{name}[{index}].") for index, raw in enumerate(tables))
+    checked = [check(model, raw, location, f"{name}[{index}].") for index, raw in enumerate(tables)]
+    if not all(checked):
+        location.problems.unread.add(name)
     return [table for table in checked if table]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
@@ -12,6 +13,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.workflow.read import limits
+from gridflow.workflow.read.problems import Location, Undefined
 from gridflow.workflow.read.secrets import MASK, Secret
 from gridflow.workflow.read.text import GLOB_PART, Glob, UnsafeName, plain, quote
 from gridflow.workflow.read.values import Config
@@ -71,6 +73,19 @@ class Parser:
         self._config = config
         self._params = params
         self._characters = self._placeholders = 0
+        self._undefined: list[Undefined] | None = None
+
+    @contextlib.contextmanager
+    def reporting(self, location: Location, key: str) -> Iterator[list[Undefined]]:
+        """Meanwhile a value that is not set is reported and stays as it is written, so that it hides no other."""
+        undefined: list[Undefined] = []
+        self._undefined = undefined
+        try:
+            yield undefined
+        finally:
+            self._undefined = None
+            for error in undefined:
+                location.error(key, error)
 
     def parse(self, text: str) -> Pieces:
         pieces = self.parse_value(text)
@@ -132,7 +147,13 @@ class Parser:
                 f"values refer to themselves, or nest deeper than {limits.NESTING} ({loop}): end the chain"
             )
         pieces: Pieces = []
-        items = self._look_up(table, key)
+        try:
+            items = self._look_up(table, key)
+        except Undefined as error:
+            if self._undefined is None:
+                raise
+            self._undefined.append(error)
+            return [placeholder.spelling]
         if table == "config" and self._for_commands and key in self._config.secrets:
             self.config_used |= self._config.referred.get(key, {})
             for secret in _pick(self._config.secrets[key], placeholder):
@@ -151,7 +172,8 @@ class Parser:
         elif key in self._params:
             value = self._params[key]
         else:
-            raise ConfigError(f"params.{key} is not set: add it to the rule's params{did_you_mean(key, self._params)}")
+            hint = did_you_mean(key, self._params)
+            raise Undefined(f"params.{key} is not set: add it to the rule's params{hint}", "params")
         return value if isinstance(value, list) else [value]
 
 

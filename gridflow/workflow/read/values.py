@@ -13,7 +13,7 @@ from typing import Any
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.model import SECRET_PREFIX, settings
 from gridflow.workflow.read import limits
-from gridflow.workflow.read.problems import Location
+from gridflow.workflow.read.problems import OF_CONFIG, OF_RULES, OF_SAMPLES, Location, Undefined
 from gridflow.workflow.read.schema import Declaration, as_value
 from gridflow.workflow.read.secrets import MASK, Secret
 from gridflow.workflow.read.tables import check
@@ -63,6 +63,7 @@ class Config:
                     self.values.setdefault(key, as_value(value))
                 except ConfigError as error:
                     location.error(f"config.{key}", error)
+                    location.problems.unread.add(f"config.{key}")
 
     def settle(self, overrides: Mapping[str, str], withheld: Collection[str] = ()) -> None:
         """Apply the command line's values, and hold every value to its declaration."""
@@ -96,7 +97,9 @@ class Config:
     def require(self, key: str) -> str | list[str]:
         if (value := self.get(key)) is None:
             hint = did_you_mean(key, [*self.values, *self.injected])
-            raise ConfigError(f"config.{key} is not set: add it to [config], or pass {key}=VALUE{hint}")
+            message = f"config.{key} is not set: add it to [config], or pass {key}=VALUE{hint}"
+            of_lists = OF_SAMPLES if key.startswith(("samples_", "pairs_")) else ()
+            raise Undefined(message, f"config.{key}", *OF_CONFIG, *of_lists)
         return value
 
     def items(self, reference: str) -> list[str]:
@@ -115,7 +118,8 @@ class Config:
     def warn_of_unused_overrides(self) -> None:
         for key in sorted(self._unused):
             hint = did_you_mean(key, set(self.values) - self._unused)
-            self._location.warn(f"config.{key}", f"is set on the command line, but nothing uses it{hint}")
+            message = f"is given for this run, but the rule file has no such key, so nothing uses it{hint}"
+            self._location.warn(f"config.{key}", Undefined(message, f"config.{key}", *OF_CONFIG, *OF_RULES))
         for key, location in self._stray_flags.items():
             advice = 'declare each value, as in token = { default = "...", sensitive = true }'
             location.warn(f"config.{key}", f"hides nothing in a table of values: {advice}")
@@ -142,6 +146,8 @@ class Config:
             self._declared.setdefault(key, (declaration, location))
             if declaration.default is not None:
                 self.values.setdefault(key, declaration.default)
+            elif "default" in table:
+                location.problems.unread.add(f"config.{key}")
 
     def _declare_if_meant(self, key: str, table: dict[str, Any], location: Location) -> None:
         is_declaration = table.keys() <= {*_AMBIGUOUS_KEYS, "description"} and not _AMBIGUOUS_KEYS.isdisjoint(table)

@@ -40,8 +40,6 @@ class RuleSource:
     rule: Rule
     location: Location
     defaults: Defaults
-    is_whole: bool = True
-    """False if a bad key had to be left out, so that further complaints would only be its echoes."""
     written: frozenset[str] = frozenset()
     """Its keys, as the file spells them."""
     index: Index | None = None
