@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from gridflow.backends.batch.commands import asker
+from gridflow.cli import Group
 from gridflow.cli.rule_files import (
     checked_plan,
     grown_plan,
@@ -46,7 +47,7 @@ def _distinct(ids: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
-@click.group()
+@click.group(cls=Group)
 def cluster() -> None:
     """Write job scripts, and ask the scheduler about jobs.
 
