@@ -28,6 +28,8 @@ SLOW = [
     "workflow/test_own_inputs.py*",
     "workflow/test_sensitive.py*",
     "workflow/test_attempts.py*",
+    "workflow/test_revisions.py*",
+    "workflow/test_stop_causes.py*",
     "web/test_runs.py*",
     "web/test_schema.py*",
     "web/test_browser.py*",

@@ -16,10 +16,11 @@ from gridflow.call.ruffus import distrust_unfinished_outputs
 from gridflow.engine import interrupts
 from gridflow.engine.attempt import LiveAttempt
 from gridflow.engine.retry import queue_ceilings
-from gridflow.engine.service import Service, service_for
+from gridflow.engine.service import BY_THE_CALLER, Service, service_for
 from gridflow.errors import ConfigError
 from gridflow.job import Job, job_error
 from gridflow.model import Request, Result, Task
+from gridflow.model.lifecycle import CANCELLED_FROM_OUTSIDE
 from gridflow.model.settings import Settings
 from gridflow.node.launch import check_launcher
 from gridflow.store.driver import Driver
@@ -144,10 +145,10 @@ def collect(jobs: Sequence[Job]) -> None:
         service.collect(its_jobs)
 
 
-def cancel(jobs: Sequence[Job]) -> None:
+def cancel(jobs: Sequence[Job], cause: str = BY_THE_CALLER) -> None:
     """As `Job.cancel` for each, with one word to the scheduler."""
     for service, its_jobs in _by_service([job for job in jobs if job._mark_cancelled() or job.cancelled()]).items():
-        service.cancel(its_jobs)
+        service.cancel(its_jobs, cause=cause)
 
 
 def leave_running(jobs: Sequence[Job]) -> None:
@@ -156,19 +157,23 @@ def leave_running(jobs: Sequence[Job]) -> None:
         service.leave_jobs_running()
 
 
-def stop(jobs: Sequence[Job], *, hurried: bool = False) -> None:
+def stop(jobs: Sequence[Job], *, hurried: bool = False, cause: str = BY_THE_CALLER) -> None:
     """Cancel, and wait until the jobs have stopped; if `hurried`, only until the scheduler has been told."""
     for job in jobs:
         job._mark_cancelled()
     for service, its_jobs in _by_service(jobs).items():
-        service.cancel(its_jobs, hurried=hurried)
+        service.cancel(its_jobs, hurried=hurried, cause=cause)
     for job in jobs:
         job._wait_until_stopped()
     collect(jobs)
 
 
 def cancel_orphans(
-    directory: str, settings: Settings, labels: Collection[str] | None = None, script: str | None = None
+    directory: str,
+    settings: Settings,
+    labels: Collection[str] | None = None,
+    script: str | None = None,
+    cause: str = CANCELLED_FROM_OUTSIDE,
 ) -> list[str]:
     """Stop the jobs that dead drivers have left, or only those with these labels or of this script. Returns ids."""
 
@@ -176,11 +181,13 @@ def cancel_orphans(
         is_of_script = script is None or record.submission.script in (script, None)
         return is_of_script and (labels is None or record.label in labels)
 
-    return cancel_chosen_orphans(StateFolder(directory, settings), is_chosen)
+    return cancel_chosen_orphans(StateFolder(directory, settings), is_chosen, cause)
 
 
-def cancel_chosen_orphans(folder: StateFolder, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
-    return service_of(folder).cancel_orphans(is_chosen) if fresh_listing(folder.open) else []
+def cancel_chosen_orphans(
+    folder: StateFolder, is_chosen: Callable[[AttemptRecord], bool], cause: str = CANCELLED_FROM_OUTSIDE
+) -> list[str]:
+    return service_of(folder).cancel_orphans(is_chosen, cause) if fresh_listing(folder.open) else []
 
 
 def _by_service(jobs: Sequence[Job]) -> dict[Service, list[Job]]:
@@ -213,7 +220,7 @@ def _route(request: Request) -> tuple[Service, Backend, Request]:
 
 def _sized(request: Request, backend: Backend, service: Service, input_bytes: int | None) -> Request:
     """Replace the site's default by what history suggests, where "auto" was asked for."""
-    seen, resources, settings = service.history.summary(request.kind), request.resources, request.settings
+    seen, resources, settings = service.history.summary(request.history_name), request.resources, request.settings
     needs = seen.needs(input_bytes)
     limits = queue_ceilings(backend.queues(), resources)
     peak = enforced_memory(needs.max_rss, needs.max_vmem, backend.limits_address_space(request))

@@ -26,7 +26,7 @@ from gridflow.engine.watch.inbox import Inbox
 from gridflow.engine.watch.poller import Poller
 from gridflow.errors import JobError
 from gridflow.job import Job, job_error
-from gridflow.model import Attempt, Result, State, shown
+from gridflow.model import Attempt, Result, State, history_name, shown
 from gridflow.model.claim import Claim
 from gridflow.model.lifecycle import (
     UNEXPLAINED,
@@ -264,9 +264,8 @@ class Engine:
             record.value = ending.value
             self.driver.journal.update(record)
             if ending.state is State.COMPLETED:
-                self.history.add(
-                    record.submission.kind, retry.whole_usage(attempt, ending.usage), attempt.task.input_bytes
-                )
+                name = history_name(record.submission.kind, record.submission.revision)
+                self.history.add(name, retry.whole_usage(attempt, ending.usage), attempt.task.input_bytes)
             # A job that is given up on without proof could yet be requeued, or be alive and unlisted.
             could_be_queued = not ending.may_retry or ending.state in (State.LOST, State.NODE_FAILURE)
             has_job = (

@@ -37,6 +37,8 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+BY_THE_CALLER = "it was cancelled by the caller"
+
 _SAVE_HISTORY_EVERY = 60.0
 # With many statements outstanding, waking for each piece of news would cost more than running them.
 _MANY_ATTEMPTS, _GATHER_NEWS = 32, 0.03
@@ -96,9 +98,9 @@ class Service:
         self._arriving.add(id(attempts))
         self._post(partial(self._admit, attempts))
 
-    def cancel(self, jobs: Sequence[Job], *, hurried: bool = False) -> None:
+    def cancel(self, jobs: Sequence[Job], *, hurried: bool = False, cause: str = BY_THE_CALLER) -> None:
         self._engine.detached.note_cancelled(job for job in jobs if job._key)
-        self._post(partial(self._engine.cancel, jobs, Cancel("it was cancelled by the caller", hurried)))
+        self._post(partial(self._engine.cancel, jobs, Cancel(cause, hurried)))
 
     def collect(self, jobs: Sequence[Job]) -> None:
         """Record that results are being handed over, so that no later run takes them for its own."""
@@ -130,13 +132,13 @@ class Service:
         _watch_for_exit()
         self._engine.detached.take_over(detached, attempts, former, self._ask)
 
-    def cancel_orphans(self, is_chosen: Callable[[AttemptRecord], bool]) -> list[str]:
+    def cancel_orphans(self, is_chosen: Callable[[AttemptRecord], bool], cause: str) -> list[str]:
         def answer(ids: list[str] | Trouble) -> None:
             reply.set_exception(ids) if isinstance(ids, Exception) else reply.set_result(ids)
 
         reply: Future[list[str]] = Future()
         self._requests.append(reply)
-        self._post(partial(self._engine.adopter.cancel, is_chosen, answer))
+        self._post(partial(self._engine.adopter.cancel, is_chosen, cause, answer))
         ids = reply.result()
         # The caller reads the journal next, and the claim of a killed job does not say that it has ended for good.
         self._flush_now()

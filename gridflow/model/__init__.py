@@ -65,6 +65,17 @@ class Request:
     """The container image, for a backend that starts containers itself."""
     script: str | None = None
     """Whose tasks these are, for adoption. By default they belong to the program's main file."""
+    revision: str = ""
+    """Of a rule: tells its command from those that it had before."""
+
+    @property
+    def history_name(self) -> str:
+        return history_name(self.kind, self.revision)
+
+
+def history_name(kind: str, revision: str) -> str:
+    """Each command of a rule has a history of its own."""
+    return f"{kind}\n{revision}" if revision else kind
 
 
 class WarmCall(NamedTuple):

@@ -12,6 +12,7 @@ from gridflow.config import load_settings
 from gridflow.report.summary import Report, summarise
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import AttemptSummary, read_records
+from gridflow.workflow.run.checkpoint import read_header
 
 __all__ = ["build_report", "render_html"]
 
@@ -35,7 +36,10 @@ def render_html(directory: str | os.PathLike[str], since: float | None = None, t
 
 def read_report(directory: str | os.PathLike[str], since: float | None = None) -> Report:
     directory = os.path.abspath(directory)
-    return summarise(directory, _records(directory, since))
+    folder = StateFolder(directory, load_settings())
+    # In this order, a run that begins in between has no attempt that its header does not explain.
+    records = list(_records(folder, since))
+    return summarise(directory, records, read_header(folder.path).get("revisions"))
 
 
 def as_data(report: Report) -> dict[str, Any]:
@@ -47,8 +51,8 @@ def as_data(report: Report) -> dict[str, Any]:
     }
 
 
-def _records(directory: str, since: float | None) -> Iterator[AttemptSummary]:
-    records = read_records(StateFolder(directory, load_settings()))
+def _records(folder: StateFolder, since: float | None) -> Iterator[AttemptSummary]:
+    records = read_records(folder)
     if since is None:
         return records
     earliest = time.time() - since

@@ -80,7 +80,7 @@ def _requests(groups: Sequence[Group]) -> Markup:
 
 
 def _group_rows(group: Group) -> Iterator[Markup]:
-    notes = wording.notes(group.tally)
+    notes = [*wording.notes(group.tally), *wording.remarks(group)]
     about = [tag("th", group.name, (tag("small", note) for note in notes), rowspan=3, scope="rowgroup")]
     for row in wording.rows(group):
         cells = (tag("td", text) for text in (row.resource, row.asked, row.median, row.peak))
@@ -103,7 +103,7 @@ def _usage(groups: Sequence[Group]) -> Markup:
 
 
 def _timelines(groups: Sequence[Group]) -> Markup:
-    found = periods((record for group in groups for record in group.records), time.time())
+    found = periods((record for group in groups for record in (*group.earlier, *group.records)), time.time())
     figures = []
     for period in reversed(found[-_MOST_PERIODS:]):
         began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(period.start))

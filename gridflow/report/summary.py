@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -69,6 +69,13 @@ class Group:
     threads: Comparison
     memory: Comparison
     time: Comparison
+    earlier: Sequence[AttemptSummary]
+    """Those of a command that the rule no longer has. They count towards no figure."""
+
+    @property
+    def cancel_causes(self) -> dict[str, int]:
+        """The commonest first."""
+        return dict(Counter(one.cause for one in _ended(self.records, State.CANCELLED) if one.cause).most_common())
 
     @property
     def request(self) -> dict[str, int | str]:
@@ -94,6 +101,8 @@ class Group:
             "memory": {**asdict(self.memory), "virtual": self.is_virtual_memory},
             "time": asdict(self.time),
             "request": self.request,
+            "earlier_attempts": len(self.earlier),
+            "cancel_causes": self.cancel_causes,
         }
 
 
@@ -105,11 +114,14 @@ class Report:
     """Those that wasted most come first."""
 
 
-def summarise(directory: str, records: Iterable[AttemptSummary]) -> Report:
+def summarise(
+    directory: str, records: Iterable[AttemptSummary], revisions: Mapping[str, Sequence[str]] | None = None
+) -> Report:
+    """`revisions` holds, by rule, those of its present command."""
     by_name: defaultdict[str, list[AttemptSummary]] = defaultdict(list)
     for record in records:
         by_name[record.kind].append(record)
-    groups = sorted((_group(*entry) for entry in by_name.items()), key=_rank)
+    groups = sorted((_group(name, found, (revisions or {}).get(name)) for name, found in by_name.items()), key=_rank)
     return Report(directory, _tally([record for group in groups for record in group.records]), groups)
 
 
@@ -152,7 +164,11 @@ def _queue_wait(record: AttemptSummary) -> float | None:
     return max(0.0, record.usage.start_time - record.submitted)
 
 
-def _group(name: str, records: Sequence[AttemptSummary]) -> Group:
+def _group(name: str, attempts: Sequence[AttemptSummary], present: Sequence[str] | None) -> Group:
+    records: list[AttemptSummary] = []
+    earlier: list[AttemptSummary] = []
+    for attempt in attempts:
+        (records if present is None or attempt.revision in present else earlier).append(attempt)
     completed = _ended(records, State.COMPLETED)
     cores, peak, wall = (_spread(completed, figure) for figure in (used_threads, used_memory, used_time))
     # What a job of one task used says nothing of the same kind's jobs of several.
@@ -171,6 +187,7 @@ def _group(name: str, records: Sequence[AttemptSummary]) -> Group:
         Comparison(_spread(records, asked_threads), cores, threads),
         Comparison(_spread(records, asked_memory), peak, mib and _round_size(mib) * MIB),
         Comparison(_spread(records, asked_time), wall, seconds),
+        earlier,
     )
 
 

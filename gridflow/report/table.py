@@ -20,14 +20,18 @@ def table_lines(report: Report) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*every_row, strict=True)]
     yield click.style(_aligned(_HEADINGS, widths), bold=True)
     for group, of_group in zip(report.groups, rows, strict=True):
-        name = "".join(character if character.isprintable() else "?" for character in group.name)
-        yield f"{click.style(name, bold=True)}: {'; '.join(wording.notes(group.tally))}"
+        yield f"{click.style(_printable(group.name), bold=True)}: {'; '.join(wording.notes(group.tally))}"
         yield from (_aligned(row, widths) for row in of_group)
+        yield from (f"  {_printable(remark)}" for remark in wording.remarks(group))
         yield ""
     yield from _total_lines(report.total)
     yield "\nThe values under Write go into"
     for place, keys in wording.HOW_TO_WRITE:
         yield f"  {place + ':':20}{keys}"
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _aligned(row: Row, widths: Sequence[int]) -> str:

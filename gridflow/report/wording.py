@@ -9,6 +9,8 @@ from typing import NamedTuple
 from gridflow.model.resources import MIB, format_walltime
 from gridflow.report.summary import GIB, Comparison, Group, Hours, Spread, Tally
 
+_MOST_CAUSES = 3
+
 NOT_MEASURED = "-"
 HOW_TO_WRITE = (
     ("a rule's resources", "threads, memory, time_limit"),
@@ -55,13 +57,23 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 def states(tally: Tally) -> str:
     counts = [f"{count:,} {state.replace('_', ' ')}" for state, count in tally.states.items()]
-    return ", ".join(counts + [counted(tally.retries, "retry", "retries")] * bool(tally.retries))
+    return ", ".join(counts + [counted(tally.retries, "retry", "retries")] * bool(tally.retries)) or "none yet"
 
 
 def notes(tally: Tally) -> list[str]:
     if (wait := tally.queue_wait) is None:
         return [states(tally)]
     return [states(tally), "queued " + ", at most ".join(dict.fromkeys(map(duration, (wait.median, wait.max))))]
+
+
+def remarks(group: Group) -> list[str]:
+    causes = list(group.cancel_causes.items())
+    found = [f"{count:,} cancelled: {cause}" for cause, count in causes[:_MOST_CAUSES]]
+    if others := sum(count for _, count in causes[_MOST_CAUSES:]):
+        found.append(f"{others:,} cancelled for other causes")
+    if group.earlier:
+        found.append(f"not counted: {counted(len(group.earlier), 'attempt')} from before its command changed")
+    return found
 
 
 def share(hours: Hours) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import contextlib
 import json
 import os
 import threading
@@ -110,6 +111,7 @@ class Journal:
             batch=shape
             | {"home": os.path.basename(submission.home), "resources": _resource_fields(submission.resources)},
             kind=submission.kind,
+            revision=submission.revision,
             directory=submission.directory,
             resources=_resource_fields(submission.task_resources),
             virtual_memory=submission.virtual_memory,
@@ -175,55 +177,78 @@ class Journals:
 
 def read_journal(home: str) -> dict[str, AttemptRecord]:
     """A driver's records by ref, as its journal last described them."""
-    return reread(_replay, home)
+    reader = JournalReader(home)
+    reader.read()
+    return reader.records
 
 
-def _replay(home: str) -> dict[str, AttemptRecord]:
-    submissions: dict[str, Submission] = {}
-    records: dict[str, AttemptRecord] = {}
-    detached: dict[str, str] = {}
-    for event in _events(f"{home}/journal.jsonl"):
+class JournalReader:
+    """Each read takes only what is new."""
+
+    def __init__(self, home: str) -> None:
+        self.records: dict[str, AttemptRecord] = {}
+        self._home = home
+        self._offset = 0
+        self._submissions: dict[str, Submission] = {}
+        self._detached: dict[str, str] = {}
+        self._changed: dict[str, None] = {}
+        self._changed_submissions: set[Submission] = set()
+
+    def read(self) -> dict[str, None]:
+        """Returns the refs of the records that may have changed, with the new ones in their order."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            reread(self._read_new)
+        changed, self._changed = self._changed, {}
+        while self._changed_submissions:
+            submission = self._changed_submissions.pop()
+            changed.update(dict.fromkeys(self.records.keys() & map(submission.ref, range(submission.size))))
+        for ref in changed.keys() & self._detached.keys():
+            self.records[ref].detached = self._detached[ref]
+        return changed
+
+    def _read_new(self) -> None:
+        is_whole = True
+        with open(f"{self._home}/journal.jsonl", "rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                try:
+                    event = json.loads(line.decode("ascii", "replace"))
+                except ValueError:
+                    event = None  # A write that a crash or a full disk cut short.
+                if isinstance(event, dict):
+                    self._apply(event)
+                # What is still being written has no end yet, and on NFS may read as zeros. It is read again.
+                if is_whole := is_whole and line.endswith(b"\n") and (event is not None or b"\0" not in line):
+                    self._offset += len(line)
+
+    def _apply(self, event: dict[str, Any]) -> None:
+        records, changed = self.records, self._changed
         match event.get("event"):
             case "intent":
-                submission = submissions.setdefault(event["batch"]["token"], _submission(event, os.path.dirname(home)))
+                new = _submission(event, os.path.dirname(self._home))
+                submission = self._submissions.setdefault(new.token, new)
                 for task in event["tasks"]:
-                    records[submission.ref(task["position"])] = _record(submission, task, event.get("writes"))
-            case "submitted" if event["token"] in submissions:
-                submission = submissions[event["token"]]
-                submission.job, submission.executor, submission.waiting_for = (
-                    event["job"],
-                    event["executor"],
-                    event["waiting_for"],
-                )
+                    records[ref := submission.ref(task["position"])] = _record(submission, task, event.get("writes"))
+                    changed[ref] = None
+            case "submitted" if event["token"] in self._submissions:
+                submission = self._submissions[event["token"]]
+                submission.job, submission.executor = event["job"], event["executor"]
+                submission.waiting_for = event["waiting_for"]
                 for position, job_id in event["ids"].items():
                     if record := records.get(submission.ref(position)):
                         record.job_id = job_id
+                self._changed_submissions.add(submission)
             case "status" if record := records.get(event["ref"]):
                 record.job_id, record.state, record.cause = event["job_id"], State(event["state"]), event["cause"]
                 record.usage = Usage(**event["usage"])
                 record.value = binascii.a2b_base64(event["value"]) if "value" in event else None
+                changed[event["ref"]] = None
             case "closed":
                 for ref in records.keys() & event["refs"]:
-                    records[ref].closed = event["time"]
+                    records[ref].closed, changed[ref] = event["time"], None
             case "detached":
-                detached.update(event["keys"])
-    for ref in records.keys() & detached.keys():
-        records[ref].detached = detached[ref]
-    return records
-
-
-def _events(path: str) -> Iterator[dict[str, Any]]:
-    try:
-        with open(path, encoding="ascii", errors="replace") as file:
-            for line in file:
-                try:
-                    event = json.loads(line)
-                except ValueError:
-                    continue  # A write that a crash or a full disk cut short.
-                if isinstance(event, dict):
-                    yield event
-    except (FileNotFoundError, NotADirectoryError):
-        return
+                self._detached.update(event["keys"])
+                changed.update(dict.fromkeys(records.keys() & event["keys"]))
 
 
 def _task_fields(record: AttemptRecord) -> dict[str, Any]:
@@ -255,6 +280,7 @@ def _submission(event: dict[str, Any], drivers: str) -> Submission:
         task_resources=_resources(event["resources"]),
         requires_outputs=event.get("requires_outputs", False),
         script=event.get("script"),
+        revision=event.get("revision", ""),
     )
 
 

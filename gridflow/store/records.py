@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gridflow.model import NO_USAGE, State, Usage, shown
@@ -50,6 +50,11 @@ class AttemptSummary:
     """The id of the whole submission."""
     key: str = ""
     """Of a detached job."""
+    task: str = ""
+    """What the attempts at one statement have in common."""
+    script: str = ""
+    revision: str = ""
+    """Of a rule's command."""
 
     @property
     def peak_memory(self) -> int | None:
@@ -57,33 +62,43 @@ class AttemptSummary:
 
 
 def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[AttemptSummary]:
-    is_published = functools.cache(lambda key: bool(key) and Detached(folder, key).is_published)
-    for driver, record in read_owned(folder, only_open=only_open):
-        submission = record.submission
-        state, cause, usage = progress(record)
-        job_id, array_id = _ids(record)
-        yield AttemptSummary(
-            label=record.label,
-            kind=submission.kind,
-            statement=record.statement,
-            directory=submission.directory,
-            backend=submission.backend,
-            executor=submission.executor,
-            job_id=job_id,
-            attempt=len(record.earlier) + 1,
-            resources=submission.task_resources,
-            state=state,
-            cause=cause,
-            submitted=submission.time,
-            usage=usage,
-            log=submission.log(record.position),
-            packed=submission.packed,
-            virtual_memory=submission.virtual_memory,
-            driver=driver,
-            ref=record.ref,
-            array_id=array_id,
-            key=record.detached if is_published(record.detached.partition(".")[0]) else "",
-        )
+    is_published = publication_test(folder)
+    return (summarise(driver, record, is_published) for driver, record in read_owned(folder, only_open=only_open))
+
+
+def publication_test(folder: StateFolder) -> Callable[[str], bool]:
+    return functools.cache(lambda key: bool(key) and Detached(folder, key).is_published)
+
+
+def summarise(driver: str, record: AttemptRecord, is_published: Callable[[str], bool]) -> AttemptSummary:
+    submission = record.submission
+    state, cause, usage = progress(record)
+    job_id, array_id = _ids(record)
+    return AttemptSummary(
+        label=record.label,
+        kind=submission.kind,
+        statement=record.statement,
+        directory=submission.directory,
+        backend=submission.backend,
+        executor=submission.executor,
+        job_id=job_id,
+        attempt=len(record.earlier) + 1,
+        resources=submission.task_resources,
+        state=state,
+        cause=cause,
+        submitted=submission.time,
+        usage=usage,
+        log=submission.log(record.position),
+        packed=submission.packed,
+        virtual_memory=submission.virtual_memory,
+        driver=driver,
+        ref=record.ref,
+        array_id=array_id,
+        key=record.detached if is_published(record.detached.partition(".")[0]) else "",
+        task=record.key,
+        script=submission.script or "",
+        revision=submission.revision,
+    )
 
 
 def _ids(record: AttemptRecord) -> tuple[str | None, str | None]:
@@ -146,13 +161,17 @@ def waiting_for(first: str, count: int) -> str:
 
 
 def read_owned(folder: StateFolder, *, only_open: bool = False) -> Iterator[tuple[str, AttemptRecord]]:
-    """Each attempt once, with the driver that answers for it. One that was withdrawn unstarted is no attempt."""
+    """Each attempt once, with the driver that answers for it."""
     if not folder.check_format():
         return
     for driver in sorted(fresh_listing(folder.open if only_open else folder.drivers)):
-        for record in owned(folder, driver, read_journal(folder.home(driver)).values()):
-            if record.state.is_final or record.closed is None:
-                yield driver, record
+        for record in attempts_of(folder, driver, read_journal(folder.home(driver)).values()):
+            yield driver, record
+
+
+def attempts_of(folder: StateFolder, driver: str, records: Iterable[AttemptRecord]) -> list[AttemptRecord]:
+    """A record that was withdrawn unstarted is no attempt."""
+    return [record for record in owned(folder, driver, records) if record.state.is_final or record.closed is None]
 
 
 def progress(record: AttemptRecord) -> tuple[State, str, Usage]:

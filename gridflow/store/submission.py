@@ -56,6 +56,8 @@ class Submission:
     """The group's jobs when it was offered: for each, the token of its submission, its id and its elements."""
     is_shared: bool = False
     """Its statements run side by side with others."""
+    revision: str = ""
+    """That of its request."""
     results: Results = field(init=False, repr=False)
     _contested: float | None = field(default=None, init=False, repr=False)
 
@@ -148,6 +150,13 @@ class Submission:
         if self.has_workers:
             self.results.read()
         return taken | self.results.started()
+
+    def touched_positions(self) -> set[int]:
+        """Those that are claimed, withdrawn or asked to stop. Of any other, the disk has nothing to say."""
+        stems = (name.removesuffix(".stop") for name in fresh_listing(self.work))
+        if self.has_workers:
+            self.results.read()
+        return {int(stem) for stem in stems if stem.isdigit()} | self.results.started()
 
     def asker_of(self, claim: Claim | None) -> Submission:
         """The submission that asked for the job in which this claim was made."""

@@ -72,14 +72,16 @@ class Adopter:
         self._arrivals += attempts
         self._go_on()
 
-    def cancel(self, is_chosen: Callable[[AttemptRecord], bool], then: Callable[[list[str] | Trouble], object]) -> None:
+    def cancel(
+        self, is_chosen: Callable[[AttemptRecord], bool], cause: str, then: Callable[[list[str] | Trouble], object]
+    ) -> None:
         """Stop the chosen orphans that have not ended, and tell `then` their ids once they are gone."""
 
         def choose() -> Plan:
             chosen = (
                 ref for ref, one in self._orphans.records.items() if is_chosen(one) and not progress(one)[0].is_final
             )
-            return Plan({}, dict.fromkeys(chosen, "it was cancelled"))
+            return Plan({}, dict.fromkeys(chosen, cause))
 
         def find() -> Findings:
             self._look(at_once=True)
@@ -217,7 +219,7 @@ class Adopter:
         for request in {id(attempt.task.request): attempt.task.request for attempt in wanted}.values():
             self._scripts.add(script_of(request))
             if request.pack == "auto":
-                self._engine.history.summary(request.kind)
+                self._engine.history.summary(request.history_name)
         plan = self._judged(partial(self._orphans.plan, wanted, self._first_release_keys))
         found = self._take_over(plan)
         if found.adopted:

@@ -103,7 +103,7 @@ class AllocationGroup:
 
     def stalled_for(self, now: float, kind: str | None = None) -> float:
         """How long its statements, or those of one kind, have been running with no further one starting."""
-        is_busy = any(pack.running and kind in (None, pack.request.kind) for pack in self.packs)
+        is_busy = any(pack.running and kind in (None, pack.request.history_name) for pack in self.packs)
         return now - self.last_start if is_busy and self.last_start is not None else 0.0
 
     def room_for(self, request: Request, size: AllocationSize) -> int:
@@ -115,9 +115,9 @@ class AllocationGroup:
 
     def shortfall(self, request: Request, more: int, seconds_each: Callable[[str], float | None]) -> int:
         """Under `job_pack="auto"`: the allocations that it lacks, with so many more statements of this request."""
-        counts = Counter({(request.kind, self._slots(request)): more})
+        counts = Counter({(request.history_name, self._slots(request)): more})
         for pack in self.packs:
-            counts[pack.request.kind, self._slots(pack.request)] += len(pack.attempts)
+            counts[pack.request.history_name, self._slots(pack.request)] += len(pack.attempts)
         live = [one for one in self.live() if one.could_run(request)]
         wanted = sum(batching.allocations_for(n, seconds_each(kind)) / slots for (kind, slots), n in counts.items())
         if any(one.has_started for one in live):

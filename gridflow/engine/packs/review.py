@@ -161,7 +161,7 @@ class Review:
         if group.last_start is None:
             return 0
         lacking = group.shortfall(request, 0, partial(self.seconds_each, group))
-        is_worth_it = lacking > able / 4 or (self.seconds_each(group, request.kind) or 0) > _LONG_STATEMENT
+        is_worth_it = lacking > able / 4 or (self.seconds_each(group, request.history_name) or 0) > _LONG_STATEMENT
         if not group.is_own:
             return math.ceil(pack.unstarted * lacking / (lacking + able)) * is_worth_it
         # A few are enough to ask for the allocations, which then take from the whole group.

@@ -154,6 +154,7 @@ class Submitter:
             asked,
             *shape,
             kind=request.kind,
+            revision=request.revision,
             directory=request.directory,
             task_resources=request.resources,
             virtual_memory=self._backend.limits_address_space(request),

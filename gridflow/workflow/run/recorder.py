@@ -29,6 +29,7 @@ from gridflow.workflow.run.freshness import Freshness
 from gridflow.workflow.run.leftovers import named
 from gridflow.workflow.run.own_inputs import OwnInputs
 from gridflow.workflow.run.provenance import ProvenanceWriter
+from gridflow.workflow.run.revisions import Revisions
 from gridflow.workflow.run.rule_logs import log_fields
 from gridflow.workflow.run.stamps import Span
 from gridflow.workflow.run.upgrade import is_first_format
@@ -51,6 +52,7 @@ class Recorder:
         self.listener: Listener = lambda record, before: None
         self.notify: Callable[[str], None] = lambda notice: None
         self._writer: CheckpointWriter | None = None
+        self._revisions: Revisions
         self._folder = folder
         self._directory = freshness.plan.directory
         self._records = self.checkpoint.records
@@ -109,11 +111,13 @@ class Recorder:
         plan, options, last = self.plan, self.plan.site.options, self.checkpoint.header
         barriers = {node: index for index, node in enumerate(n for n in plan.nodes if isinstance(n, Barrier))}
         kept = dataclasses.replace(options, file=os.path.relpath(options.file, self._directory))
+        self._revisions = Revisions(self.freshness)
         header = {
             "workflow": plan.name,
             "directory": os.path.relpath(self._directory, self._folder),
             "options": _as_json(dataclasses.asdict(kept.for_resuming())),
             "barriers": [[instance.name for instance in barrier.needs] for barrier in barriers],
+            **self._revisions.for_header(),
         }
         is_idle = not (self.freshness.forecast.to_run or self.freshness.progress.has_news or self._stamps.news)
         if is_idle and last == {**header, "format": FORMAT, "run": last.get("run"), "state": "completed"}:
@@ -173,9 +177,10 @@ class Recorder:
 
     def start(self, instance: Instance) -> Task:
         """The task for a new attempt, or the very task of an attempt that is to be adopted."""
-        task, request = self._open_attempt(instance), instance.step.request
+        task, request = self._open_attempt(instance), self._revisions.request_of(instance.step)
         is_sized = (request.auto_memory or request.auto_time) and instance.inputs
-        return dataclasses.replace(task, input_bytes=self.freshness.inputs.size(instance)) if is_sized else task
+        size = self.freshness.inputs.size(instance) if is_sized else None
+        return dataclasses.replace(task, request=request, input_bytes=size)
 
     def _open_attempt(self, instance: Instance) -> Task:
         record, freshness = self.record(instance), self.freshness

@@ -14,10 +14,12 @@ from enum import Enum
 from typing import cast
 
 from gridflow.call import launch
+from gridflow.engine import interrupts
 from gridflow.errors import BackendError, ConfigError
 from gridflow.job import Job, describe_failure
 from gridflow.messages import Messages
 from gridflow.model import Request, Result, State, Task
+from gridflow.model.lifecycle import CANCELLED_FROM_OUTSIDE
 from gridflow.workflow.plan.model import Barrier, Instance, Node, Plan, plain_paths
 from gridflow.workflow.read.manifests import read_manifest
 from gridflow.workflow.read.secrets import masked
@@ -65,13 +67,21 @@ class Runner:
         self._dead_end: str | None = None
         self._failures = Failures(view.say)
         self._ending = "completed"
-        self._is_stopping = False
+        self._stop_cause = ""
+        """Why the run stops early, as the jobs that it stops are to say. The first reason counts."""
         self._next_tick = 0.0
         self._schedule()
 
     @property
     def _plan(self) -> Plan:
         return self._recorder.plan
+
+    @property
+    def _is_stopping(self) -> bool:
+        return bool(self._stop_cause)
+
+    def _stop_for(self, cause: str) -> None:
+        self._stop_cause = self._stop_cause or cause
 
     def run(self) -> str:
         """How the run ended: completed, failed or cancelled."""
@@ -80,10 +90,12 @@ class Runner:
             self._stop()
             self._wait_for_hooks()
         except KeyboardInterrupt:
+            self._stop_for(interrupts.CANCEL.cause)
             self._end("interrupted by Ctrl-C")
             raise
         except (ConfigError, BackendError) as error:
             self._ending = "failed"
+            self._stop_for(f"it was stopped because the run could not go on: {self._masked(error)}")
             self._end(str(error))
             raise
         self._end()
@@ -107,7 +119,7 @@ class Runner:
         if cause:
             self._ending = "failed" if self._ending == "failed" else "cancelled"
             self._stop()
-            launch.stop(list(self._hooks))
+            launch.stop(list(self._hooks), cause=self._stop_cause)
             for node in self._unmet:
                 if isinstance(node, Instance) and self._recorder.record(node)["state"] == State.PENDING:
                     self._recorder.change(node, INCOMPLETE, cause=cause)
@@ -203,7 +215,8 @@ class Runner:
             self._view.say(f"{self._dead_end}: {self._masked(error)}")
             self._failed.append(name)
             self._ending = "failed"
-            self._is_stopping |= not plan.site.options.keep_going
+            if not plan.site.options.keep_going:
+                self._stop_for(f"it was stopped because {self._dead_end}")
         else:
             self._schedule()
 
@@ -286,7 +299,7 @@ class Runner:
             return replace(result, state=State.FAILED, cause=self._masked(error))
         return result
 
-    def _masked(self, error: ConfigError) -> str:
+    def _masked(self, error: Exception) -> str:
         """An error in a manifest quotes what a job has written."""
         return masked(str(error), {secret.value for step in self._plan.steps for secret in step.secrets.values()})
 
@@ -297,9 +310,8 @@ class Runner:
         is_failure = job.state not in (State.COMPLETED, State.CANCELLED)
         self._events.put(job)
         if instance and is_failure and self._is_fatal(instance) and not self._is_stopping:
-            self._is_stopping = True
-            for other in list(self._in_flight):
-                other.cancel()
+            self._stop_for(_stopped_by(instance))
+            launch.cancel(list(self._in_flight), self._stop_cause)
 
     def _is_fatal(self, instance: Instance) -> bool:
         return instance.step.rule.required and not self._plan.site.options.keep_going
@@ -311,7 +323,8 @@ class Runner:
         self._recorder.freshness.inputs.job_has_ended()
         for event in events:
             if event is Signal.CANCEL:
-                self._is_stopping, self._ending = True, "cancelled"
+                self._stop_for(CANCELLED_FROM_OUTSIDE)
+                self._ending = "cancelled"
             elif isinstance(event, Job) and event in self._in_flight:
                 self._settle(event)
             elif isinstance(event, Job) and event in self._hooks:
@@ -355,7 +368,7 @@ class Runner:
         else:
             self._failures.of_job(instance, result)
             self._run_hook(instance, "on_failure")
-            self._fail(instance)
+            self._fail(instance, was_cancelled=result.state is State.CANCELLED)
 
     def _release(self, node: Node, awaits_hook: bool = False) -> None:
         if isinstance(node, Instance):
@@ -370,10 +383,11 @@ class Runner:
             if not self._unmet[follower]:
                 self._ready.append(follower)
 
-    def _fail(self, instance: Instance) -> None:
+    def _fail(self, instance: Instance, was_cancelled: bool = False) -> None:
         if instance.step.rule.required and self._ending == "completed":
             self._ending = "failed"
-        self._is_stopping |= self._is_fatal(instance)
+        if self._is_fatal(instance):
+            self._stop_for(_stopped_by(instance, was_cancelled))
         self._failed.append(instance.name)
         self._block_followers(instance)
 
@@ -389,10 +403,9 @@ class Runner:
             self._recorder.change(node, BLOCKED, cause=cause)
 
     def _stop(self) -> None:
-        self._is_stopping = True
         if jobs := list(self._in_flight):
             self._view.show()
-            launch.stop(jobs)
+            launch.stop(jobs, cause=self._stop_cause)
             self._recorder.freshness.outputs.forget_listings()
             for job in jobs:
                 self._settle(job)
@@ -419,4 +432,8 @@ class Runner:
     def _wait_for_hooks(self) -> None:
         while self._hooks and self._ending != "cancelled":
             self._take_events()
-        launch.stop(list(self._hooks))
+        launch.stop(list(self._hooks), cause=CANCELLED_FROM_OUTSIDE)
+
+
+def _stopped_by(instance: Instance, was_cancelled: bool = False) -> str:
+    return f"it was stopped because {instance.name} {'was cancelled' if was_cancelled else 'failed'}"

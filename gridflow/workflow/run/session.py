@@ -158,7 +158,8 @@ def _close_stale_attempts(plan: Plan, folder: StateFolder, recorder: Recorder) -
     _refuse_if_in_flight(folder, {name: record for name, record in stale.items() if not recorder.is_own(record)})
     if own := {name: record for name, record in stale.items() if recorder.is_own(record)}:
         logger.warning("stopping %d job(s) of an earlier run, whose results would be outdated", len(own))
-        launch.cancel_orphans(plan.directory, plan.site.settings, set(own), plan.site.options.script)
+        cause = "it was stopped by a later run, since its result would be outdated"
+        launch.cancel_orphans(plan.directory, plan.site.settings, set(own), plan.site.options.script, cause)
         _refuse_if_in_flight(folder, own)
     for name in stale:
         recorder.abandon(name, spans.get(name))
