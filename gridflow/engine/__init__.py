@@ -1,1 +1,1 @@
-"""The only wait loop. docs/architecture.md describes its parts."""
+"""The only wait loop. docs/developers/architecture.md describes its parts."""

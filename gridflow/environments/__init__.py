@@ -1,4 +1,15 @@
-"""Software environments: each turns a statement into the command that runs it inside."""
+"""Software environments: each turns a statement into the command that runs it inside.
+
+The tools often exit 0 after a failure, so the job checks for itself. It fails if:
+
+    conda     The name is unknown, the folder has no conda-meta, or another environment stays active.
+    pixi      An activation script that the manifest names is missing.
+    either    An activation script ends with a status other than 0, or calls `exit` or `exec PROGRAM`.
+    venv      The folder was moved or copied, its Python or pyvenv.cfg is missing, or bin/activate fails.
+    modules   `module load` fails, or a module is not loaded afterwards. A later one may have replaced it.
+
+A folder whose path has a colon is refused, since PATH cannot hold it.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,54 @@
 """The life of an attempt: `advance` turns its state and one piece of evidence into the next state, and what to do.
 
-Nothing here reads a disk or a clock. docs/architecture.md has the transitions as a table.
+Nothing here reads a disk or a clock. `jobs`, `status` and the web call it too, on what they read from the disk.
+
+Below each phase is the evidence that leads to another. Other evidence leaves the phase as it is. A test holds this list
+to the code.
+
+WAITING: It is in no submission yet.
+    Attached -> SUBMITTING, ENDED
+    Cancel, TakeBack -> ENDED
+SUBMITTING: The id is not yet known.
+    Accepted -> QUEUED, WITHDRAWING
+    TakeBack -> WITHDRAWING, WITHDRAWN, ENDED
+    Listed -> QUEUED, RUNNING, EXITED, LEFT, WITHDRAWING, ENDED
+    Reading -> RUNNING, KILLED, EXITED, WITHDRAWING, WITHDRAWN, ENDED
+    Unreadable -> ABANDONED
+QUEUED: The scheduler has it.
+    Listed -> RUNNING, EXITED, LEFT, WITHDRAWING, ENDED
+    Reading -> RUNNING, KILLED, EXITED, WITHDRAWING, WITHDRAWN, ENDED
+    Cancel, TakeBack -> WITHDRAWING
+    Unreadable -> ABANDONED
+RUNNING: Its claim or the backend says so.
+    Reading -> KILLED, EXITED, WITHDRAWING, WITHDRAWN, ENDED
+    Listed -> QUEUED, EXITED, LEFT, WITHDRAWING, ENDED
+    Cancel, TakeBack -> WITHDRAWING
+    Unreadable -> ABANDONED
+KILLED: A signal ended it. The scheduler may requeue it.
+    Reading -> RUNNING, EXITED, WITHDRAWING, ENDED
+    Listed -> EXITED, LEFT, ENDED
+    Cancel -> WITHDRAWING
+    Unreadable -> ABANDONED
+EXITED: Its exit is proven. Its outputs, or word that memory was the cause, are awaited.
+    Reading, Listed -> ENDED
+    Unreadable -> ABANDONED
+LEFT: It left the queue without proof. Its claim and accounting are asked.
+    Reading -> EXITED, WITHDRAWING, ENDED
+    Listed -> QUEUED, RUNNING, KILLED, EXITED, WITHDRAWING, ENDED
+    Cancel -> WITHDRAWING
+    Unreadable -> ABANDONED
+WITHDRAWING: The driver tries to take the claim, so that no job can.
+    Reading -> WITHDRAWN, CANCELLING, RUNNING, KILLED, EXITED, LEFT, ENDED
+    Listed -> ENDED
+    Unreadable -> CANCELLING, ENDED, ABANDONED
+CANCELLING: The scheduler is being told.
+    CancelAnswered -> STOPPING, ENDED, ABANDONED
+STOPPING: The job has yet to go.
+    Reading, Listed -> ENDED
+    Unreadable -> ENDED, ABANDONED
+ENDED: It has its result. verdict.py words that.
+WITHDRAWN: It never started, and never will. The task is sent again.
+ABANDONED: Nothing can be learnt of it. The caller gets `lost`, and the record stays open for a later run.
 """
 
 from __future__ import annotations

@@ -1,4 +1,10 @@
-"""What Torque and PBS Pro have in common."""
+"""What Torque and PBS Pro have in common.
+
+An earlier gridflow ran jobs, arrays, packs, adoption, routing queues, rule files and `doctor` on OpenPBS 23.06 and
+Torque 6.1.3. These parts have met only captured replies and stand-in commands: cancelling several jobs, lists with
+`-r n`, Torque's memory limit, the joining of extra options, pre-flight through routing queues, and jobs on another
+server. pbs-drmaa has never been loaded, and its native specification follows its source.
+"""
 
 from __future__ import annotations
 

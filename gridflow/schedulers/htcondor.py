@@ -2,6 +2,17 @@
 
 Each access point has a queue of its own, and counts from 1. So the id of a submitted job also names its schedd, as in
 `12.0;submit1.example.org`.
+
+The time limit counts one run, without the time that it was suspended. In a pack, an extra `allowed_job_duration` or
+`allowed_execute_duration` is the limit of each statement. An extra `kill_sig` must be KILL or a signal that the job's
+shell passes on.
+
+Pre-flight compares the job's requirements with each machine as it would be when idle, which must have the access
+point's `FileSystemDomain`. It is skipped if the pool lists no machine, if the schedd transforms jobs or is on another
+host, or if the requirements name something that changes, such as `LoadAvg`. It does not see the machines' `START`
+rules.
+
+The holds that cgroups cause follow HTCondor's source, since the pool in the tests has no cgroups.
 """
 
 from __future__ import annotations

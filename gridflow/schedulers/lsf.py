@@ -1,4 +1,15 @@
-"""IBM Spectrum LSF."""
+"""IBM Spectrum LSF.
+
+This has never met LSF or lsf-drmaa. The stand-in in the tests shares this module's reading of the manuals.
+
+An extra `-R` with braces is the only `-R`. It must reserve the job's memory, or the job is refused. An extra `-gpu`
+without `num=` gets the job's number of GPUs. With `gpu_resource`, GPUs go into `rusage` and not into `-gpu`.
+`lsf_unit: kb` stands for LSF's default, where limits count KB and reservations MB.
+
+A waiting job fails if its dependency can never be satisfied, or if its queue has lowered the limit on tasks.
+A job that is forwarded to another cluster keeps the id that `bsub` gave. Both clusters must share the working
+directory.
+"""
 
 from __future__ import annotations
 

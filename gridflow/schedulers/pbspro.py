@@ -1,4 +1,16 @@
-"""PBS Professional and OpenPBS."""
+"""PBS Professional and OpenPBS.
+
+Beside an extra `-l nodes=`, `ncpus=`, `mem=`, `ngpus=` or `host=`, the rest of the request is sent in that older form
+too. With `-r n`, a list goes as single jobs, since an array must be rerunnable.
+
+OpenPBS's server crashes when one `qdel` names a live job and a job that it has forgotten. Avoid that by hand too.
+
+With job history off and the server's logs out of reach, a kill at a limit is read from the job's own log. A job that
+leaves the queue with no trace, and without having started, counts as `cancelled`. Where the working directory's path
+holds blanks or other special characters, the scheduler's own log is discarded, and the statement's logs are kept.
+
+`gridflow.schedulers._pbs` says which parts have met a real server.
+"""
 
 from __future__ import annotations
 

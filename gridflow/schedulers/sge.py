@@ -1,4 +1,22 @@
-"""Grid Engine: Sun's, Son of Grid Engine, and Univa's or Altair's. Array elements count from 1: `12.1`."""
+"""Grid Engine: Sun's, Son of Grid Engine, and Univa's or Altair's. Array elements count from 1: `12.1`.
+
+A job that has waited for 5 seconds is tried with `qalter -w v`, and then once an hour. It fails if no queue could run
+it on an empty cluster. It goes on waiting where the trial proves nothing: it asks for a load value such as `mem_free`,
+one of its queues has 0 slots, an advance reservation may hold what it lacks, or the site has no host or no `qalter`.
+
+Where the GPU resource is consumed for each slot, the GPUs are divided by the threads. If that gives a fraction and the
+resource counts whole numbers, the job is refused.
+
+A job that dies of a soft limit is `timeout` (`s_rt`, `s_cpu`) or `out_of_memory` (`s_vmem`). Son of Grid Engine counts
+time spent suspended towards `h_rt`. The extra option `-clear` is refused, and so is `-S` with a shell other than bash.
+
+These defaults do not apply:
+
+    sge_request   -t, -verify, -w v, -now y, -b y   They are undone.
+                  -sync y                           qsub cannot undo it, so the job is refused. DRMAA ignores it.
+    sge_qstat     -g c, -l, -q, -s, -u              They are undone. Pre-flight is skipped if they may hide queues.
+                  -j, -qs                           A warning. A job that is killed outright goes unnoticed.
+"""
 
 from __future__ import annotations
 

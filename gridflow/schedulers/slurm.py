@@ -1,6 +1,16 @@
 """Slurm. A job on another cluster has the id `123;cluster`, and its elements `123_4;cluster`.
 
 Arrays count from 0, but DRMAA can only make them count from 1. The id of such an array is `123;cluster;1`, or `123;;1`.
+
+An extra `--constraint` is needed beside the feature of `gpu_memory_constraint`. `SBATCH_TIMELIMIT` stands for
+`job_time`, so in a pack it is the limit of each statement. The commands run without `client_variables`, which would
+filter a reply or clash with the request: ask for memory and GPUs with the `job_` options, and give `--export` in
+`job_options`.
+
+A waiting job fails for a reason that never passes, such as `QOSMaxCpuPerJobLimit` or `BadConstraints`. It also fails if
+none of its partitions takes it, or if it exceeds `GrpTRES`, `MaxTRESPerUser` or `MaxTRESPerAccount` all by itself.
+It goes on waiting under `GrpTRESMins`, `GrpTRESRunMins` or a limit of 0 jobs, and with `InvalidQOS` or
+`InvalidAccount`. With `--time-min`, no limit on time fails it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,12 @@
-"""Torque, with its own scheduler, Maui or Moab."""
+"""Torque, with its own scheduler, Maui or Moab.
+
+An extra `-l nodes=`, `-l ncpus=`, `-l procs=` or `-L` replaces gridflow's `nodes`. With `procs`, GPUs are refused.
+`memory_resource` may name `mem`, `vmem`, `pmem` and `pvmem`. Only the last two are divided by the threads, and
+`memory_per_slot` changes that.
+
+What `gridflow.schedulers.pbspro` says of job history and logs holds here too. `gridflow.schedulers._pbs` says which
+parts have met a real server.
+"""
 
 from __future__ import annotations
 

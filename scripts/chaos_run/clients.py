@@ -1,6 +1,8 @@
 """Wrappers that make the scheduler's client commands fail, stall or lose their replies.
 
 Calls through the DRMAA library pass them by, and meet only the controller's restarts.
+
+Of every twelve calls of each command, one fails, one takes effect but loses its reply, and one stalls.
 """
 
 from __future__ import annotations

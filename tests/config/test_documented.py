@@ -1,19 +1,16 @@
 import re
-import subprocess
-import sys
 
 import pytest
 
 from gridflow.config import get_parameters, load_settings
 from gridflow.model.settings import PARSERS, Settings
 from gridflow.schedulers.registry import BUILT_IN
-from tests.manual import ROOT, blocks
+from tests.manual import ROOT, follow
 
 pytestmark = pytest.mark.usefixtures("fresh_config")
 
 
 PAGE = (ROOT / "docs/configuration.md").read_text()
-EXAMPLES = dict(blocks("docs/configuration.md"))
 
 
 def settings_in(path):
@@ -30,12 +27,10 @@ def test_the_page_lists_every_setting_with_its_default():
     }
 
 
-def test_the_pages_examples(write):
-    assert dict(get_parameters(write("a.ini", EXAMPLES["ini"]))) == get_parameters(
-        write("project.yml", EXAMPLES["yaml"])
-    )
-    assert load_settings().walltime == 12 * 3600
-    subprocess.run([sys.executable, "-c", EXAMPLES["python"]], check=True)
+def test_the_pages_example():
+    follow("docs/configuration.md")
+    settings = load_settings()
+    assert (settings.queue, settings.memory_default, settings.walltime) == ("short", 2048, 12 * 3600)
 
 
 @pytest.mark.parametrize("manager", [*BUILT_IN, "kubernetes", "local"])

@@ -3,9 +3,8 @@
 import functools
 import itertools
 import re
-from pathlib import Path
 
-from gridflow.model import State, Status
+from gridflow.model import State, Status, lifecycle
 from gridflow.model.claim import Claim, Exit
 from gridflow.model.lifecycle import (
     FINAL,
@@ -72,15 +71,13 @@ def steps():
     return found
 
 
-def test_the_manuals_table_is_the_functions():
-    manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
-    rows = re.findall(r"^\| `([A-Z]+)` \|[^|]*\|([^|]*)\|$", manual, re.MULTILINE)
+def test_the_listed_transitions_are_the_functions():
+    rows = re.findall(r"^([A-Z]+): .*\n((?:    .*\n)*)", lifecycle.__doc__, re.MULTILINE)
     documented = {
         (phase, evidence, target)
-        for phase, cell in rows
-        for part in cell.split(";")
-        for evidence in re.findall(r"`(\w+)`", part.partition("→")[0])
-        for target in re.findall(r"`([A-Z]+)`", part.partition("→")[2])
+        for phase, lines in rows
+        for causes, targets in re.findall(r"    (.*) -> (.*)", lines)
+        for evidence, target in itertools.product(causes.split(", "), targets.split(", "))
     }
     real = {(one.phase.name, type(e).__name__, two.phase.name) for one, e, two in steps() if one.phase is not two.phase}
 

@@ -1,4 +1,4 @@
-"""docs/schedulers.md: its table of resources is true, and its example of a new scheduler works."""
+"""The table of resources in docs/schedulers.md is true, and the example in docs/developers/plug-ins.md works."""
 
 import dataclasses
 import re
@@ -18,10 +18,11 @@ from gridflow.schedulers.base import flatten
 from gridflow.schedulers.registry import BUILT_IN
 from gridflow.store.submission import Submission
 from tests import plugin
-from tests.manual import examples
+from tests.manual import examples, follow
 from tests.schedulers.replies import CHECKOUT, TOKEN
 
 PAGE = (CHECKOUT / "docs/schedulers.md").read_text()
+PLUG_INS = "docs/developers/plug-ins.md"
 SETTINGS = Settings(parallel_environment="smp", gpu_memory_constraint="gpu{gb}gb", kubernetes_image="debian:12")
 REQUESTS = {
     "4 threads": {"threads": 4},
@@ -79,6 +80,11 @@ def test_each_cell_is_what_its_row_adds_to_the_job(title, name):
             assert words(after) - words(before) <= words(cell), request
 
 
+@pytest.mark.parametrize(("site", "page"), [("slurm", "schedulers"), ("htcondor", "htcondor")], indirect=["site"])
+def test_the_examples_that_need_their_scheduler(site, page):
+    assert follow(f"docs/{page}.md", site)
+
+
 SPOOL_COMMANDS = {
     "spool-add": """
         a=1
@@ -120,7 +126,7 @@ def pipeline():
 
 
 def test_the_example_plugin_installs_and_runs(spool, tmp_path, monkeypatch, write, cli):
-    [project], [module] = (examples("docs/schedulers.md", language) for language in ("toml", "python"))
+    [project], [module] = (examples(PLUG_INS, language) for language in ("toml", "python"))
     # The default build backend would have to be downloaded.
     offline = "".join((plugin.TINY / "pyproject.toml").read_text().partition("[build-system]")[1:])
     write("project/pyproject.toml", f"{project}\n{offline}")
@@ -154,8 +160,9 @@ def test_the_first_releases_example_still_works_as_a_file_in_the_package(spool, 
 
 def test_the_page_names_the_interface():
     def quoted(heading, column):
-        rows = PAGE.partition(heading)[2].partition("\n\n")[0].splitlines()[2:]
+        rows = (CHECKOUT / PLUG_INS).read_text().partition(heading)[2].partition("\n\n")[0].splitlines()[2:]
         return {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[column])}
 
     assert quoted("| Names in", 1) == set(schedulers.__all__)
-    assert {"element_id", "aliases"} < quoted("| For | Define", 2) <= set(vars(schedulers.Scheduler))
+    rarer = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^    \S.*", schedulers.__doc__, re.MULTILINE))))
+    assert {"element_id", "aliases"} < quoted("| For | Define", 2) | rarer <= set(vars(schedulers.Scheduler))

@@ -1,17 +1,12 @@
-"""The examples of docs/drmaa.md print what the page says."""
+"""The example of docs/drmaa.md prints what the page says."""
 
 import sys
-
-import pytest
 
 from tests.backends.helpers import output
 from tests.manual import examples
 
-EXAMPLES = list(zip(examples("docs/drmaa.md", "python"), examples("docs/drmaa.md", "text"), strict=True))
 
-
-@pytest.mark.parametrize(("code", "printed"), EXAMPLES, ids=["selection", "preflight"])
-def test_example(code, printed, use_testbed):
-    use_testbed("slurm")
+def test_the_result_names_the_way_that_its_job_took(use_testbed):
+    [code], [printed] = (examples("docs/drmaa.md", language) for language in ("python", "text"))
     use_testbed("sge")
     assert output(sys.executable, "-c", code) == printed
