@@ -12,7 +12,7 @@ That page has the main optional parts of a `Scheduler`. These are the others, ea
         They are passed on, with no refusal and no warning.
     Exceptions among the jobs that look stuck: `may_yet_start`
         Every job that has `stuck=True` in its status fails.
-    A `cluster_launcher` that is the scheduler's own program: `launchers`
+    A site's launcher that is the scheduler's own program: `launchers`
         It does not get the arguments of `launch_command`.
     Variables that the scheduler sets: `copies_variables` or `variables_file_expression`; `isolating_options`,
     `unisolated_variables`
