@@ -10,13 +10,13 @@ A fenced block says after its language what a reader does with it:
 
 import re
 import subprocess
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in (ROOT / "docs").rglob("*.md"))]
-RUNNERS = {"sh": ["bash", "-eo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
+# Both come from PATH, so that a page can be followed on a fresh install too.
+RUNNERS = {"sh": ["bash", "-eo", "pipefail", "-c"], "python": ["python", "-c"]}
 
 
 class Block(NamedTuple):
@@ -37,6 +37,12 @@ def blocks(page):
 
 def examples(page, language):
     return [text for its_language, text in blocks(page) if its_language == language]
+
+
+def left_to(test, page):
+    """The text of each block that the page leaves to that test or script."""
+    name = str((ROOT / test).relative_to(ROOT))
+    return [block.text for block in marked_blocks(page) if block.marks.get("test") == name]
 
 
 def follow(page, site="local"):

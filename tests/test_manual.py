@@ -1,44 +1,80 @@
-"""The manual's links lead somewhere, and the examples of the pages on the engine run."""
+"""The manual is whole and short, its links lead somewhere, and each of its examples runs."""
 
 import re
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 
-from tests.manual import ROOT, examples
+from tests.manual import PAGES, ROOT, RUNNERS, assert_shown, follow, marked_blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MOST_WORDS = 23_500
+
+each_page = pytest.mark.parametrize("page", PAGES)
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+def prose(path):
+    return re.sub(r"^```.*?^```$", "", path.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def links(page):
+    """The file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(ROOT / page))
+    return [(((ROOT / page).parent / path).resolve() if path else ROOT / page, anchor) for path, anchor in found]
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
-    assert page.name in PAGES[0].read_text() or page == PAGES[0]
+def walks():
+    """Each page that has something to run, on this machine and on every site that it names."""
+    for page in PAGES:
+        run = [block for block in marked_blocks(page) if block.language in RUNNERS and "test" not in block.marks]
+        for site in sorted({block.marks.get("site", "local") for block in run}):
+            # An example may take a whole node, which would stall another test's jobs.
+            yield pytest.param(page, site, marks=[] if site == "local" else [pytest.mark.alone])
 
 
-@pytest.mark.parametrize("site", ["local", "slurm"], indirect=True)
-@pytest.mark.parametrize("page", ["python", "packing", "detached"])
-def test_python_examples(site, page):
-    code = "\n".join(examples(f"docs/{page}.md", "python"))
-
-    assert "assert" in code and subprocess.run([sys.executable, "-c", code]).returncode == 0
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{target}#{anchor}"
 
 
-def test_the_commands_on_detached_jobs():
-    done = subprocess.run(["bash", "-e", "-c", *examples("docs/detached.md", "sh")], capture_output=True, text=True)
-
-    assert done.returncode == 0 and done.stdout.endswith("\n1000\n")
+def test_the_index_has_every_page():
+    assert {ROOT / page for page in PAGES[1:]} - {target for target, _ in links("README.md")} == set()
 
 
-def test_the_commands_on_jobs():
-    done = subprocess.run(["bash", "-e", "-c", *examples("docs/state.md", "sh")], capture_output=True, text=True)
+def test_the_length():
+    assert sum(len((ROOT / page).read_text().split()) for page in PAGES) <= MOST_WORDS
 
-    assert done.returncode == 0 and done.stdout.endswith("hello\nNothing to cancel.\n")
+
+@pytest.mark.parametrize(("page", "site"), list(walks()), indirect=["site"])
+def test_a_reader_can_follow(page, site):
+    assert follow(page, site)
+
+
+@each_page
+def test_no_block_is_left_out(page):
+    blocks = marked_blocks(page)
+    assert len(re.findall(r"^\s*(?:```|~~~)", (ROOT / page).read_text(), re.MULTILINE)) == 2 * len(blocks)
+    has_command = False
+    for language, marks, text in blocks:
+        assert marks.keys() <= {"file", "status", "site", "test"}, marks
+        if "test" in marks:
+            runner = (ROOT / marks["test"]).read_text()
+            has_each_command = all(line.partition("#")[0].strip() in runner for line in text.splitlines())
+            assert Path(page).stem in runner or has_each_command, f"{marks['test']} does not read {page}"
+        elif "file" in marks:
+            has_run = any(one.language in RUNNERS and "file" not in one.marks for one in blocks)
+            assert has_run, f"nothing uses {marks['file']}"
+        else:
+            assert language in RUNNERS or (language == "text" and has_command), f"nothing runs:\n{text}"
+        has_command = has_command or language in RUNNERS
+
+
+def test_shown_output_is_compared():
+    assert_shown("job ... ended\nA  B", "A B\njob 7 ended\n")
+    with pytest.raises(AssertionError, match="The manual shows 'job 8 ended'"):
+        assert_shown("job 8 ended", "job 7 ended\n")

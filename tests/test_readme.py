@@ -1,4 +1,4 @@
-"""The README's examples. With `INSTALLED_IN`, they run on the gridflow of that virtual environment."""
+"""A newcomer's first steps. With `INSTALLED_IN`, they run on the gridflow of that virtual environment."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.manual import ROOT, examples
+from tests.manual import ROOT, examples, follow
 
 PREFIX = Path(os.environ.get("INSTALLED_IN", sys.prefix))
 CONF = PREFIX / "share/gridflow/conf" if "INSTALLED_IN" in os.environ else ROOT / "conf"
@@ -28,32 +28,53 @@ def say(*argv):
     return done.stdout
 
 
+def jobs():
+    return json.loads(say("gridflow", "jobs", "--all", "--json"))["jobs"]
+
+
 # The stand-in for LSF needs no root, and makes the job go through the packaged wrapper.
 @pytest.mark.parametrize("site", ["local", "lsf", "slurm", "sge-drmaa"], indirect=True)
-def test_python(site):
-    (code,) = examples("README.md", "python")
-
-    assert say("python", "-c", code).split()[0] == str(10**6 - 9**6)
-
-
-def test_rule_file():
-    Path("count.oxoflow").write_text(*examples("README.md", "toml"))
-    say("bash", "-e", "-c", *examples("README.md", "sh"))
-    say("gridflow", "report", "--html", "report.html")
-
-    assert Path("all.txt").read_text() == "1000\n1000\n" and "simulate" in Path("report.html").read_text()
+def test_the_readme(site):
+    assert follow("README.md", site)[0].split() == [str(10**6 - 9**6)]
+    assert {job["executor"] for job in jobs()} == {site.executor}
 
 
-@pytest.mark.parametrize("site", ["slurm", "sge-drmaa"], indirect=True)
-def test_rule_file_on_a_cluster(site):
-    Path("count.oxoflow").write_text(*examples("README.md", "toml"))
+@pytest.mark.parametrize("site", ["local", "slurm", "sge", "sge-drmaa"], indirect=True)
+def test_the_tutorial(site):
+    follow("docs/tutorial.md", site)
+
+    ran = [job for job in jobs() if job["name"] != "gridflow-doctor"]
+    assert {job["executor"] for job in ran} == {site.executor}
+    assert {name: [job["state"] for job in ran if job["name"] == name] for name in ("brain", "fetch", "slow")} == {
+        "brain": ["failed", "completed"],
+        "fetch": ["failed", "completed"],
+        "slow": ["completed"],
+    }
+    assert "slow" in Path("report.html").read_text()
+
+
+def test_the_tutorial_starts_with_no_scheduler_and_no_settings(monkeypatch, tmp_path_factory):
+    programs = tmp_path_factory.mktemp("no-scheduler")
+    for name in os.listdir("/usr/bin"):
+        if not re.match("sbatch|squeue|sinfo|qsub|qstat|qconf|bsub|condor_", name):
+            (programs / name).symlink_to(f"/usr/bin/{name}")
+    monkeypatch.setenv("PATH", f"{PREFIX}/bin:{programs}")
+    for name in ("GRIDFLOW_CLUSTER_QUEUE_MANAGER", "SLURM_CONF", "SGE_ROOT", "CONDOR_CONFIG", "KUBECONFIG"):
+        monkeypatch.delenv(name)
+    Path("gridflow.yml").write_text(*examples("docs/tutorial.md", "yaml"))
+    _install, check, first_job, *_ = examples("docs/tutorial.md", "sh")
+
+    assert "detected: local" in say("bash", "-c", check) and "Hello from" in say("bash", "-c", first_job)
+
+
+@pytest.mark.parametrize("site", ["local", "slurm", "sge-drmaa"], indirect=True)
+def test_a_rule_file(site):
+    Path("count.oxoflow").write_text(*examples("docs/recipes.md", "toml"))
     shutil.copytree(ROOT / "examples/alignment/profiles", "profiles")
-    (commands,) = examples("README.md", "sh")
-    say("bash", "-e", "-c", commands.replace("count.oxoflow", f"count.oxoflow --profile {site.scheduler}"))
+    say("gridflow", "run", "count.oxoflow", *([] if site == "local" else ["--profile", site.scheduler]))
 
-    jobs = json.loads(say("gridflow", "jobs", "--all", "--json"))["jobs"]
-    assert Path("all.txt").read_text() == "1000\n1000\n"
-    assert [job["executor"] for job in jobs] == [site.executor] * 5
+    assert Path("reads/S2.txt").read_text().endswith("\n1000\n")
+    assert [job["executor"] for job in jobs()] == [site.executor] * 2
 
 
 def test_the_demo():

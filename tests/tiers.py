@@ -6,6 +6,8 @@ import pytest
 
 # These start many programs each. The quick run keeps the tests of the same code that start few.
 SLOW = [
+    "test_manual.py::test_a_reader*",
+    "test_readme.py::test_the_tutorial[[]*",
     "oracle/*",
     "releases/*",
     "scripts/test_benchmark.py*",
@@ -38,7 +40,7 @@ SLOW = [
 ]
 
 # In CI, a test that runs on Slurm 22.05 runs on another system too only in these places.
-_PROMISES = ["test_contract.py*", "sites/*"]
+_PROMISES = ["test_contract.py*", "sites/*", "test_manual.py*", "test_readme.py::test_the_tutorial*"]
 _OWN_CODE = [*_PROMISES, "backends/*", "doctor/*", "node/*", "faults/test_kills.py*", "functions/test_sites.py*"]
 _OWN_CODE += ["continuation/test_warning.py::test_a_program_behind*"]
 BESIDE_SLURM = {

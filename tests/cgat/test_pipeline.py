@@ -1,7 +1,6 @@
 """The ruffus pipeline of docs/cgat-core.md, with each way to move it."""
 
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,9 +8,10 @@ import pytest
 from gridflow.model.settings import Settings
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import read_records
-from tests.manual import blocks
+from tests.manual import blocks, left_to
 
 EXAMPLES = dict(blocks("docs/cgat-core.md"))
+[RECIPE] = left_to(__file__, "docs/recipes.md")
 TEXTS = {"a": "the cat sat on the mat", "b": "the cat ran", "c": "a cat is the end", "d": "ran"}
 TOP = "the\t4\ncat\t3\nran\t2\nend\t1\nmat\t1\nsat\t1\n"
 MAIN = "sys.exit(P.main(sys.argv))"
@@ -27,13 +27,12 @@ MOVES = {"command": "", "patch": "gridflow.patch_cgatcore()", "swap": "P.run = g
 def run_pipeline(*arguments, script=EXAMPLES["python"], move="swap"):
     if MOVES[move]:
         script = script.replace("PARAMS =", f"import gridflow\n{MOVES[move]}\nPARAMS =")
-    command = [] if MOVES[move] else ["-m", "gridflow", "cgat"]
+    command = ["python", "pipeline.py", "make", "summarise"] if MOVES[move] else RECIPE.split()
     for name, text in TEXTS.items():
         Path(f"{name}.txt").write_text(f"{text}\n")
     Path("pipeline.yml").write_text(EXAMPLES["yaml"])
     Path("pipeline.py").write_text(script)
-    argv = [sys.executable, *command, "pipeline.py", "make", "summarise", "--multiprocess=4", *arguments]
-    return subprocess.run(argv, capture_output=True, text=True)
+    return subprocess.run([*command, "--multiprocess=4", *arguments], capture_output=True, text=True)
 
 
 def records():

@@ -2,9 +2,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.manual import ROOT, examples
+from tests.manual import ROOT, examples, follow, left_to
 from tests.programs import on, records
 from tests.workflow.support import invoke, workflow, write
+
+WAITS_FOR_ONE_WARNING = """
+import os, signal, sys, time
+if not os.path.exists("checkpoint"):
+    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(open("checkpoint", "w").close()))
+    time.sleep(300)
+print("trained")
+"""
 
 
 @on("slurm")
@@ -20,8 +28,17 @@ def test_the_training_example(site):
 
 @on("slurm")
 def test_the_statement(site):
-    subprocess.run([sys.executable, "-c", *examples("docs/continuation.md", "python")], check=True)
+    follow("docs/continuation.md", site)
     assert records()[-1].state == "completed"
+
+
+def test_the_recipe():
+    write("train.py", WAITS_FOR_ONE_WARNING)
+    [command] = left_to(__file__, "docs/recipes.md")
+    # The same request, with the warning due after two seconds.
+    printed = subprocess.check_output(["bash", "-c", command.replace("before 5m", "before 23h59m58s")], text=True)
+
+    assert printed == "trained\n" and [record.state for record in records()][-2:] == ["timeout", "completed"]
 
 
 def test_the_rule():

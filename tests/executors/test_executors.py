@@ -148,13 +148,12 @@ def test_the_classes_import_without_the_kubernetes_package():
     assert "KubernetesExecutor" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
-@pytest.mark.parametrize(("site", "page"), [("slurm", "executors"), ("kubernetes", "kubernetes")], indirect=["site"])
-def test_the_examples_print_what_the_docs_say(site, page, monkeypatch):
-    if configs := examples(f"docs/{page}.md", "yaml"):
-        Path("gridflow.yml").write_text(configs[0])
-        for name in ("QUEUE_MANAGER", "KUBERNETES_IMAGE", "KUBERNETES_VOLUMES"):
-            monkeypatch.delenv(f"GRIDFLOW_CLUSTER_{name}")
-    programs = examples(f"docs/{page}.md", "python")
+@pytest.mark.parametrize("site", ["kubernetes"], indirect=True)
+def test_the_examples_print_what_the_docs_say(site, monkeypatch):
+    Path("gridflow.yml").write_text(examples("docs/kubernetes.md", "yaml")[0])
+    for name in ("QUEUE_MANAGER", "KUBERNETES_IMAGE", "KUBERNETES_VOLUMES"):
+        monkeypatch.delenv(f"GRIDFLOW_CLUSTER_{name}")
+    programs = examples("docs/kubernetes.md", "python")
     assert programs
     for example in programs:
         assert subprocess.check_output([sys.executable, "-c", example], text=True) == example.rpartition("  # ")[2]

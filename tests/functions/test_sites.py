@@ -11,7 +11,7 @@ from gridflow import JobError, JobPoolExecutor
 from tests.conftest import SITES
 from tests.environments.conftest import make  # noqa: F401
 from tests.functions.subjects import inverse, same, square
-from tests.manual import ROOT, examples
+from tests.manual import ROOT
 from tests.programs import on, records
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
@@ -67,8 +67,3 @@ def test_the_sweep(site):
     lines = subprocess.check_output([sys.executable, ROOT / "examples/sweep.py"], text=True).splitlines()
     assert len(lines) == 7 and lines[-1] == "best: y = 3.0 x + 1.0"
     assert [(record.backend, record.state) for record in records()] == [("slurm", "completed")] * 7
-
-
-def test_the_manual(write):
-    write("manual.py", code := "\n".join(examples("docs/functions.md", "python")))
-    assert "assert" in code and subprocess.run([sys.executable, "manual.py"]).returncode == 0

@@ -30,12 +30,35 @@ PE = Settings(parallel_environment="mpi")
 def test_the_manuals_table():
     titles = {load(name).title: load(name) for name in BUILT_IN}
     page = (ROOT / "docs/mpi.md").read_text()
-    rows = re.findall(rf"^\| ({'|'.join(titles)}) \| `(.*?)` \| `(.*?)` \| `(.*?)` \|$", page, re.M)
+    rows = re.findall(rf"^\| ({'|'.join(titles)}) \| `(.*?)` \|$", page, re.M)
     assert len(rows) == 5
-    for title, *cells in rows:
-        for cell, (tasks, nodes) in zip(cells, ((6, None), (6, 2), (5, 2)), strict=True):
-            sent = rendered(titles[title], PE, tasks=tasks, nodes=nodes, threads=2, memory=1024)
-            assert sent == cell, title
+    for title, cell in rows:
+        assert rendered(titles[title], PE, tasks=6, nodes=2, threads=2, memory=1024) == cell, title
+
+
+@pytest.mark.parametrize(
+    ("name", "tasks", "nodes", "expected"),
+    [
+        ("slurm", 6, None, "--ntasks=6 --cpus-per-task=2 --mem-per-cpu=512M"),
+        ("slurm", 5, 2, "--ntasks=5 --nodes=2 --cpus-per-task=2 --mem-per-cpu=512M"),
+        ("sge", 6, None, "-pe mpi 12 -R y -l h_vmem=512M"),
+        ("sge", 5, 2, "-pe mpi 12 -R y -l h_vmem=512M"),
+        ("pbspro", 6, None, "-l select=6:ncpus=2:mpiprocs=1:ompthreads=2:mem=1024mb"),
+        (
+            "pbspro",
+            5,
+            2,
+            "-l select=1:ncpus=6:mpiprocs=3:ompthreads=2:mem=3072mb"
+            "+1:ncpus=4:mpiprocs=2:ompthreads=2:mem=2048mb -l place=scatter",
+        ),
+        ("torque", 6, None, "-l nodes=6:ppn=2,mem=6144mb"),
+        ("torque", 5, 2, "-l nodes=2:ppn=6,mem=6144mb"),
+        ("lsf", 6, None, "-n 12 -R rusage[mem=512MB/task] span[block=2] -M 6144MB"),
+        ("lsf", 5, 2, "-n 12 -R rusage[mem=3072MB] span[ptile=6] -M 6144MB"),
+    ],
+)
+def test_tasks_without_nodes_or_in_uneven_shares(name, tasks, nodes, expected):
+    assert rendered(load(name), PE, tasks=tasks, nodes=nodes, threads=2, memory=1024) == expected
 
 
 @pytest.mark.parametrize(

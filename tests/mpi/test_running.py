@@ -268,9 +268,11 @@ def test_the_example(site, built_with):
 @on("slurm")
 def test_the_manuals_examples(site, built_with, cli):
     Path("solver").symlink_to(built_with("openmpi"))
-    subprocess.run([sys.executable, "-c", "\n".join(examples("docs/mpi.md", "python"))], check=True)
+    subprocess.run([sys.executable, "-c", *examples("docs/mpi.md", "python")], check=True)
+    from_python = Path("field.txt").read_text()
+    Path("field.txt").unlink()
     Path("main.oxoflow").write_text('[workflow]\nname = "mpi"\n' + examples("docs/mpi.md", "toml")[0])
     cli("run", "--backend", "slurm")
 
-    assert {line.split()[2] for line in Path("field.txt").read_text().splitlines()} == {HERE, "node2"}
-    assert Path("part.3.txt").exists()
+    for field in (from_python, Path("field.txt").read_text()):
+        assert {line.split()[2] for line in field.splitlines()} == {HERE, "node2"}

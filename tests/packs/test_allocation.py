@@ -10,6 +10,7 @@ import pytest
 
 import gridflow
 from gridflow.schedulers import load
+from tests.manual import left_to
 from tests.programs import PATIENCE, gated, on, started
 
 pytestmark = pytest.mark.usefixtures("roomy_and_quick")
@@ -54,6 +55,16 @@ def test_all_nodes_are_used_and_nothing_is_submitted(site, commands):
 
     assert in_job(TWO_NODES, code) == [nodes, "red 2\n", "none\n", "0\n1\n", [0, 1, 4, 9], True]
     assert len(commands.calls("sbatch")) == 1
+
+
+@on("slurm")
+def test_the_manuals_command(site, write, monkeypatch):
+    monkeypatch.setenv("SBATCH_WAIT", "1")
+    write("pipeline.py", "import gridflow; print(gridflow.run('true')[0].job_id)")
+    said = subprocess.check_output(["bash", "-c", *left_to(__file__, "docs/packing.md")], text=True, timeout=PATIENCE)
+
+    job = said.split()[-1]
+    assert Path(f"slurm-{job}.out").read_text() == f"{job}\n"
 
 
 @on("slurm")
