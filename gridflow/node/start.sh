@@ -4,7 +4,7 @@
 
 set +efu +o posix -C
 gf_variables=$gf_work/variables.$gf_element
-gf_is_second='' gf_signal='' gf_tmp='' gf_traps=0
+gf_is_second='' gf_signal='' gf_tmp='' gf_traps=0 gf_job_mark=''
 
 # A requeue sends the same signal as a cancellation or the time limit. Only Slurm says which it is, in the job's log.
 gf_may_be_requeued() {
@@ -24,11 +24,29 @@ gf_clean_up() {
     ((${#gf_paths[@]} == 0)) || command -p rm -rf -- "${gf_paths[@]}"
 }
 
+# Cancel and Delete of a marked run (see remote/agent.sh) cannot reach a compute node, and not every scheduler ends all
+# that a job leaves behind. So the job marks its own processes by their limit on file locks, and ends them as it ends.
+gf_mark_processes() {
+    [[ $GRIDFLOW_RUN_MARK ]] && gf_job_mark=2$RANDOM$RANDOM$$ && ulimit -S -x "$gf_job_mark"
+} 2>/dev/null
+
+gf_end_leftovers() {
+    local gf_name gf_found
+    [[ $gf_job_mark ]] && ulimit -S -x hard || return
+    # The first turn only waits, since a filter such as `>(gzip)` may still be writing.
+    for gf_name in 0 TERM KILL KILL; do
+        gf_found=$(command -p grep -lsE "^Max file locks +$gf_job_mark " /proc/[0-9]*/limits)
+        [[ $gf_found ]] || return
+        kill "-$gf_name" ${gf_found//[^0-9]/ }
+        [[ $gf_signal || $gf_name == KILL ]] || command -p sleep 2
+    done
+} 2>/dev/null
+
 # gf_is_late says whether the job has come too late, or has come again after its end, and so has nothing to run.
 gf_begin() {
     local gf_name
     for gf_name in $gf_caught; do trap "gf_on_signal $gf_name" "$gf_name"; done
-    trap gf_clean_up EXIT
+    trap 'gf_clean_up; gf_end_leftovers' EXIT
     if ! gf_load_variables; then
         if [[ ! -d $gf_work ]]; then
             echo "gridflow: the job was withdrawn, or this node does not see the state folder" >&2
@@ -41,5 +59,6 @@ gf_begin() {
     fi
     { read -r gf_host </proc/sys/kernel/hostname; } 2>/dev/null || gf_host=$(command -p uname -n)
     export HOSTNAME=$gf_host
+    gf_mark_processes
     SECONDS=0
 }
