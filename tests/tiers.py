@@ -35,6 +35,9 @@ SLOW = [
     "web/test_runs.py*",
     "web/test_schema.py*",
     "web/test_browser.py*",
+    "web/test_clusters_page.py*",
+    "web/test_processes.py*",
+    "web/test_removal.py*",
     "web/test_sensitive.py*",
     "backends/test_local_limits.py*",
 ]
