@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
 from gridflow.config import load_settings
@@ -13,8 +13,9 @@ from gridflow.report.methods import methods
 from gridflow.report.plots import RESOURCES, usage_plot
 from gridflow.report.summary import Group, Hours, Report, Tally
 from gridflow.report.svg import Markup, tag
-from gridflow.report.timeline import periods, timeline
+from gridflow.report.timeline import Period, periods, timeline
 from gridflow.store.folder import StateFolder
+from gridflow.store.records import AttemptSummary
 from gridflow.workflow.run.checkpoint import read_header
 
 _MOST_PLOTTED = 40
@@ -103,20 +104,27 @@ def _usage(groups: Sequence[Group]) -> Markup:
 
 
 def _timelines(groups: Sequence[Group]) -> Markup:
-    found = periods((record for group in groups for record in (*group.earlier, *group.records)), time.time())
-    figures = []
-    for period in reversed(found[-_MOST_PERIODS:]):
-        began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(period.start))
-        extent = f"{wording.counted(len(period.spans), 'attempt')} in {wording.duration(period.end - period.start)}"
-        figures.append(tag("figure", tag("figcaption", f"{began}: {extent}"), timeline(period)))
+    return timeline_section(record for group in groups for record in (*group.earlier, *group.records))
+
+
+def timeline_section(records: Iterable[AttemptSummary]) -> Markup:
+    found = periods(records, time.time())
     cut = f" Only the last {_MOST_PERIODS} of {len(found)} are drawn." if len(found) > _MOST_PERIODS else ""
     return tag(
         "section",
         tag("h2", "Timeline"),
         tag("p", f"Each stretch of activity has a chart, the latest first. Many attempts share a row.{cut}"),
         _legend({style: style for style in ("queued", "running", "completed", "failed", "cancelled")}),
-        figures,
+        timeline_figures(found),
     )
+
+
+def timeline_figures(found: Sequence[Period]) -> Iterator[Markup]:
+    """Of the last few, the latest first."""
+    for period in reversed(found[-_MOST_PERIODS:]):
+        began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(period.start))
+        extent = f"{wording.counted(len(period.spans), 'attempt')} in {wording.duration(period.end - period.start)}"
+        yield tag("figure", tag("figcaption", f"{began}: {extent}"), timeline(period))
 
 
 def _legend(keys: dict[str, str]) -> Markup:
