@@ -22,8 +22,9 @@ class Revisions:
         digests = {step: _command_digest(step) for step in dict.fromkeys(one.step for one in instances)}
         self._unrevised: set[str] = set(header.get("unrevised", ()))
         for instance in instances if header and "revisions" not in header else ():
-            done = freshness.checkpoint.records.get(instance.name, {}).get("done")
-            if done and digests[instance.step] not in self._unrevised and not freshness.difference(instance, done):
+            record = freshness.checkpoint.records.get(instance.name, {})
+            then = record.get("attempt") or record.get("done")
+            if then and digests[instance.step] not in self._unrevised and not freshness.difference(instance, then):
                 self._unrevised.add(digests[instance.step])
         self._requests = {
             step: replace(step.request, revision="" if command in self._unrevised else command)
