@@ -1,4 +1,8 @@
-"""Registers the joblib backend "gridflow": `joblib.parallel_config(backend="gridflow", job_memory="2G")`."""
+"""Registers the joblib backend "gridflow": `joblib.parallel_config(backend="gridflow", job_memory="2G")`.
+
+`parallel_config` takes the options of `JobPoolExecutor`, but `ignore_errors` and `dryrun` have no effect. Each of
+joblib's tasks is a job, unless `Parallel` is given a `batch_size`.
+"""
 
 from __future__ import annotations
 

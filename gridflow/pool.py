@@ -52,7 +52,45 @@ class _Portion:
 
 
 class JobPoolExecutor(Executor):
-    """Runs each call as a job. It takes the options of `run`, and raises `ConfigError` for a bad one."""
+    """Runs each call as a job. It takes the options of `run`, and raises `ConfigError` for a bad one.
+
+    The job runs this program's `sys.executable`, with its `sys.path`, directory and variables. It does not run the
+    script, so that needs no `if __name__ == "__main__":`. A declared environment needs gridflow only to receive a
+    statement's `Result`. On Kubernetes, the job runs the image's `python`.
+
+    Failures
+        A module that the node lacks raises `ModuleNotFoundError`, with the host. `JobError` is raised for another minor
+        version of Python, for `sys.exit` with any status, and for an exception or a value that this program cannot
+        load. An exception loses the attributes that cannot be pickled. Under `ignore_errors`, each call of a failed
+        chunk gives the exception.
+
+    Packed calls
+        A new interpreter follows a call that leaves a thread or a child running, or replaces a standard stream. It also
+        follows once calls have left more than 64 MiB and a tenth of `job_memory` in use. After an edit of an imported
+        module, the next pack gets a new one. A call in a container, or with a warning, continuations or several tasks,
+        always does.
+
+    Large arguments
+        Each call gets its arguments as they were at `submit`. An object of 256 KiB or more that several calls share is
+        stored once, if the disk has hard links. Within one `map` over lists, tuples, ranges or `itertools.repeat`,
+        it is also pickled only once. `submit` has to compare an array with the stored copy, and to pickle a list,
+        a dict or another object again. It does not look at `bytes` or `str` again.
+
+    Adoption
+        A call is known by its function, globals, closures and arguments, and by the source of the modules of the
+        functions and classes among them. An argument that pickles differently each time makes it run again. So does the
+        loss of a file that an argument names with a folder or a suffix. Paths in a NumPy array are not seen, and in a
+        very large argument only some are.
+
+        An edit of a function's module stops all of its old calls. A change of arguments stops the old call that alone
+        named one of the same files.
+
+    Stored files
+        Calls and values lie in `.gridflow/gridflow-calls`. A call is removed when its job ends. A value is removed when
+        it is collected, at `shutdown`, or at a normal exit. A detached job's value stays as long as its result.
+        A packed call of up to 8 KiB has no file. Its value of up to 1 KiB lies in the journal, and lasts as long.
+        The journal also describes each call, with the first 37 characters of a long string.
+    """
 
     def __init__(self, **options: Any) -> None:
         if LOADING_VARIABLE in os.environ:
@@ -69,7 +107,10 @@ class JobPoolExecutor(Executor):
         """Those that have not been collected."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> FunctionJob:  # type: ignore[override]
-        """Start `fn(*args, **kwargs)`. A `Job` among the arguments is waited for, and replaced by its value."""
+        """Start `fn(*args, **kwargs)`. A `Job` among the arguments is waited for, and replaced by its value.
+
+        That is the very object which its `result()` gives, so later calls may see a change that you make to it.
+        """
         return self._start([Call(fn, args, kwargs)])[0]
 
     def map(
@@ -82,7 +123,11 @@ class JobPoolExecutor(Executor):
     ) -> Iterator[T]:
         """Like the built-in `map`, as one array job. Each job makes `chunksize` calls.
 
-        With `buffersize`, only that many jobs are submitted ahead of the values that have been taken.
+        With `buffersize`, only that many jobs are submitted ahead of the values that have been taken. If you stop
+        early, the calls that have not started are cancelled.
+
+        At most 20,000 jobs are uncollected. A longer map returns only when its last calls have been submitted.
+        Meanwhile it collects and holds the first values, which a later run does not adopt.
         """
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")

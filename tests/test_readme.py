@@ -53,7 +53,7 @@ def test_the_tutorial(site):
     assert "slow" in Path("report.html").read_text()
 
 
-def test_the_tutorial_starts_with_no_scheduler_and_no_settings(monkeypatch, tmp_path_factory):
+def test_the_tutorial_starts_with_no_scheduler_installed(monkeypatch, tmp_path_factory):
     programs = tmp_path_factory.mktemp("no-scheduler")
     for name in os.listdir("/usr/bin"):
         if not re.match("sbatch|squeue|sinfo|qsub|qstat|qconf|bsub|condor_", name):
@@ -64,7 +64,7 @@ def test_the_tutorial_starts_with_no_scheduler_and_no_settings(monkeypatch, tmp_
     Path("gridflow.yml").write_text(*examples("docs/tutorial.md", "yaml"))
     _install, check, first_job, *_ = examples("docs/tutorial.md", "sh")
 
-    assert "detected: local" in say("bash", "-c", check) and "Hello from" in say("bash", "-c", first_job)
+    assert "detected: none" in say("bash", "-c", check) and "Hello from" in say("bash", "-c", first_job)
 
 
 @pytest.mark.parametrize("site", ["local", "slurm", "sge-drmaa"], indirect=True)

@@ -1,6 +1,14 @@
 """cgat-core's `submit` and `cluster_runnable`.
 
 Their statement shows neither what the function reads nor what it writes, and adoption has to know both.
+
+The outputs are the arguments called `outfile` and `outfiles`, and those of the ruffus job that makes the call. The
+inputs are the function's own file, and every other file or folder that an argument names. A folder that holds an output
+is left out.
+
+A call with no output adopts only a job that is still running. If it adopts none, it stops all that the earlier run left
+of that function. A call with more than 2,000 different strings in its arguments adopts nothing. A job that a later run
+stops leaves its `ctmp*` file of arguments behind.
 """
 
 from __future__ import annotations

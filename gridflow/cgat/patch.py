@@ -36,7 +36,18 @@ _before_swap: list[tuple[object, str, object]] = []
 
 
 def patch_cgatcore() -> None:
-    """Send every job of cgat-core through gridflow, in this process and in the workers that it starts."""
+    """Send every job of cgat-core through gridflow, in this process and in the workers that it starts.
+
+    It does not reach a job, or another program that a statement starts. cgat-core opens no DRMAA session, and starts 40
+    workers on a cluster unless `-p` says otherwise. SIGTERM ends a forked worker.
+
+    `P.load` runs on this machine unless it is given `to_cluster=True`. Without `job_memory`, it asks for the
+    `memory_default` in cgat-core's files, or for 4G.
+
+    A job without `job_name` is named after `outfile`, else after the calling function. Its `BenchmarkData` also goes
+    into `pipeline.log` as JSON. There `job_id` is a string, `engine` names gridflow's executor, and `max_rss` is in
+    kilobytes for a local job and in bytes on a cluster.
+    """
     try:
         importlib.import_module("cgatcore.pipeline")
     except ModuleNotFoundError as error:
