@@ -11,13 +11,14 @@ import click
 
 from gridflow.backends import selection
 from gridflow.call import attach, launch
-from gridflow.cli.jobs import all_records, folder_option, matching
+from gridflow.cli.jobs import folder_option
 from gridflow.errors import ConfigError
 from gridflow.job import Job
 from gridflow.model import State
 from gridflow.store.detached import Detached, split_key
 from gridflow.store.files import fresh_listing, is_folder
 from gridflow.store.folder import StateFolder
+from gridflow.store.listing import all_records, matching
 from gridflow.store.liveness import is_alive
 from gridflow.store.records import AttemptSummary, progress, read_owned, read_records, with_detached
 from gridflow.store.requests import send_cancel_request

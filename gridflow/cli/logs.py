@@ -11,11 +11,12 @@ from typing import BinaryIO
 
 import click
 
-from gridflow.cli.jobs import all_records, folder_option, matching, printable
+from gridflow.cli.jobs import folder_option, printable
 from gridflow.errors import ConfigError, did_you_mean
 from gridflow.model import State
 from gridflow.store.detached import unended_keys
 from gridflow.store.folder import StateFolder
+from gridflow.store.listing import all_records, matching
 from gridflow.store.records import AttemptSummary, read_records
 from gridflow.workflow.run.rule_logs import RuleLog, find_rule_logs
 

@@ -219,6 +219,11 @@ def load_settings(
     return _replaced(config.settings, tuple((changes | parse_settings(call, None)).items()))
 
 
+def settings_in(directory: str) -> Settings:
+    """With that directory's own config files, which may say where its state folder is."""
+    return _settings_of(*merge(find_sources(Choice(), current_variables(), directory).layers()))
+
+
 def setting_sources() -> dict[str, str]:
     """The file or variable that each setting comes from, for those that are not at their default."""
     return {key: source for key, source in current_config().sources.items() if key in PARSERS}

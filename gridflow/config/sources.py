@@ -55,8 +55,8 @@ class Sources:
         ]
 
 
-def find_sources(choice: Choice, variables: Variables) -> Sources:
-    directory = current_directory()
+def find_sources(choice: Choice, variables: Variables, directory: str | None = None) -> Sources:
+    directory = directory or current_directory()
     places, named = _places(choice, directory, variables)
     named_file = stamp_files([named]) if named else []
     if named and not named_file:

@@ -45,14 +45,15 @@ def find_rule_logs(folder: StateFolder, jobs: Sequence[AttemptSummary]) -> dict[
     except ConfigError as error:
         logger.warning("the rules' own logs are left out: %s", error)
         return {}
-    found = {}
-    for job in jobs:
-        record = records.get(job.label, {})
-        if (log := record.get("own_log")) and job.kind == record["rule"] and job.state is not State.PENDING:
-            has_masked = job.state.is_final and job.usage.exit_status in range(_FIRST_STATUS_OF_A_SIGNAL)
-            is_settled = "attempt" not in record and record.get("job_id") == job.job_id
-            found[job.label] = RuleLog(log["path"], not log["has_secrets"] or has_masked or is_settled)
-    return found
+    return {job.label: log for job in jobs if (log := rule_log_of(job, records.get(job.label, {})))}
+
+
+def rule_log_of(job: AttemptSummary, record: InstanceRecord) -> RuleLog | None:
+    if not (log := record.get("own_log")) or job.kind != record["rule"] or job.state is State.PENDING:
+        return None
+    has_masked = job.state.is_final and job.usage.exit_status in range(_FIRST_STATUS_OF_A_SIGNAL)
+    is_settled = "attempt" not in record and record.get("job_id") == job.job_id
+    return RuleLog(log["path"], not log["has_secrets"] or has_masked or is_settled)
 
 
 def copy_log(instance: Instance, result: Result, confirm: Callable[[], None]) -> None:

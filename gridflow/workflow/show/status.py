@@ -42,13 +42,17 @@ def find_state(path: str) -> StateFolder:
 
 
 def read_status(directory: str | os.PathLike[str], with_links: bool = True) -> dict[str, Any]:
-    folder = find_state(os.fspath(directory))
+    return describe(*read_progress(find_state(os.fspath(directory))), with_links)
+
+
+def read_progress(folder: StateFolder) -> tuple[Checkpoint, bool]:
+    """The checkpoint with what the jobs have done since, and whether its run is alive."""
     # In this order, a run that ends in between has written its ending.
     is_alive = is_running(folder.path)
     checkpoint = read_checkpoint(folder.path)
     is_alive = is_alive or is_running(folder.path)
     _add_progress(folder, checkpoint, is_alive)
-    return describe(checkpoint, is_alive, with_links)
+    return checkpoint, is_alive
 
 
 def _add_progress(folder: StateFolder, checkpoint: Checkpoint, is_alive: bool) -> None:
@@ -79,10 +83,22 @@ def describe(checkpoint: Checkpoint, is_alive: bool, with_links: bool, with_inst
     instances = [_instance(record, _links(record, header["barriers"]) if with_links else None) for record in shown]
     return {
         "workflow": header["workflow"],
+        "run": header["run"],
         "state": header.get("state") or ("running" if is_alive else "interrupted"),
         "counts": dict(Counter(record["state"] for record in records)),
         "instances": instances,
     }
+
+
+def rule_links(checkpoint: Checkpoint) -> dict[str, set[str]]:
+    """For each rule of the last run, those that it waits for."""
+    header = checkpoint.header
+    records = {name: record for name, record in checkpoint.records.items() if record.get("run") == header["run"]}
+    needs: dict[str, set[str | int]] = {}
+    for record in records.values():
+        needs.setdefault(record["rule"], set()).update(record.get("needs", ()))
+    names = {rule: _links({"needs": its_needs}, header["barriers"]) for rule, its_needs in needs.items()}
+    return {rule: {records[name]["rule"] for name in names[rule] if name in records} for rule in names}
 
 
 def _links(record: InstanceRecord, barriers: list[list[str]]) -> list[str]:
