@@ -38,21 +38,28 @@ def _need_web_extra() -> None:
     help="personal: only you, by a token in the address. team: accounts. hpc: accounts, and runs on the server"
     " itself go to its scheduler.  [default: personal]",
 )
+@click.option(
+    "--watch",
+    metavar="DIR",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False),
+    help="Also show the jobs that scripts and terminals start from this folder. Repeat it for more folders.",
+)
 @_config_option
-def serve(host: str | None, port: int | None, mode: str | None, config: str | None) -> None:
+def serve(host: str | None, port: int | None, mode: str | None, watch: tuple[str, ...], config: str | None) -> None:
     """Start and watch runs from a browser, here or on a cluster over SSH.
 
     Stopping the server stops no run; it takes them up again when it restarts.
 
     \b
     Example:
-      gridflow serve --port 8765
+      gridflow serve --watch .
     """
     _need_web_extra()
     from gridflow.remote.server_config import load_server_config
     from gridflow.web import serving
 
-    settings = load_server_config(config, host=host, port=port, mode=mode)
+    settings = load_server_config(config, host=host, port=port, mode=mode, watch=watch or None)
     serving.serve(settings, lambda address: click.echo(f"gridflow is serving in {settings.mode} mode at {address}"))
 
 

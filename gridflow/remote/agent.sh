@@ -205,13 +205,30 @@ verb_ask() {
     answer_with "${gridflow[@]}" "$@"
 }
 
-verb_tail() {
+find_log() {
     enter
-    local path
-    path=$(realpath -m -- "$1")
-    [[ $path == "$(pwd -P)"/* ]] || fail "The log is outside the run's folder."
-    [[ -f $path ]] || path=/dev/null
-    answer_with tail -c "$2" -- "$path"
+    log=$(realpath -m -- "$1")
+    [[ $log == "$(pwd -P)"/* ]] || fail "The log is outside the run's folder."
+    [[ -f $log ]] || log=/dev/null
+}
+
+verb_tail() { find_log "$1"; answer_with tail -c "$2" -- "$log"; }
+verb_whole() { find_log "$1"; cat -- "$log"; }
+
+verb_send() {
+    local IFS= matches=("$1")
+    # An absolute path outlives the folder.
+    [[ $1 == /* ]] || enter
+    shopt -s globstar nullglob
+    [[ -e $1 ]] || matches=($1)
+    [[ -e ${matches[0]} ]] || fail "$1 is gone."
+    if [[ -f $1 ]]; then
+        printf f && cat -- "$1"
+    elif [[ -d $1 ]]; then
+        printf d && cd -P -- "$1" && tar -C .. -cf - -- "${PWD##*/}"
+    else
+        printf d && tar -cf - -- "${matches[@]}"
+    fi
 }
 
 verb_grep() {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from gridflow.remote.connection import Connection
 from gridflow.remote.ledger import NotFetched
 from gridflow.remote.memory import Memory, is_copy, memory_file, recall, remember
 from gridflow.remote.mirror import Mirror
+from gridflow.remote.paths import LAUNCH
 from gridflow.remote.shell import RemoteError, Shell, Unreachable, UsedByAnother
 from gridflow.remote.transfer import RemoteFolder
 
@@ -108,8 +109,21 @@ class DetachedRun:
             raise RemoteError(f"{self._shell.name}: {errors or 'gridflow gave no answer.'}")
         return answer
 
-    def tail(self, path: str) -> str:
-        return b"".join(self._call("tail", path, str(LOG_BYTES))).decode(errors="replace")
+    def tail(self, path: str) -> bytes:
+        """One byte more than `LOG_BYTES` tells that the log is longer."""
+        return b"".join(self._call("tail", path, str(LOG_BYTES + 1)))
+
+    def whole(self, path: str) -> Iterator[bytes]:
+        """A log in the run's folder."""
+        return self._stream("whole", path)
+
+    def send(self, path: str) -> Iterator[bytes]:
+        """First `f` and then the file, or `d` and then a tar file of the folder or of the glob's matches."""
+        content = self._stream("send", path)
+        first = next(content)
+        yield first[:1]
+        yield first[1:]
+        yield from content
 
     def lines_with(self, path: str, text: str) -> list[bytes]:
         return b"".join(self._call("grep", path, text)).splitlines()
@@ -233,8 +247,13 @@ class DetachedRun:
     def _call(self, verb: str, *values: str) -> list[bytes]:
         return self._shell.call(verb, self.memory.remote_folder, *values)[0]
 
+    def _stream(self, verb: str, path: str) -> Iterator[bytes]:
+        with self._shell.stream(verb, [self.memory.remote_folder, path], None, None, []) as output:
+            while chunk := output.read(1 << 20):
+                yield chunk
+
     def _poll(self, attempt: int) -> list[bytes]:
-        if len(fields := self._call("poll", str(attempt), str(LOG_BYTES))) != 6:
+        if len(fields := self._call("poll", str(attempt), str(LOG_BYTES + 1))) != 6:
             raise RemoteError(f"{self._shell.name}: the answer about the run is unreadable.")
         return fields
 
@@ -268,6 +287,10 @@ class DetachedRun:
 def remove_folder(folder: Path) -> None:
     """Delete a run's folder on this machine, read-only parts too. Raises `RemoteError` if anything stays."""
     RemoteFolder(Shell.here(), str(folder)).remove()
+
+
+def log_of_attempt(attempt: int) -> str:
+    return f"{LAUNCH}/{attempt}/log"
 
 
 def tells_of_leftovers(log: str) -> bool:

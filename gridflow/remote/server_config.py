@@ -43,6 +43,8 @@ class ServerConfig(Strict):
     """MiB for each run."""
     allow_local_runs: bool | None = None
     """When it is set here, no admin can change it from the pages."""
+    watch: Annotated[tuple[Path, ...], _OneOrMore] = ()
+    """Folders whose work is started elsewhere."""
     clusters: tuple[Connection, ...] = ()
 
     @field_validator("clusters", mode="before")
@@ -79,6 +81,11 @@ def load_server_config(file: str | None = None, **overrides: Any) -> ServerConfi
     for key in _PATHS:
         if isinstance(values.get(key), str) and values[key]:
             values[key] = path.absolute().parent / os.path.expanduser(values[key])
+    if isinstance(watched := values.get("watch"), str | list):
+        values["watch"] = [
+            path.absolute().parent / os.path.expanduser(one) if isinstance(one, str) else one
+            for one in ([watched] if isinstance(watched, str) else watched)
+        ]
     try:
         return ServerConfig.model_validate(
             values | {key: value for key, value in overrides.items() if value is not None}

@@ -45,7 +45,7 @@ def delete_run(run: TheRun, server: TheServer, force: bool = False) -> None:
 
 @router.delete("/runs/{run_id}/draft", status_code=204)
 def discard_draft(run: TheRun, server: TheServer) -> None:
-    """Delete the run only if it has never been started."""
+    """Delete the run only if it has never been started. An upload or a start that is under way is stopped."""
     server.runs.discard(run)
 
 
@@ -63,6 +63,12 @@ async def upload_file(
         async for chunk in request.stream():
             await run_in_threadpool(write, chunk)
     return server.runs.folder(run).entries([path])[0]
+
+
+@router.put("/runs/{run_id}/options")
+def set_options(run: TheRun, server: TheServer, options: RunOptions) -> Run:
+    """Replace the options of a run that is not going. They count from its next start."""
+    return server.runs.set_options(run, options)
 
 
 @router.post("/runs/{run_id}/validate")

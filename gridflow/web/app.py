@@ -20,7 +20,7 @@ from gridflow.errors import ConfigError
 from gridflow.remote.connection import explain
 from gridflow.remote.paths import OutsideFolder
 from gridflow.remote.shell import RemoteError
-from gridflow.web import api_accounts, api_clusters, api_runs, api_views, pages
+from gridflow.web import api_accounts, api_clusters, api_folders, api_runs, api_views, folder_pages, pages
 from gridflow.web.context import Server
 from gridflow.web.guards import Guard
 from gridflow.web.refusals import NotSignedIn, Refusal
@@ -41,6 +41,8 @@ def create_app(server: Server) -> FastAPI:
     @asynccontextmanager
     async def following_runs(app: FastAPI) -> AsyncIterator[None]:
         server.runs.follower.start()
+        for folder in server.folders.values():
+            folder.jobs.begin()
         yield
         server.runs.follower.stop()
 
@@ -57,7 +59,8 @@ def create_app(server: Server) -> FastAPI:
         responses={"4XX": {"model": Error, "description": "Refused; `detail` says why."}},
     )
     app.state.server = server
-    for module in (api_runs, api_views, api_clusters, pages, *([] if server.is_personal else [api_accounts])):
+    accounts = [] if server.is_personal else [api_accounts]
+    for module in (api_runs, api_views, api_folders, api_clusters, pages, folder_pages, *accounts):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (Refusal, HTTPException, RequestValidationError, *_STATUSES):

@@ -1,4 +1,4 @@
-"""What routes depend on: the server's parts, who is asking, and about which run."""
+"""What routes depend on: the server's parts, who is asking, and about which run or folder."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import ServerConfig
 from gridflow.web.accounts import SESSION_SECONDS, Accounts
 from gridflow.web.database import open_database
-from gridflow.web.refusals import Forbidden, NotSignedIn
+from gridflow.web.refusals import Forbidden, NotFound, NotSignedIn
 from gridflow.web.runs import RunService
 from gridflow.web.schemas import Run, User
+from gridflow.web.watched import WatchedFolder
 
 
 class Server:
@@ -27,6 +28,7 @@ class Server:
         self.registry = Registry(config)
         self.accounts = Accounts(database)
         self.runs = RunService(config, database, self.registry)
+        self.folders = {folder.id: folder for folder in map(WatchedFolder, config.watch)}
         # It is kept, so that open pages outlive a restart.
         database.change("INSERT OR IGNORE INTO settings VALUES ('personal_token', ?)", secrets.token_urlsafe(32))
         self.personal_token: str = database.rows("SELECT value FROM settings WHERE key = 'personal_token'")[0][0]
@@ -77,3 +79,12 @@ def _run(run_id: str, server: TheServer, user: TheUser) -> Run:
 
 AnAdmin = Annotated[User, Depends(_admin)]
 TheRun = Annotated[Run, Depends(_run)]
+
+
+def _folder(folder_id: str, server: TheServer, admin: AnAdmin) -> WatchedFolder:
+    if folder_id not in server.folders:
+        raise NotFound("The server watches no such folder.")
+    return server.folders[folder_id]
+
+
+TheFolder = Annotated[WatchedFolder, Depends(_folder)]

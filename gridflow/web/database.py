@@ -33,8 +33,16 @@ _STEPS = (
         uploaded_bytes INTEGER NOT NULL DEFAULT 0, uploaded_files INTEGER NOT NULL DEFAULT 0);
     CREATE INDEX runs_by_owner ON runs (owner_id, number)
     """,
+    """
+    ALTER TABLE runs ADD COLUMN warnings TEXT NOT NULL DEFAULT '[]';
+    ALTER TABLE runs ADD COLUMN is_changed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN is_freed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN is_named INTEGER NOT NULL DEFAULT 0;
+    UPDATE runs SET is_named = name != 'Untitled'
+    """,
 )
-_AS_JSON = ("options", "counts", "notes")
+_AS_JSON = ("options", "counts", "notes", "warnings")
+_UNNAMED = "Untitled"
 
 
 def open_database(config: ServerConfig) -> Database:
@@ -47,12 +55,14 @@ class RunTable:
         self._withheld: dict[str, dict[str, str]] = {}
         """By run, the config values for which the database has a mask."""
 
-    def add(self, run_id: str, name: str, owner: User, cluster_id: str | None, options: RunOptions) -> None:
+    def add(self, run_id: str, name: str | None, owner: User, cluster_id: str | None, options: RunOptions) -> None:
         """All config values are withheld, since the run has no rule file yet."""
         options = self._masked(run_id, options, options.config)
         self._database.change(
-            "INSERT INTO runs (run_id, name, owner_id, owner, cluster_id, options, created) VALUES (?,?,?,?,?,?,?)",
-            *(run_id, name, owner.id, owner.name, cluster_id, options.model_dump_json(), time.time()),
+            "INSERT INTO runs (run_id, name, is_named, owner_id, owner, cluster_id, options, created)"
+            " VALUES (?,?,?,?,?,?,?,?)",
+            *(run_id, name or _UNNAMED, bool(name), owner.id, owner.name, cluster_id),
+            *(options.model_dump_json(), time.time()),
         )
 
     def find(self, run_id: str) -> Run | None:
@@ -104,8 +114,8 @@ class RunTable:
         options = self._masked(run.run_id, options, withheld)
         self._database.change(
             "UPDATE runs SET status = 'starting', attempt = attempt + 1, options = ?, started = ?,"
-            " cancel_requested = 0, ended = NULL, exit_code = NULL, notes = '[]' WHERE run_id = ?",
-            *(options.model_dump_json(), time.time(), run.run_id),
+            " is_changed = ?, cancel_requested = 0, ended = NULL, exit_code = NULL, notes = '[]' WHERE run_id = ?",
+            *(options.model_dump_json(), time.time(), run.is_changed and options.dry_run, run.run_id),
         )
 
     def uploaded(self, run_id: str) -> tuple[int, int]:

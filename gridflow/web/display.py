@@ -7,10 +7,21 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
+from gridflow.model.resources import MIB, format_walltime
+from gridflow.report.wording import size
+from gridflow.store.records import AttemptSummary
 from gridflow.web.graph import tone
+from gridflow.web.logs import without_codes
 from gridflow.web.schemas import Instance, Run
 
 _BAR_ORDER = ("good", "skipped", "bad", "stopped", "busy", "queued", "idle")
+MEANINGS = {
+    "pending": "submitted, and not yet started by the scheduler",
+    "waiting": "not submitted yet, until what it needs is done and there is room for another job",
+    "blocked": "not run, since something that it needs did not complete",
+    "skipped": "not run, since its condition is false or an optional input is missing",
+    "incomplete": "stopped before it ended",
+}
 
 
 def duration(seconds: float | None) -> str:
@@ -29,16 +40,51 @@ def elapsed(run: Run) -> str:
     return duration(max(0, (run.ended or time.time()) - run.started) if run.started else None)
 
 
-def moment(seconds: float) -> Markup:
-    """The page's script turns it into the reader's own time zone."""
+def moment(seconds: float, detail: str = "") -> Markup:
+    """The page's script turns it into the reader's own time zone. `detail` may be `seconds`."""
     when = datetime.fromtimestamp(min(max(seconds, 0), 1e11), UTC)
-    return Markup('<time datetime="{}">{}</time>').format(when.isoformat("T", "seconds"), f"{when:%d %b %H:%M} UTC")
+    attributes = Markup(' class="{}"').format(detail) if detail else ""
+    return Markup('<time datetime="{}"{}>{}</time>').format(
+        when.isoformat("T", "seconds"), attributes, f"{when:%d %b %H:%M} UTC"
+    )
+
+
+def driver_state(state: str, has_unended: bool) -> str:
+    """A driver on another host that has no job in flight leaves no sign of whether it still lives."""
+    return state if has_unended else {"dead": "ended", "elsewhere": "idle or ended"}.get(state, state)
 
 
 def cause(instance: Instance) -> str:
-    return "; ".join(
-        filter(None, [instance.cause, f"exit status {instance.exit_status}" if instance.exit_status else ""])
-    )
+    return _cause(instance.cause, instance.exit_status)
+
+
+def job_cause(record: AttemptSummary) -> str:
+    return _cause(record.cause, record.usage.exit_status)
+
+
+def _cause(text: str | None, exit_status: int | None) -> str:
+    return "; ".join(filter(None, [without_codes(text or ""), f"exit status {exit_status}" if exit_status else ""]))
+
+
+def job_seconds(record: AttemptSummary) -> float | None:
+    usage = record.usage
+    return max(0, time.time() - usage.start_time) if usage.start_time and not record.state.is_final else usage.wall_t
+
+
+def cores(used: float | None, asked: int) -> str:
+    return _used_of_asked("" if used is None else f"{used:.1f}", str(asked))
+
+
+def memory(used: int | None, asked_mib: int | None) -> str:
+    return _used_of_asked(size(used) if used else "", size(asked_mib * MIB) if asked_mib else "")
+
+
+def wall_time(used: float | None, asked: int | None) -> str:
+    return _used_of_asked(duration(used), format_walltime(asked) if asked else "")
+
+
+def _used_of_asked(used: str, asked: str) -> str:
+    return f"{used} of {asked}" if used and asked else used or (asked and f"{asked} asked")
 
 
 def done(counts: dict[str, int]) -> str:
@@ -47,6 +93,10 @@ def done(counts: dict[str, int]) -> str:
 
 def in_order(counts: dict[str, int]) -> list[tuple[str, int]]:
     return sorted(counts.items(), key=lambda item: _BAR_ORDER.index(tone(item[0])))
+
+
+def spelled(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {state.replace('_', ' ')}" for state, count in in_order(counts))
 
 
 def segments(counts: dict[str, int]) -> list[tuple[str, float, float]]:

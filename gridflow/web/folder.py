@@ -9,7 +9,7 @@ import io
 import os
 import posixpath
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -24,9 +24,12 @@ from gridflow.remote.detached import LOG_BYTES, Progress, tells_of_leftovers
 from gridflow.remote.entries import SECOND
 from gridflow.remote.ledger import REASONS, NotFetched
 from gridflow.remote.memory import memory_file, recall
-from gridflow.remote.paths import BOOKKEEPING, LAUNCH, OutsideFolder, plain, readable, replacing, writable
+from gridflow.remote.paths import BOOKKEEPING, LAUNCH, STATE, OutsideFolder, plain, readable, replacing, writable
+from gridflow.web.logs import end_of, whole, without_codes
 from gridflow.web.refusals import Conflict, Invalid, NotFound
+from gridflow.web.rule_log import lines_with
 from gridflow.web.schemas import FileEntry, Instance, Listing, Preview, WorkflowStatus
+from gridflow.workflow.run.checkpoint import read_header
 
 RULE_FILE = "main.oxoflow"
 PREVIEW_BYTES = 256 << 10
@@ -40,6 +43,7 @@ IMAGES = {
     ".gif": "image/gif",
     ".svg": "image/svg+xml",
 }
+_LAST_LINES, _LAST_WORDS = 5, 2000
 _DELIMITERS = {".tsv": "\t", ".csv": ","}
 
 
@@ -49,6 +53,40 @@ class RunFolder:
         self._memory = memory_file(path, cluster_id)
         self._status = path / LAUNCH / "status.json"
         self._log = path / LAUNCH / "driver.log"
+        self._whole_log = path / LAUNCH / "whole-driver.log"
+        self._earlier_runs = path / LAUNCH / "earlier-runs"
+
+    def begin_attempt(self) -> None:
+        """The status stays until the attempt has a plan of its own, so a note is made of whose it is."""
+        runs = {self.status().run}
+        with suppress(ConfigError):
+            runs.add(read_header(str(self.path / STATE)).get("run"))
+        self._earlier_runs.parent.mkdir(exist_ok=True)
+        _save_if_new(self._earlier_runs, "\n".join(map(str, filter(None, runs))).encode())
+        self._log.unlink(missing_ok=True)
+        self._whole_log.unlink(missing_ok=True)
+
+    def status_is_of_earlier_attempt(self) -> bool:
+        return self.status().run in read_log(str(self._earlier_runs)).split()
+
+    def failures(self) -> list[Instance]:
+        """Of the last attempt."""
+        return [] if self.status_is_of_earlier_attempt() else self.status().failures()
+
+    def last_words(self) -> str:
+        """Why `gridflow run` failed, where no instance did."""
+        lines = without_codes(self.driver_log().decode(errors="replace")).strip().splitlines()
+        errors = [number for number, line in enumerate(lines) if line.startswith("Error: ")]
+        return "\n".join(lines[errors[0] :] if errors else lines[-_LAST_LINES:]).removeprefix("Error: ")[:_LAST_WORDS]
+
+    def save_whole_log(self, content: Iterable[bytes]) -> None:
+        with replacing(self._whole_log) as file:
+            file.writelines(content)
+
+    def fetched_driver_log(self) -> Iterator[bytes]:
+        if not self._whole_log.exists() and len(self.driver_log()) >= LOG_BYTES:
+            raise NotFound("Only the end of this log was fetched from the cluster.")
+        return whole(self._whole_log if self._whole_log.exists() else self._log)
 
     def save_progress(self, progress: Progress) -> None:
         # A status that this version cannot read must not keep the run from being followed to its end.
@@ -75,18 +113,8 @@ class RunFolder:
         left = self.not_fetched()
         return Listing(items=[not_fetched_entry(*one) for one in islice(left.items(), limit)], total=len(left))
 
-    def results(self, offset: int, limit: int) -> Listing:
-        """What was not fetched comes first, and hides any older file of its name."""
-        left = self.not_fetched()
-        instances = reversed(self.status().instances)
-        outputs = [path for item in instances if item.state == "completed" for path in item.outputs if path not in left]
-        shown = [*left, *outputs][offset : offset + limit]
-        items = [not_fetched_entry(path, left[path]) for path in shown if path in left]
-        items += self.entries(path for path in shown if path not in left)
-        return Listing(items=items, total=len(left) + len(outputs))
-
     def stopped_for_leftovers(self) -> bool:
-        return tells_of_leftovers(self.driver_log())
+        return tells_of_leftovers(self.driver_log().decode(errors="replace"))
 
     def instance(self, name: str) -> Instance:
         for instance in self.status().instances:
@@ -94,19 +122,20 @@ class RunFolder:
                 return instance
         raise NotFound(f"The run has no instance {name[:200]!r}.")
 
-    def driver_log(self) -> str:
-        return read_log(str(self._log))
+    def driver_log(self) -> bytes:
+        return end_of(self._log)
 
-    def tail(self, path: str) -> str:
-        found = readable(self.path, path)
-        return read_log(str(found), LOG_BYTES) if found.is_file() else ""
+    def tail(self, path: str) -> bytes:
+        return end_of(readable(self.path, path))
+
+    def whole(self, path: str) -> Iterator[bytes]:
+        return whole(readable(self.path, path))
 
     def lines_with(self, path: str, text: str) -> list[bytes]:
-        if not (found := readable(self.path, path)).is_file():
-            return []
-        wanted = text.encode()
-        with open(found, "rb") as lines:
-            return [line for line in lines if wanted in line]
+        return lines_with(readable(self.path, path), text)
+
+    def profiles(self) -> list[str]:
+        return sorted(file.stem for kind in ("toml", "oxoflow") for file in self.path.glob(f"profiles/*.{kind}"))
 
     def upload_path(self, path: str) -> Path:
         if plain(path).split("/")[0] in BOOKKEEPING:
@@ -141,7 +170,7 @@ class RunFolder:
         for path in paths:
             with suppress(NotFound, OutsideFolder):
                 found = self.find(path)
-                shown = _printable(plain(path))
+                shown = printable(plain(path))
                 size = None if found.is_dir() else found.stat().st_size
                 name, modified = posixpath.basename(shown), found.stat().st_mtime
                 entries.append(FileEntry(name=name, path=shown, is_folder=size is None, size=size, modified=modified))
@@ -163,8 +192,8 @@ class RunFolder:
 
 def not_fetched_entry(path: str, left: NotFetched) -> FileEntry:
     return FileEntry(
-        name=posixpath.basename(_printable(path)),
-        path=_printable(path),
+        name=posixpath.basename(printable(path)),
+        path=printable(path),
         is_folder=False,
         size=left.there.size,
         modified=left.there.modified / SECOND,
@@ -172,7 +201,7 @@ def not_fetched_entry(path: str, left: NotFetched) -> FileEntry:
     )
 
 
-def _printable(path: str) -> str:
+def printable(path: str) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 

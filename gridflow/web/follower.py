@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from gridflow.errors import ConfigError
-from gridflow.remote.detached import DetachedRun, pause_after
+from gridflow.remote.detached import LOG_BYTES, DetachedRun, log_of_attempt, pause_after
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import ServerConfig
 from gridflow.web.database import RunTable
@@ -104,6 +105,10 @@ class RunFollower:
         status = "fetching" if progress.outcome and run.cluster_id else "running"
         self._table.update(run.run_id, status=status, counts=folder.status().counts(), notes=detached.notes)
         if progress.outcome:
+            if run.cluster_id and progress.log_size > LOG_BYTES:
+                # A full disk here must not keep the run from ending.
+                with suppress(OSError):
+                    folder.save_whole_log(detached.whole(log_of_attempt(run.attempt)))
             detached.collect(run.attempt)
             self._table.update(
                 run.run_id,

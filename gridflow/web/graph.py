@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -16,9 +17,9 @@ WIDTH, HEIGHT = 168, 62
 _COLUMN, _GAP, _LANE, _MARGIN = WIDTH + 52, 20, 4, 4
 _TONES = {
     "bad": FAILED,
-    "busy": ("running", "starting", "fetching"),
+    "busy": ("running", "starting", "fetching", "alive", "elsewhere"),
     "queued": ("pending",),
-    "stopped": ("cancelled", "cancelling", "incomplete", "interrupted"),
+    "stopped": ("cancelled", "cancelling", "incomplete", "interrupted", "dead"),
     "idle": ("waiting", "blocked", "draft"),
     "good": ("completed",),
     "skipped": ("skipped",),
@@ -42,10 +43,11 @@ def tone(*states: str) -> str:
     return next((name for name, members in _TONES.items() if set(states) & set(members)), "idle")
 
 
-def rules_of(status: WorkflowStatus) -> list[RuleStatus]:
+def rules_of(status: WorkflowStatus, links: Mapping[str, set[str]] | None = None) -> list[RuleStatus]:
+    """`links` are between rules, for a status whose instances have none."""
     rule_of = {instance.name: instance.rule for instance in status.instances}
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    needs: defaultdict[str, set[str]] = defaultdict(set)
+    needs: defaultdict[str, set[str]] = defaultdict(set, links or {})
     for instance in status.instances:
         counts[instance.rule][instance.state] += 1
         needs[instance.rule].update(rule_of[name] for name in instance.depends_on if name in rule_of)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
@@ -18,8 +18,13 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "private, no-cache",
 }
+
+
+def attachment(name: str) -> dict[str, str]:
+    """The headers of a download."""
+    spelled = quote(name, safe="", errors="replace")
+    return {"Content-Security-Policy": INERT, "Content-Disposition": f"attachment; filename*=utf-8''{spelled}"}
 
 
 class Guard:
@@ -33,6 +38,8 @@ class Guard:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                # Back would show a stored page to whoever uses the browser next.
+                headers["Cache-Control"] = "no-cache" if scope["path"].startswith("/static/") else "no-store"
             await send(message)
 
         objection = self._objection(scope) if scope["type"] == "http" else None

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import secrets
 import shutil
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import tomli
+from fastapi import Response
 from pydantic import ValidationError
 
 from gridflow.errors import ConfigError
 from gridflow.remote.database import Database
 from gridflow.remote.detached import remove_folder
 from gridflow.remote.ledger import NotFetched
-from gridflow.remote.paths import readable, replacing
+from gridflow.remote.paths import plain, readable, replacing
 from gridflow.remote.registry import Registry
 from gridflow.remote.server_config import ServerConfig
 from gridflow.remote.shell import RemoteError
@@ -25,12 +25,12 @@ from gridflow.web.database import RunTable
 from gridflow.web.folder import RULE_FILE, RunFolder
 from gridflow.web.follower import RunFollower, plan_arguments
 from gridflow.web.refusals import Conflict, Forbidden, Invalid, NotFound, OverLimit
-from gridflow.web.rule_log import read_rule_log
+from gridflow.web.results import Results
+from gridflow.web.run_logs import RunLogs
 from gridflow.web.schemas import (
     MAX_FILES,
     MAX_RULE_FILE,
     Leftovers,
-    Logs,
     NewRun,
     Problem,
     Run,
@@ -38,10 +38,11 @@ from gridflow.web.schemas import (
     User,
     Validation,
 )
+from gridflow.web.scripts import make_runnable
 from gridflow.web.sensitive import Declarations
+from gridflow.web.turns import Turns
 
 MAX_ACTIVE_PER_USER = 100
-_UNNAMED = "Untitled"
 
 
 class RunService:
@@ -49,8 +50,7 @@ class RunService:
         self.table = RunTable(database)
         self.follower = RunFollower(config, self.table, registry)
         self._config, self._database, self._registry = config, database, registry
-        self._lock = threading.Lock()
-        self._in_use: set[str] = set()
+        self._turns = Turns()
         self._withhold_stored_values()
 
     def allows_local_runs(self) -> bool:
@@ -81,7 +81,7 @@ class RunService:
         run_id = f"{time.strftime('%Y%m%d')}-{secrets.token_hex(4)}"
         options = RunOptions(**new.model_dump(include=set(RunOptions.model_fields)))
         (self.follower.runs_dir / run_id).mkdir(parents=True)
-        self.table.add(run_id, new.name or _UNNAMED, owner, new.cluster_id, options)
+        self.table.add(run_id, new.name, owner, new.cluster_id, options)
         run = self.get(run_id)
         try:
             for path, text in (new.files | {RULE_FILE: new.toml_content}).items():
@@ -89,7 +89,7 @@ class RunService:
                     write(text.encode())
             if not new.draft:
                 return self.start(run, options)
-            self.table.set_options(run_id, options, self._declared(run, options).to_withhold(options, is_draft=True))
+            self.table.set_options(run_id, options, self.declared(run, options).to_withhold(options, is_draft=True))
             return self.get(run_id)
         except Exception:
             # A draft whose files cannot be deleted stays in the list. The first error is the one to tell.
@@ -99,7 +99,7 @@ class RunService:
 
     @contextmanager
     def uploading(self, run: Run, path: str, announced: int) -> Iterator[Callable[[bytes], None]]:
-        with self._idle(run):
+        with self._idle(run) as run:
             target = self.folder(run).upload_path(path)
             size, files = self.table.uploaded(run.run_id)
             size, files = (max(0, size - target.stat().st_size), files) if target.is_file() else (size, files + 1)
@@ -107,15 +107,34 @@ class RunService:
             with replacing(target) as file:
 
                 def write(chunk: bytes) -> None:
+                    self._turns.check(run.run_id)
                     self._check_upload(size + file.tell() + len(chunk), files)
                     file.write(chunk)
 
                 yield write
-            self.table.update(run.run_id, uploaded_bytes=size + target.stat().st_size, uploaded_files=files)
+            make_runnable(target)
+            size += target.stat().st_size
+            self.table.update(run.run_id, uploaded_bytes=size, uploaded_files=files, is_changed=run.attempt > 0)
+            if plain(path) == RULE_FILE and not run.is_named and (name := _workflow_name(target)):
+                self.table.update(run.run_id, name=name[:200])
+
+    def set_options(self, run: Run, options: RunOptions) -> Run:
+        with self._idle(run) as run:
+            options = self.table.unmasked(run, options)
+            was = None if self.table.forgotten(run) else self.table.unmasked(run)
+            self.table.set_options(
+                run.run_id, options, self.declared(run, options).to_withhold(options, not run.attempt)
+            )
+            if not was or (was.config, was.profile) != (options.config, options.profile):
+                self.table.update(run.run_id, is_changed=run.attempt > 0, warnings=[])
+        return self.get(run.run_id)
 
     def validate(self, run: Run, options: RunOptions | None) -> Validation:
         with self._idle(run) as run:
-            return self._validate(run, self.table.unmasked(run, options))
+            validation = self._validate(run, self.table.unmasked(run, options))
+            if options is None:
+                self.table.update(run.run_id, warnings=_of_config_values(validation, run.options))
+            return validation
 
     def start(self, run: Run, options: RunOptions | None) -> Run:
         with self._idle(run) as run:
@@ -125,7 +144,10 @@ class RunService:
             if not (validation := self._validate(run, options)).valid:
                 first = next((item.message for item in validation.problems if item.level == "error"), "")
                 raise Invalid(f"The rule file has errors: {first}", problems=validation.model_dump()["problems"])
-            self.table.begin_attempt(run, options, self._declared(run, options).to_withhold(options, is_draft=False))
+            self._turns.check(run.run_id)
+            self.folder(run).begin_attempt()
+            self.table.update(run.run_id, warnings=_of_config_values(validation, options))
+            self.table.begin_attempt(run, options, self.declared(run, options).to_withhold(options, is_draft=False))
         self.follower.attend(run.run_id)
         return self.get(run.run_id)
 
@@ -145,6 +167,7 @@ class RunService:
         with self._idle(run) as run:
             _refuse_if_interrupted(run)
             self.follower.detached(run).free_remote_copy()
+            self.table.update(run.run_id, is_freed=bool(run.cluster_id))
 
     def only_copies(self, run: Run) -> dict[str, NotFetched]:
         with self._idle(run) as run:
@@ -156,6 +179,7 @@ class RunService:
             self._check_may_run_on(run.cluster_id)
             if not run.attempt:
                 return Leftovers(paths=[])
+            self.table.update(run.run_id, is_freed=False)
             try:
                 return Leftovers.model_validate(
                     self.follower.detached(run).leftovers(plan_arguments(self.table.unmasked(run)), remove)
@@ -164,7 +188,7 @@ class RunService:
                 raise RemoteError("The answer of `gridflow clean` is unreadable; are the versions the same?") from None
 
     def discard(self, run: Run) -> None:
-        with self._exclusive(run) as run:
+        with self._exclusive(run, interrupts=run.status == "draft") as run:
             if run.status != "draft":
                 raise Conflict("The run has been started.")
             detached = self.follower.detached(run)
@@ -189,22 +213,26 @@ class RunService:
                 self.follower.detached(run).end_processes()
             self._forget(run)
 
-    def logs(self, run: Run, name: str | None) -> Logs:
-        folder = self.folder(run)
-        if not name:
-            return Logs(stdout=folder.driver_log())
-        instance = folder.instance(name)
-        source = self.follower.detached(run) if run.is_active and run.cluster_id else folder
-        stdout, stderr = (source.tail(path) if path else "" for path in (instance.stdout, instance.stderr))
-        return Logs(stdout=stdout, stderr=stderr, rule_log=read_rule_log(source, instance))
+    def logs(self, run: Run) -> RunLogs:
+        return RunLogs(run, self.follower)
 
-    def _declared(self, run: Run, options: RunOptions) -> Declarations:
+    def results(self, run: Run) -> Results:
+        return Results(run, self.follower)
+
+    def download(self, run: Run, path: str) -> Response:
+        if not (results := self.results(run)).is_outside_output(path):
+            return results.download(path)
+        # A rule can name any file as its output, so this takes the right to run one there.
+        self._check_may_run_on(run.cluster_id)
+        return results.download_outside(path)
+
+    def declared(self, run: Run, options: RunOptions) -> Declarations:
         return Declarations(self.follower.folder(run), options.profile, self._config.profiles_dir)
 
     def _withhold_stored_values(self) -> None:
         """The first release stored every value, and an edit can make one sensitive that has been stored."""
         for run in self.table.with_config():
-            if not self.table.forgotten(run) and (keys := self._declared(run, run.options).sensitive):
+            if not self.table.forgotten(run) and (keys := self.declared(run, run.options).sensitive):
                 self.table.set_options(run.run_id, run.options, keys)
 
     def _forget(self, run: Run) -> None:
@@ -215,13 +243,12 @@ class RunService:
     def _validate(self, run: Run, options: RunOptions) -> Validation:
         """A rule file can name any file to include, so it is read in full only where its user may run it."""
         self._check_may_run_on(run.cluster_id)
-        if (file := self.folder(run).find(RULE_FILE)).stat().st_size > MAX_RULE_FILE:
+        if self.folder(run).find(RULE_FILE).stat().st_size > MAX_RULE_FILE:
             message = f"A rule file may have {MAX_RULE_FILE >> 20} MiB; move samples to a sheet."
             return Validation(valid=False, problems=[Problem(file=RULE_FILE, message=message)])
-        if run.name == _UNNAMED and (name := _workflow_name(file)):
-            self.table.update(run.run_id, name=name[:200])
         self._provide_profile(run, options.profile)
         detached = self.follower.detached(run)
+        self.table.update(run.run_id, is_freed=False)
         detached.stage()
         try:
             return Validation.model_validate(detached.ask("validate", *plan_arguments(options), "--json"))
@@ -250,16 +277,10 @@ class RunService:
             raise OverLimit(f"A run may have {MAX_FILES} uploaded files; upload an archive and unpack it in a rule.")
 
     @contextmanager
-    def _exclusive(self, run: Run) -> Iterator[Run]:
+    def _exclusive(self, run: Run, interrupts: bool = False) -> Iterator[Run]:
         """The run as it is now, which no other request may change meanwhile."""
-        with self._lock:
-            if run.run_id in self._in_use:
-                raise Conflict("Another request is changing this run; wait for it to end.")
-            self._in_use.add(run.run_id)
-        try:
+        with self._turns.take(run.run_id, interrupts):
             yield self.get(run.run_id)
-        finally:
-            self._in_use.discard(run.run_id)
 
     @contextmanager
     def _idle(self, run: Run) -> Iterator[Run]:
@@ -269,7 +290,14 @@ class RunService:
             yield run
 
 
+def _of_config_values(validation: Validation, options: RunOptions) -> list[str]:
+    keys = {f"config.{key}": key for key in options.config}
+    return [f"{keys[one.key]} {one.message}" for one in validation.problems if one.key in keys and one.level != "error"]
+
+
 def _workflow_name(rule_file: Path) -> str | None:
+    if rule_file.stat().st_size > MAX_RULE_FILE:
+        return None
     try:
         name = tomli.loads(rule_file.read_text("utf-8-sig"))["workflow"]["name"]
     except (ValueError, RecursionError, LookupError, TypeError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -17,6 +17,7 @@ RunState = Literal[
 ]
 ACTIVE: tuple[RunState, ...] = ("starting", "running", "cancelling", "fetching")
 FAILED = ("failed", "timeout", "out_of_memory", "node_failure", "lost")
+Stream = Literal["stdout", "stderr", "rule_log"]
 Password = Annotated[str, Field(min_length=1, max_length=1024)]
 _Key = Annotated[str, Spelled(r"[A-Za-z_][A-Za-z0-9_.-]*", "use a key of the rule file's [config] table")]
 _Text = Annotated[str, Field(max_length=MAX_RULE_FILE)]
@@ -57,6 +58,10 @@ class Run(BaseModel):
     exit_code: int | None
     counts: dict[str, int] = Field(description="The number of instances in each state.")
     notes: list[str] = Field(description="What is holding the run up, and which files were not copied.")
+    warnings: list[str] = Field(description="What the last check said of the run's config values.")
+    is_changed: bool = Field(description="Its files or options have been changed since it last ran.")
+    is_freed: bool = Field(description="The cluster's copy has been freed.")
+    is_named: bool = Field(exclude=True)
     cancel_requested: bool = Field(exclude=True)
 
     @property
@@ -102,16 +107,29 @@ class Instance(BaseModel):
         return self.state in FAILED
 
 
+class Instances(BaseModel):
+    items: list[Instance]
+    total: int
+
+
 class WorkflowStatus(BaseModel):
+    run: str | None = None
+    """Each `gridflow run` that gets as far as a plan has a new one."""
     instances: list[Instance] = []
 
     def counts(self) -> dict[str, int]:
         return dict(Counter(instance.state for instance in self.instances))
 
+    def choose(self, rule: str, state: str, search: str, offset: int, limit: int, urgent_first: bool) -> Instances:
+        chosen = [item for item in self.instances if rule in ("", item.rule) and state in ("", item.state)]
+        for word in search.casefold().split():
+            chosen = [item for item in chosen if word in item.name.casefold() or word == item.job_id]
+        if urgent_first:
+            chosen.sort(key=lambda item: (not item.has_failed, item.state != "running"))
+        return Instances(items=chosen[offset : offset + limit], total=len(chosen))
 
-class Instances(BaseModel):
-    items: list[Instance]
-    total: int
+    def failures(self) -> list[Instance]:
+        return [item for item in self.instances if item.has_failed]
 
 
 class RuleStatus(BaseModel):
@@ -130,11 +148,13 @@ class Logs(BaseModel):
     stdout: str
     stderr: str = ""
     rule_log: RuleLog | None = Field(default=None, description="The rule's `log`, if the command writes it itself.")
+    cut: list[Stream] = Field(default=[], description="The logs of which this is only the end.")
 
 
 class Diagnosis(BaseModel):
     notes: list[str]
-    failures: list[Instance]
+    failures: list[Instance] = Field(description="Of the last attempt.")
+    error: str | None = Field(default=None, description="Why the last attempt failed, if no instance did.")
 
 
 class FileEntry(BaseModel):
@@ -144,6 +164,7 @@ class FileEntry(BaseModel):
     size: int | None
     modified: float
     not_fetched: str | None = Field(default=None, description="Why the file is only on the cluster, if it is.")
+    is_outside: bool = Field(default=False, description="An output outside the run's folder. `download` gives it.")
 
 
 class Listing(BaseModel):
@@ -163,6 +184,25 @@ class Preview(BaseModel):
     text: str = ""
     rows: list[list[str]] = []
     truncated: bool = False
+
+
+class Folder(BaseModel):
+    id: str
+    path: str
+
+
+class Folders(BaseModel):
+    items: list[Folder]
+
+
+class Attempts(BaseModel):
+    items: list[dict[str, Any]] = Field(description="With the keys of `gridflow jobs --json`, the oldest first.")
+    total: int
+
+
+class Cancelled(BaseModel):
+    cancelled: list[str] = Field(description="The ids of the jobs.")
+    run_cancelled: bool = Field(description="Whether a rule file's run was stopped.")
 
 
 class Cluster(Connection):

@@ -36,6 +36,11 @@ class Declarations:
     def sensitive(self) -> set[str]:
         return self._config.sensitive
 
+    def value_in_file(self, key: str) -> str | None:
+        """`None` also for one that may be sensitive."""
+        value = self._config.values.get(key) if self._is_whole and key not in self.sensitive else None
+        return ",".join(value) if isinstance(value, list) else value
+
     def to_withhold(self, options: RunOptions, is_draft: bool) -> set[str]:
         """The keys that are sensitive, or may be. The files that declare a draft's keys may be still to come."""
         keys = set(options.config)

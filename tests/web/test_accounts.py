@@ -1,6 +1,7 @@
 """Modes, accounts, and who sees what."""
 
 import json
+import re
 import sqlite3
 import ssl
 import subprocess
@@ -127,11 +128,10 @@ def operations(client):
 
 def test_every_route_needs_a_sign_in(team):
     stranger = team.client(team.server.personal_token)
-    pages = [("GET", path) for path in ("/", "/runs/1", "/clusters", "/account", "/docs")]
+    pages = [("GET", path) for path in ("/", "/runs/1", "/clusters", "/account", "/docs", "/folders")]
+    pages += [("GET", f"/folders/1{page}") for page in ("", "/job", "/report")]
     for method, path in {*operations(stranger), *pages} - {("POST", "/api/login")}:
-        assert stranger.request(method, path.format(run_id=1, cluster_id=1, token_id=1, name=1)).status_code == 401, (
-            path
-        )
+        assert stranger.request(method, re.sub("{.*?}", "1", path)).status_code == 401, path
 
 
 def test_only_its_owner_and_admins_see_a_run(team):
@@ -140,7 +140,7 @@ def test_only_its_owner_and_admins_see_a_run(team):
     routes = [(method, path) for method, path in operations(other) if "{run_id}" in path]
     assert len(routes) > 15
     for method, path in [*routes, ("GET", "/runs/{run_id}")]:
-        address = path.format(run_id=run.rpartition("/")[2])
+        address = path.format(run_id=run.rpartition("/")[2], stream="stdout")
         assert other.request(method, address, params={"path": "main.oxoflow"}).status_code == 404, path
     assert [client.ok("GET", "/api/runs")["total"] for client in (owner, other, admin)] == [1, 0, 1]
     assert admin.ok("GET", run)["owner"] == "owner"

@@ -70,7 +70,12 @@ def test_no_path_in_a_clusters_status_leads_out_of_the_run(team, user, run, secr
         *({"name": path, "rule": "r", "state": "completed", "stdout": path, "outputs": paths} for path in paths),
     )
     assert [user.get(f"{run}/logs", params={"instance": path}).status_code for path in paths] == [400, 400]
-    assert user.ok("GET", f"{run}/results")["items"] == []
+    # Such an output is the cluster's file, whatever the server has under that name.
+    assert [(item["is_outside"], item["size"]) for item in user.ok("GET", f"{run}/results")["items"]] == [
+        (True, None)
+    ] * 2
+    assert [user.get(f"{run}/download", params={"path": path}).status_code for path in paths] == [424, 424]
+    assert [user.get(f"{run}/logs/stdout", params={"instance": path}).status_code for path in paths] == [400, 400]
 
 
 def test_a_pipe_in_the_folder_is_not_opened(team, user, run):

@@ -1,23 +1,64 @@
-// The Run dialog keeps a draft on the server, so that mending the rule file does not upload the inputs again.
+// The New run dialog keeps a draft on the server, so that mending the rule file does not upload the inputs again.
 
-import { attempt, call, element, finding, refresh, valuesOf } from "./page.js";
+import { isOfConfigValue, offerProfiles, optionsFrom } from "./options.js";
+import { attempt, call, element, refresh, request, showProblems, valuesOf } from "./page.js";
+import { asProject, checkUnchanged, dropped, picked, upload } from "./uploads.js";
 
 const FILES_SHOWN = 200;
 const dialog = document.getElementById("new-run");
 const form = dialog.querySelector("form");
 const { toml_content: ruleFile, profile } = form.elements;
-const [drop, chosen, problems, doing] = ["drop", "chosen", "problems", "doing"].map((id) => document.getElementById(id));
+const [drop, chosen, problems, doing, which, start] = ["drop", "chosen", "problems", "doing", "which", "start"].map((id) =>
+  document.getElementById(id),
+);
 const serverProfiles = [...profile.options].slice(1).map((option) => option.value);
 const files = new Map();
+let projectPaths = [];
+let ruleFiles = [];
+/** The rule file as it was put there, which may be replaced without a question. */
+let untouched = "";
 let draft = null;
+let hasWarned = false;
+let work = new AbortController();
 
-async function add(entries) {
-  entries = entries.filter(([path]) => !/^\.(git|gridflow|gridflow-launch|exit-code|oxo-flow)(\/|$)/.test(path));
-  const ruleFiles = entries.filter(([path]) => /^[^/]+\.oxoflow$/.test(path)).sort();
-  const main = ruleFiles.find(([path]) => path === "main.oxoflow") ?? (ruleFile.value.trim() ? null : ruleFiles[0]);
-  entries.filter((entry) => entry !== main).forEach(([path, file]) => files.set(path, file));
-  if (main) ruleFile.value = await main[1].text();
+function forgetFindings() {
+  problems.replaceChildren();
+  form.querySelector("[data-error]").hidden = true;
+  hasWarned = false;
+  start.textContent = "Start run";
+}
+
+function putRuleFile(text, name) {
+  const isTyped = ruleFile.value.trim() && ruleFile.value !== untouched && ruleFile.value !== text;
+  if (isTyped && !confirm(`Replace the rule file that you typed with ${name}?`)) return false;
+  ruleFile.value = text;
+  untouched = ruleFile.value;
+  forgetFindings();
+  return true;
+}
+
+function offerRuleFiles(found) {
+  const again = found.find(({ path }) => path === which.value) ?? found[0];
+  ruleFiles = again && putRuleFile(again.text, again.path) ? found : [];
+  which.replaceChildren(...ruleFiles.map(({ path }) => new Option(path, path, path === again.path, path === again.path)));
+  which.parentElement.hidden = ruleFiles.length < 2;
+}
+
+async function add(added) {
+  const { isProject, entries, ruleFiles: found } = await asProject(added, ruleFile.value);
+  // A folder that is added again must not keep the files that have since been deleted from it.
+  const folders = new Set(isProject ? [] : entries.flatMap(([path]) => path.match(/^[^/]+\//) ?? []));
+  const outdated = isProject ? projectPaths : [...files.keys()].filter((path) => folders.has(path.match(/^[^/]+\//)?.[0]));
+  outdated.forEach((path) => files.delete(path));
+  if (isProject) projectPaths = entries.map(([path]) => path);
+  // The text in the box is what is saved as main.oxoflow, and a lone rule file needs no second copy.
+  const taken = ["main.oxoflow", found.length === 1 && found[0].path];
+  entries.filter(([path]) => !taken.includes(path)).forEach(([path, file]) => files.set(path, file));
+  if (found.length) offerRuleFiles(found);
   showFiles();
+  if (!found.length && added.some(([path]) => /\.oxoflow$/i.test(path)) && !ruleFile.value.trim()) {
+    throw new Error("None of these rule files has a [workflow] table, so none can be run by itself.");
+  }
 }
 
 function showFiles() {
@@ -27,107 +68,92 @@ function showFiles() {
   chosen.replaceChildren(...paths.slice(0, FILES_SHOWN).map((path) => element("li", {}, path, button(path))));
   if (paths.length > FILES_SHOWN) chosen.append(element("li", {}, `and ${paths.length - FILES_SHOWN} more`));
   const own = paths.flatMap((path) => path.match(/^profiles\/([^/]+)\.(?:toml|oxoflow)$/)?.[1] ?? []);
-  const options = [...new Set([...own, ...serverProfiles])].map((name) => new Option(name, name, false, name === profile.value));
-  profile.replaceChildren(profile.options[0], ...options);
-}
-
-/** A folder with a rule file at its top is the project itself, so its own name is no part of the paths. */
-function withoutProjectFolder(entries) {
-  const top = entries.find(([path]) => /^[^/]+\/[^/]+\.oxoflow$/.test(path) && !path.startsWith("profiles/"))?.[0];
-  const prefix = top && !ruleFile.value.trim() ? top.slice(0, top.indexOf("/") + 1) : "";
-  return entries.map(([path, file]) => [path.startsWith(prefix) ? path.slice(prefix.length) : path, file]);
-}
-
-async function walk(entry) {
-  if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise((...settle) => entry.file(...settle))]];
-  const reader = entry.createReader();
-  const found = [];
-  for (let batch; (batch = await new Promise((...settle) => reader.readEntries(...settle))).length; ) {
-    found.push(...(await Promise.all(batch.map(walk))).flat());
-  }
-  return found;
-}
-
-function parseConfig(text) {
-  const lines = text.split("\n").filter((line) => line.trim());
-  const wrong = lines.find((line) => !line.includes("="));
-  if (wrong) throw new Error(`Config values: write "${wrong.trim()}" as key=value.`);
-  return Object.fromEntries(lines.map((line) => line.split(/=(.*)/, 2).map((part) => part.trim())));
+  offerProfiles(profile, [...own, ...serverProfiles]);
+  forgetFindings();
 }
 
 async function discardDraft() {
   const old = draft;
   draft = null;
-  if (old) await fetch(`${old.api}/draft`, { method: "DELETE", keepalive: true }).catch(() => {});
+  if (old) await request(`${old.api}/draft`, { method: "DELETE", keepalive: true }).catch(() => {});
 }
 
-async function updateDraft({ toml_content, cluster_id, name }, options) {
+async function updateDraft({ toml_content, cluster_id, name }, options, signal) {
+  await checkUnchanged(files);
   const hasExtraFiles = draft && [...draft.sent.keys()].some((path) => !files.has(path));
   if (hasExtraFiles || draft?.cluster_id !== cluster_id || draft?.name !== name) await discardDraft();
+  signal.throwIfAborted();
   if (!draft) {
+    // This is not cut short, since only its answer names the draft that is to be discarded.
     const { run_id } = await call("POST", "/api/runs", { ...options, toml_content, cluster_id, name, draft: true });
-    draft = { run_id, api: `/api/runs/${run_id}`, cluster_id, name, sent: new Map() };
+    draft = { api: `/api/runs/${run_id}`, cluster_id, name, sent: new Map() };
+    if (signal.aborted) await discardDraft().then(refresh);
+    signal.throwIfAborted();
   }
   const { api, sent } = draft;
   const unsent = [...files].filter(([path, file]) => sent.get(path) !== file);
   for (const [index, [path, file]] of unsent.entries()) {
     doing.textContent = `Uploading ${index + 1} of ${unsent.length}: ${path}`;
-    await call("PUT", `${api}/files?${new URLSearchParams({ path })}`, file);
+    await upload(api, path, file, signal);
     sent.set(path, file);
   }
-  await call("PUT", `${api}/files?path=main.oxoflow`, toml_content);
+  await upload(api, "main.oxoflow", toml_content, signal);
   return api;
 }
 
-function showProblems(found) {
-  const show = ({ level, file, rule, key, message }) => {
-    const place = [file !== "main.oxoflow" && file, rule && `rule ${rule}`, key].filter(Boolean).join(", ");
-    return finding(level === "error" ? "bad" : "stopped", (level === "error" ? "Error" : "Warning") + (place && ` in ${place}`), message);
-  };
-  found.sort((one, other) => (other.level === "error") - (one.level === "error"));
-  problems.replaceChildren(...(found.length ? found.map(show) : [finding("good", "✓ Valid", "No problems were found.")]));
-  problems.scrollIntoView({ block: "nearest" });
-}
-
 async function submit(action) {
-  const { toml_content, cluster_id, name, config, ...flags } = valuesOf(form);
-  const options = { ...flags, config: parseConfig(config) };
-  problems.replaceChildren();
+  const { signal } = (work = new AbortController());
+  const values = valuesOf(form);
+  const options = optionsFrom(values);
+  const isAsSent = () => JSON.stringify(valuesOf(form)) === JSON.stringify(values);
   try {
-    const api = await updateDraft({ toml_content, cluster_id, name }, options);
-    doing.textContent = cluster_id ? "Checking on the cluster…" : "Checking…";
-    const answer = await call("POST", `${api}/${action}`, options);
-    if (action === "validate") return showProblems(answer.problems);
+    const api = await updateDraft(values, options, signal);
+    doing.textContent = values.cluster_id ? "Checking on the cluster…" : "Checking…";
+    if (action === "validate" || (!hasWarned && Object.keys(options.config).length)) {
+      const { valid, problems: found } = await call("POST", `${api}/validate`, options, signal);
+      const isDoubtful = valid && found.some((problem) => isOfConfigValue(problem, options));
+      if (action === "validate" || !valid || isDoubtful) {
+        if (!isAsSent()) return;
+        if ((hasWarned = isDoubtful)) start.textContent = "Start anyway";
+        return showProblems(problems, found);
+      }
+    }
+    const { run_id } = await call("POST", `${api}/start`, options, signal);
     draft = null;
-    location.assign(`/runs/${answer.run_id}${options.dry_run ? "?tab=logs" : ""}`);
-  } catch (error) {
-    if (!error.problems) throw error;
-    showProblems(error.problems);
+    location.assign(`/runs/${run_id}${options.dry_run ? "?tab=logs" : ""}`);
   } finally {
     doing.textContent = "";
   }
 }
 
+function abandon() {
+  work.abort();
+  return discardDraft();
+}
+
 form.addEventListener("submit", ({ submitter }) => attempt(form, () => submit(submitter.value)));
-dialog.addEventListener("close", () => discardDraft().then(refresh));
-addEventListener("pagehide", discardDraft);
+form.addEventListener("input", forgetFindings);
+dialog.addEventListener("close", () => abandon().then(refresh));
+addEventListener("pagehide", abandon);
 
 for (const picker of drop.querySelectorAll("input")) {
-  picker.addEventListener("change", async () => {
-    await add(withoutProjectFolder([...picker.files].map((file) => [file.webkitRelativePath || file.name, file])));
-    picker.value = "";
-  });
+  picker.addEventListener("change", () => attempt(form, () => add(picked(picker))));
 }
 for (const name of ["dragover", "dragleave", "drop"]) {
-  dialog.addEventListener(name, async (event) => {
+  dialog.addEventListener(name, (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
     drop.classList.toggle("over", name === "dragover");
-    const entries = name === "drop" ? [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()) : [];
-    if (entries.length) add(withoutProjectFolder((await Promise.all(entries.filter(Boolean).map(walk))).flat()));
+    if (name === "drop") attempt(form, async () => add(await dropped(event.dataTransfer)));
   });
 }
-document.getElementById("example").addEventListener("click", async () => {
-  if (ruleFile.value.trim() && !confirm("Replace the rule file with the example?")) return;
-  ruleFile.value = await (await fetch("/static/example.oxoflow")).text();
+which.addEventListener("change", () => {
+  const { path, text } = ruleFiles[which.selectedIndex];
+  if (putRuleFile(text, path)) [...which.options].forEach((option) => (option.defaultSelected = option.value === path));
+  else which.value = [...which.options].find((option) => option.defaultSelected).value;
 });
+document.getElementById("example").addEventListener("click", () =>
+  attempt(form, async () => {
+    offerRuleFiles([{ path: "the example", text: await (await request("/static/example.oxoflow")).text() }]);
+  }),
+);

@@ -2,17 +2,27 @@
 
 const REFRESH_MS = 2000;
 const NAMES_SHOWN = 15;
+const PROXY_FAILURES = [502, 503, 504];
 const rendered = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part.id, part.outerHTML]));
+const [offline, trouble, pageProblems] = ["offline", "trouble", "page-problems"].map((id) => document.getElementById(id));
 
-export async function call(method, path, body) {
+class NoAnswer extends Error {}
+
+export async function request(path, options) {
+  const response = await fetch(path, options).catch((error) => {
+    throw error.name === "AbortError" ? error : new NoAnswer();
+  });
+  if (PROXY_FAILURES.includes(response.status)) throw new NoAnswer();
+  if (response.ok) return response;
+  const answer = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(answer.detail ?? response.statusText), { problems: answer.problems });
+}
+
+export async function call(method, path, body, signal) {
   const isRaw = body === undefined || typeof body === "string" || body instanceof Blob;
   const headers = { "Content-Type": isRaw ? "application/octet-stream" : "application/json" };
-  const response = await fetch(path, { method, headers, body: isRaw ? body : JSON.stringify(body) });
-  const answer = response.status === 204 ? {} : await response.json().catch(() => ({}));
-  if (!response.ok) {
-    throw Object.assign(new Error(answer.detail ?? response.statusText), { problems: answer.problems });
-  }
-  return answer;
+  const response = await request(path, { method, headers, body: isRaw ? body : JSON.stringify(body), signal });
+  return response.status === 204 ? {} : response.json();
 }
 
 export function element(tag, properties, ...children) {
@@ -25,21 +35,47 @@ export function finding(tone, title, text) {
   return element("li", { className: tone }, element("b", {}, title), text);
 }
 
+/** What `gridflow validate` found, the errors first. */
+export function showProblems(list, found) {
+  const show = ({ level, file, rule, key, message }) => {
+    const place = [file !== "main.oxoflow" && file, rule && `rule ${rule}`, key].filter(Boolean).join(", ");
+    return finding(level === "error" ? "bad" : "stopped", (level === "error" ? "Error" : "Warning") + (place && ` in ${place}`), message);
+  };
+  found.sort((one, other) => (other.level === "error") - (one.level === "error"));
+  list.replaceChildren(...(found.length ? found.map(show) : [finding("good", "✓ Valid", "No problems were found.")]));
+  list.scrollIntoView({ block: "nearest" });
+}
+
 export function valuesOf(form) {
   const fields = [...form.elements].filter((field) => field.name && field.tagName !== "OUTPUT");
   return Object.fromEntries(fields.map((field) => [field.name, field.type === "checkbox" ? field.checked : field.value]));
 }
 
+export function fill(form, values) {
+  for (const field of form.elements) {
+    if (field.name in values) field[field.type === "checkbox" ? "checked" : "value"] = values[field.name] ?? "";
+    if ("fixed" in field.dataset) field.readOnly = field.name in values;
+  }
+}
+
 /** Runs `work` with the buttons of `source` disabled, and shows what goes wrong beside it. */
 export async function attempt(source, work) {
-  const notice = source.querySelector("[data-error]") ?? document.getElementById("trouble");
+  const notice = source.querySelector("[data-error]") ?? trouble;
+  const problems = source.querySelector(".problems") ?? pageProblems;
   const buttons = source.matches("form") ? source.querySelectorAll("button:not([type])") : [source];
-  notice.hidden = true;
+  // What was said of an earlier step may no longer hold.
+  notice.hidden = trouble.hidden = true;
+  [problems, pageProblems].forEach((list) => list.replaceChildren());
   buttons.forEach((button) => (button.disabled = true));
   try {
     await work();
   } catch (error) {
-    notice.textContent = error.message;
+    if (error.name === "AbortError") return;
+    if (error.problems && (problems !== pageProblems || notice === trouble)) return showProblems(problems, error.problems);
+    const isOffline = error instanceof NoAnswer;
+    const undone = source.dataset.undone ?? "this was not done";
+    notice.textContent = isOffline ? `The server did not answer, so ${undone}. Try again when it is back.` : error.message;
+    notice.toggleAttribute("data-until-answer", isOffline);
     notice.hidden = false;
     notice.scrollIntoView({ block: "nearest" });
   } finally {
@@ -50,7 +86,7 @@ export async function attempt(source, work) {
 function settle(part) {
   const style = { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" };
   for (const time of part.querySelectorAll("time")) {
-    time.textContent = new Date(time.dateTime).toLocaleString(undefined, style);
+    time.textContent = new Date(time.dateTime).toLocaleString(undefined, time.className ? { ...style, second: "2-digit" } : style);
     time.title = new Date(time.dateTime).toLocaleString();
   }
   part.querySelectorAll("[data-follow]").forEach((log) => (log.scrollTop = log.scrollHeight));
@@ -65,21 +101,37 @@ function swap(old, fresh) {
   fresh.querySelectorAll(".scroll").forEach((box, index) => places[index] && box.scrollTo(...places[index]));
 }
 
+let refreshes = 0;
+
 export async function refresh() {
+  const turn = ++refreshes;
   const response = await fetch(location.href).catch(() => null);
-  document.getElementById("offline").hidden = Boolean(response) && response.status < 500;
-  if ([401, 404].includes(response?.status)) location.reload();
+  offline.hidden = Boolean(response) && response.status < 500;
+  if (offline.hidden) {
+    for (const notice of document.querySelectorAll("[data-until-answer]")) notice.hidden = true;
+  }
+  if ([401, 403, 404].includes(response?.status) && document.querySelector("[data-live]")) location.reload();
   if (!response?.ok) return;
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  // A slow answer must not put back what a later one has replaced.
+  if (turn !== refreshes) return;
+  if (page.body.dataset.user !== document.body.dataset.user) return location.reload();
+  document.title = page.title;
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const old = document.getElementById(fresh.id);
     if (old && rendered.get(fresh.id) !== fresh.outerHTML) swap(old, fresh);
+  }
+  for (const output of document.querySelectorAll("output[data-of]")) {
+    if (document.querySelector(`[data-id="${output.dataset.of}"]`)) continue;
+    output.textContent = "";
+    output.parentElement.hidden = true;
   }
 }
 
 async function keepFresh() {
   const isSelecting = !getSelection().isCollapsed;
-  if (document.querySelector("[data-active]") && !document.hidden && !isSelecting) await refresh().catch(() => {});
+  const isWanted = !offline.hidden || document.querySelector("[data-active], [data-until-answer]:not([hidden])");
+  if (isWanted && !document.hidden && !isSelecting) await refresh().catch(() => {});
   setTimeout(keepFresh, REFRESH_MS);
 }
 
@@ -102,6 +154,7 @@ function send(source, body) {
     source.reset?.();
     for (const output of source.querySelectorAll("output")) {
       output.textContent = answer[output.name];
+      output.dataset.of = answer.id;
       output.parentElement.hidden = false;
     }
     source.closest("dialog")?.close();
@@ -111,7 +164,6 @@ function send(source, body) {
 
 function bodyOf(form) {
   const values = valuesOf(form);
-  if (form.dataset.raw) return values[form.dataset.raw];
   if (!form.dataset.options) return values;
   // Without a prefix, a key such as "dataset" would hide the form's own property of that name.
   const options = JSON.parse(form.dataset.options);
@@ -119,35 +171,38 @@ function bodyOf(form) {
   return options;
 }
 
-async function open(button) {
+function open(button) {
   const dialog = document.getElementById(button.dataset.open);
   const form = dialog.querySelector("form");
-  const values = JSON.parse(button.dataset.fill ?? "{}");
-  if (button.dataset.load) {
-    const response = await fetch(button.dataset.load);
-    values.text = response.ok ? await response.text() : "";
-  }
   if (form.dataset.call) form.reset();
   form.querySelector("[data-error]").hidden = true;
-  for (const field of form.elements) {
-    if (field.name in values) field[field.type === "checkbox" ? "checked" : "value"] = values[field.name] ?? "";
-    if ("fixed" in field.dataset) field.readOnly = field.name in values;
-  }
+  fill(form, JSON.parse(button.dataset.fill ?? "{}"));
   dialog.showModal();
+}
+
+/** As Esc does, so that a dialog can object in one place. */
+export function requestClose(dialog) {
+  if (dialog.dispatchEvent(new Event("cancel", { cancelable: true }))) dialog.close();
 }
 
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("button");
   if (button?.dataset.open) open(button);
   else if (button?.dataset.call) send(button, button.dataset.body && JSON.parse(button.dataset.body));
-  else if (button && "close" in button.dataset) button.closest("dialog").close();
+  else if (button && "close" in button.dataset) requestClose(button.closest("dialog"));
 });
 
 document.addEventListener("submit", (event) => {
-  event.preventDefault();
   const form = event.target;
+  if (form.matches("[role=search]")) return;
+  event.preventDefault();
   if (form.dataset.call) send(form, bodyOf(form));
 });
+
+// A browser may keep a page alive for Back, whatever its headers say, and the user may have signed out since.
+addEventListener("pagehide", ({ persisted }) => persisted && document.body.replaceChildren());
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 
 settle(document);
 setTimeout(keepFresh, REFRESH_MS);
