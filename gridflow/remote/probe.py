@@ -29,8 +29,8 @@ class Probe(BaseModel):
 
 
 def probe(connection: Connection) -> Probe:
-    if faults := connection.file_faults():
-        return Probe(ok=False, checks=[Check(name="Connection", ok=False, detail=" ".join(faults))])
+    # These count even if ssh gets in, as it does for as long as a shared connection lives.
+    file_faults = " ".join(connection.file_faults())
     known = (*registry.built_ins(), *registry.plugins())
     wanted = sorted({program for one in known for program in _programs(one)})
     try:
@@ -38,11 +38,11 @@ def probe(connection: Connection) -> Probe:
         texts = (field.decode(errors="replace").strip() for field in fields)
         account, obstacle, version, status, errors, tar, folder, programs = texts
     except (OSError, ValueError) as error:
-        return Probe(ok=False, checks=[Check(name="Connection", ok=False, detail=str(error))])
+        return Probe(ok=False, checks=[Check(name="Connection", ok=False, detail=file_faults or str(error))])
     scheduler, found = _scheduler(connection.scheduler, known, set(programs.split()))
     fault = obstacle or _fault_of_command(connection.gridflow_path, version, status, errors)
     checks = [
-        Check(name="Connection", ok=True, detail=account),
+        Check(name="Connection", ok=not file_faults, detail=file_faults or account),
         Check(name="gridflow", ok=not fault, detail=fault or version),
         _check("tar", tar.splitlines()[0] if "GNU tar" in tar else "", "GNU tar is not on the PATH."),
         _check("Folder", folder, f"{connection.remote_dir} cannot be made or written to."),
