@@ -23,6 +23,9 @@ def clean(
 ) -> None:
     """Remove the outputs of a rule file. Inputs, your own files, and all outside the working directory stay.
 
+    In a folder where gridflow has never run, it cannot tell whose an output is, and removes it.
+    The exit status is 1 if a run or its jobs may be writing there.
+
     \b
     Examples:
       gridflow clean analysis.oxoflow --force

@@ -39,7 +39,7 @@ _backend_option = click.option(
     "-b",
     "--backend",
     metavar="NAME",
-    help=f"The scheduler; by default $GRIDFLOW_CLUSTER_BACKEND, then the site config, then {_DEFAULT}.",
+    help=f"The scheduler; by default ${_VARIABLES[0]}, ${_VARIABLES[1]}, the site config, then {_DEFAULT}.",
 )
 
 
@@ -71,7 +71,14 @@ def cluster() -> None:
     callback=parsed_with(arguments),
     help="A further directive, passed on unchecked. Repeatable.",
 )
-@click.option("-o", "--output", type=click.Path(file_okay=False), default="cluster_scripts", show_default=True)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False),
+    default="cluster_scripts",
+    show_default=True,
+    help="The scripts' folder.",
+)
 @click.option("--with-dependencies", is_flag=True, help="Add submit.sh, which submits the scripts in their order.")
 @click.option("--dry-run", is_flag=True, help="Print the scripts, and write nothing.")
 @json_option
@@ -79,6 +86,16 @@ def submit(
     backend: str | None, output: str, with_dependencies: bool, dry_run: bool, as_json: bool, **flags: Any
 ) -> None:
     """Write one job script for each instance, and submit nothing. The scripts need no gridflow.
+
+    They write to logs/ in the working directory, and cover every instance, outdated or not. They have no checkpoint,
+    retries, warnings, continuations, hooks or packing, and "auto" asks for the site's default. They ignore optional,
+    localrule, budgets, resource groups and a file_exists that waits for other rules. They do not leave leftovers out
+    of globs, remove temporary files, or write benchmarks or checksums. A script fails if its protected output exists.
+    A rule file is refused while a checkpoint rule, or the maker of a split.glob, has yet to run.
+
+    A script holds no sensitive value. It reads config.token from $GRIDFLOW_SECRET_TOKEN, so export that first.
+
+    The scripts have been tested on real Slurm and Grid Engine, but not on real PBS or LSF.
 
     \b
     Example:

@@ -31,6 +31,15 @@ def doctor(ctx: click.Context, submit: bool, wait: str, as_json: bool) -> None:
     """Show what gridflow finds here and why: the scheduler, DRMAA, accounting and the settings.
 
     Run it first at a new site, and paste its output into a bug report. The exit status is 1 if it finds a problem.
+    A check that fails does not stop the others, and a scheduler's command gets at most 20 seconds.
+
+    --submit tries this machine, the scheduler's commands or Kubernetes, and DRMAA. Each job must complete, see the
+    working directory, report its peak memory, and turn up in accounting within 15 seconds.
+
+    Variables given to jobs, values named like secrets and passwords in URLs are shown as <hidden>. Paths, hosts,
+    queues and accounts stay, so read the output before you publish it.
+
+    The JSON has `ok` and `findings`. A finding has `section`, `topic`, `text` and a `level`: ok, note or problem.
 
     \b
     Example:

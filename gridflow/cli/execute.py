@@ -156,6 +156,13 @@ def execute(
     """Run one shell statement, or a file of them, as jobs, and wait.
 
     The jobs' output is printed when all have ended, in the order given. The exit status is 1 if any failed.
+    A statement runs as typed, in bash with `-eu -o pipefail`.
+
+    A file is UTF-8, with one statement on each line. A backslash at the end of a line continues it. Blank lines and
+    lines that start with # are skipped. The limit is 1,000,000 statements and 256 MiB.
+
+    The JSON has `results`. Each has the fields of a Result, the statement's `line`, and `stdout_path` and
+    `stderr_path`, which are null for an empty log. With --dry-run it has only `line` and `statement`.
 
     \b
     Examples:

@@ -31,7 +31,10 @@ from gridflow.workflow.read.problems import Location, Problems
 def validate(as_json: bool, **flags: Any) -> None:
     """Report every problem of a rule file. Also called `check`.
 
-    The exit status is 2 if there is an error, and 0 if there are only warnings.
+    The exit status is 2 if there is an error, and 0 if there are only warnings. If an include, sheet or profile
+    cannot be read, the names that it might define are not checked.
+
+    The JSON has `valid` and `problems`. A problem has `level`, `file`, `rule`, `key` and `message`.
 
     \b
     Example:
@@ -68,6 +71,11 @@ def validate(as_json: bool, **flags: Any) -> None:
 def dry_run(as_json: bool, **flags: Any) -> None:
     """Show each instance, with its command, its resources and why it would run.
 
+    The JSON has `workflow`, `directory`, `problems`, `skipped`, `reentry` and `instances`. An instance has `name`,
+    `rule`, `command`, `depends_on`, `inputs`, `outputs`, `resources`, `reason`, `will_run` and `may_run`. `will_run`
+    is false only if it certainly will not run, and `may_run` is true if that depends on what earlier jobs make.
+    `reentry` lists the rules by which the run can grow, each with `rule` and `finds`.
+
     \b
     Example:
       gridflow dry-run analysis.oxoflow --samples first:2 min_quality=30
@@ -87,12 +95,21 @@ def dry_run(as_json: bool, **flags: Any) -> None:
 
 @click.command()
 @planning_options
-@click.option("-f", "--format", "form", type=click.Choice(["dot", "mermaid"], case_sensitive=False), default="dot")
+@click.option(
+    "-f",
+    "--format",
+    "form",
+    type=click.Choice(["dot", "mermaid"], case_sensitive=False),
+    default="dot",
+    help="The language; by default DOT.",
+)
 @click.option("--instances", is_flag=True, help="Draw each instance, not each rule.")
 @click.option("-o", "--output", type=click.File("w", "utf-8"), default="-", help="Write to this file.")
 @json_option
 def graph(form: str, instances: bool, output: Any, as_json: bool, **flags: Any) -> None:
     """Write the graph of a rule file, in DOT or Mermaid.
+
+    The JSON has `workflow`, `nodes` and `edges`.
 
     \b
     Example:

@@ -22,6 +22,16 @@ def provenance(path: str, workdir: str | None, as_json: bool) -> None:
     Each job has its command, config, environment, times and the digests of its files, as it ran.
     Without --workdir, the run is looked for in the folders above PATH, and then in the current one.
 
+    The JSON has `version` (1), `directory`, `file` and `steps`, the latest first. A step has `instance`, `rule`,
+    `serial`, `command`, `config`, `params`, `environment`, `workflow`, `gridflow`, `job_id`, `executor`, `hostname`,
+    `start_time`, `end_time`, `inputs`, `outputs`, `depends_on` and `is_complete`. A rule from a repository has
+    `origin` too. Times are seconds since 1970.
+
+    A file has `path`, `state` (present, gone or changed), `size`, `modified`, and `sha256` or `md5`. It has `touched`
+    if --touch accepted it. Inputs and `file` also have the `made_by` and `serial` of their step, and an `origin`:
+    made, edited, supplied or source. One whose origin is absent, or unknown since its glob changed while the job ran,
+    has only its path.
+
     \b
     Example:
       gridflow provenance results/table.tsv

@@ -91,6 +91,12 @@ def run(ctx: click.Context, /, as_json: bool, remote: str | None, detach: bool, 
 
     Ctrl-C cancels the jobs. If the command is killed instead, they run on, and the next run adopts them.
 
+    The exit status is 1 if a required instance failed, the run was cancelled, or a leftover or protected file is in
+    the way. It is also 1 if another run has the folder, or another rule file has a job in flight on the same files.
+
+    The JSON is that of `status`, plus `ran`, the number of instances that were due. A run that cannot go on prints
+    `state` and `error`.
+
     \b
     Examples:
       gridflow run analysis.oxoflow -j 8
