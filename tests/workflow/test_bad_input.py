@@ -107,6 +107,12 @@ def test_a_rule_with_a_bad_name_is_checked_and_makes_its_outputs():
     assert places() == [("number 1", "name"), ("number 1", "shell"), ("r", "name"), ("r", "shell")]
 
 
+def test_an_unknown_key_excuses_no_error():
+    keys = {"include": 1, "named_log": "a", "resources": {"params": 1}}
+    workflow("[sheet]\n[profile]", rule("r", "x {config.a} {params.b} {log}", output=["{sampel}"], **keys))
+    assert sorted(problem["key"] for problem in problems()) == ["output", "shell", "shell", "shell"]
+
+
 def test_each_missing_input_of_a_rule_is_named():
     workflow(rule("r", "x", input=list("abcde")))
     assert problems(level="warning")[0]["message"].startswith('"a", "b", "c", "d", "e" do not exist')
