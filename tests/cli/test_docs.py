@@ -1,61 +1,69 @@
-"""The examples of the pages on these commands, and on environments, run as they stand."""
+"""The manual and `--help` leave out no command, flag or key of JSON. tests/test_manual.py runs the examples."""
 
-import gzip
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
+import click
 import pytest
-from click.testing import CliRunner
 
 from gridflow.cli import main
-from gridflow.config import load_settings
-from gridflow.environments import KINDS
-from tests.manual import ROOT, examples
+from tests.manual import ROOT, follow
+from tests.workflow.support import gridflow, invoke, rule, workflow
 
-DOCS = ROOT / "docs"
-
-
-def example(page, language):
-    (block,) = examples(f"docs/{page}.md", language)
-    return block
+COMMAND_LINE = (ROOT / "docs/command-line.md").read_text()
+WITH_THEIR_OWN_PAGE = ("provenance", "report", "serve", "users")
 
 
-def run_example(page):
-    subprocess.run(["bash", "-eo", "pipefail", "-c", example(page, "sh")], check=True)
+def all_commands(group=main, prefix=()):
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
+        yield (*prefix, name), command
+        if name == "cluster":
+            yield from all_commands(command, (name,))
 
 
-def test_exec():
-    run_example("exec")
-    assert gzip.decompress(Path("numbers.gz").read_bytes()).endswith(b"\n1000\n")
-    assert Path("counts.txt").read_text() == "10 part10.txt\n20 part20.txt\n30 part30.txt\n"
+def keys_in(*objects):
+    return {key for one in objects for key in one}
 
 
-def test_report():
-    run_example("report")
-    (group,) = json.loads(Path("report.json").read_text())["groups"]
+def lacking(keys, text):
+    return sorted(key for key in keys if f"`{key}`" not in text)
+
+
+@pytest.mark.parametrize(("words", "command"), list(all_commands()), ids=lambda one: getattr(one, "name", ""))
+def test_a_command_has_an_example_and_each_flag_is_described(words, command):
+    assert re.search(rf"Examples?:\n +gridflow {' '.join(words)}\b", invoke(*words, "--help").stdout)
+    assert f"`{' '.join(words)}" in COMMAND_LINE
+    options = [param for param in command.params if isinstance(param, click.Option)]
+    for option in options if words[0] not in WITH_THEIR_OWN_PAGE else ():
+        assert option.help and any(re.search(rf"[` ]{flag}[` ]", COMMAND_LINE) for flag in option.opts), option.opts
+
+
+def test_the_keys_of_json_for_a_rule_file():
+    workflow(rule("a", "seq 3 > a", output=["a"], typo=1), rule("b", "cp a b", input=["a"], output=["b"]))
+    gridflow("run")
+    for arguments, find_objects in (
+        (["validate"], lambda found: found["problems"]),
+        (["dry-run"], lambda found: found["instances"]),
+        (["graph"], lambda found: []),
+        (["provenance", "b"], lambda found: [found["file"], *found["steps"], *found["steps"][0]["inputs"]]),
+    ):
+        found = json.loads(invoke(*arguments, "--json").stdout)
+        assert lacking(keys_in(found, *find_objects(found)), invoke(arguments[0], "--help").stdout) == []
+    found = json.loads(invoke("status", "--json").stdout)
+    assert lacking(keys_in(found, *found["instances"]), COMMAND_LINE) == []
+
+
+def test_the_keys_of_the_doctor():
+    found = json.loads(gridflow("doctor", "--json").stdout)
+    assert lacking(keys_in(found, *found["findings"]), invoke("doctor", "--help").stdout) == []
+
+
+def test_the_keys_of_the_report():
+    follow("docs/report.md")
+    found = json.loads(Path("report.json").read_text())
+    (group,) = found["groups"]
     assert group["name"] == "sort"
-    assert all(f"`{key}`" in (DOCS / "report.md").read_text() for key in group)
+    assert lacking(keys_in(found, group, group["memory"]), (ROOT / "docs/report.md").read_text()) == []
     assert "Timeline" in Path("report.html").read_text()
-
-
-def test_doctor():
-    run_example("doctor")
-    assert json.loads(Path("doctor.json").read_text())["ok"]
-
-
-def test_environments():
-    subprocess.run([sys.executable, "-c", example("environments", "python")], check=True)
-    Path("gridflow.yml").write_text(example("environments", "yaml"))
-    assert load_settings().container_binds == ("/data/ref:/data/ref:ro", "/scratch")
-    assert all(f"`{kind}`" in (DOCS / "environments.md").read_text() for kind in KINDS)
-
-
-@pytest.mark.parametrize("command", ["exec", "report", "doctor"])
-def test_the_help_has_an_example_and_the_page_has_every_flag(command):
-    shown = CliRunner().invoke(main, [command, "--help"]).stdout
-    assert re.search(rf"Examples?:\n +gridflow {command} ", shown)
-    page = (DOCS / f"{command}.md").read_text()
-    assert [flag for flag in set(re.findall(r"--[a-z-]+", shown)) - {"--help"} if flag not in page] == []

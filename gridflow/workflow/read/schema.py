@@ -201,6 +201,8 @@ class ResourceGroup(Table):
 
 
 class ResourceBudget(Table):
+    """`"auto"` memory counts as the site's default. -j, --max-threads and --max-memory replace their key."""
+
     max_threads: Positive | None = None
     max_memory: Annotated[int, PlainValidator(lambda value: parse_memory(as_text(value)))] | None = None
     max_jobs: Positive | None = None
@@ -243,6 +245,7 @@ class Scatter(Table):
     values: list[Name] = []
     values_from: Name | None = None
     gather: Name | None = None
+    """The rule that reads the outputs: sample by sample, if it fans out too."""
 
 
 class Split(Table):
@@ -265,6 +268,7 @@ class Transform(Table):
     map: Command
     combine: Combine | None = None
     cleanup: Flag = False
+    """The chunks go after a run that succeeds, and are made again only when needed."""
 
 
 class ExpandInput(Table):
@@ -288,10 +292,13 @@ class Rule(Table):
     input: Inputs = Field(default_factory=list, validation_alias=AliasChoices("input", "named_input"))
     output: Paths = Field(default_factory=list, validation_alias=AliasChoices("output", "named_output"))
     temp_output: Names = Field(default_factory=list)
+    """A path that is not in `output` is not in {output} either, and the command need not leave it."""
     protected_output: Names = Field(default_factory=list)
+    """They stay protected when their sample or rule is gone. A path need not be in `output`."""
     temporary: Flag = False
     ancient: Names = Field(default_factory=list)
     benchmark: Line = ""
+    """An output that is not in {output}. Outputs that a person supplied count as done without it."""
     checksum: Annotated[str, PlainValidator(_off_or("md5", "sha256"))] = ""
     scratch: Flag = False
     shadow: Annotated[str, PlainValidator(_off_or("minimal", "shallow", "full"))] = ""
@@ -303,6 +310,7 @@ class Rule(Table):
     pre_exec: Command | None = None
     on_success: Command | None = None
     on_failure: Command | None = None
+    """A hook's own failure changes nothing."""
     params: dict[str, Value] = Field(default_factory=dict)
     envvars: dict[Variable, Text] = Field(default_factory=dict)
     depends_on: Names = Field(default_factory=list)
@@ -318,7 +326,9 @@ class Rule(Table):
     retries: Count = 0
     retry_delay: Annotated[float, PlainValidator(settings.duration)] | None = None
     priority: Annotated[int, PlainValidator(settings.whole)] = 0
+    """A waiting instance gains a point with each submission, so none starves."""
     required: Flag = True
+    """If false, a failure blocks only what needs the instance, whose outdated outputs are renamed to *.oxo-kept."""
     optional: Flag = False
     localrule: Flag = False
     target: Flag = False
