@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
+import re
 import shutil
 import tarfile
 from collections.abc import Iterable, Mapping
@@ -18,6 +19,8 @@ from gridflow.remote.shell import Feed, RemoteError, Shell
 
 _BLOCK = 1 << 18
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Of a write that only partly fits, tar gives the count and no reason.
+_TAR_HAS_NO_ROOM = re.compile(r"No space left on device|[Qq]uota exceeded|Wrote only \d+ of \d+ bytes")
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,15 @@ class RemoteFolder:
                         member.linkname = entry.target
                         archive.addfile(member)
 
-        return digests, self._parse(self.shell.call("unpack", self.path, feed=pack)[0])
+        try:
+            return digests, self._parse(self.shell.call("unpack", self.path, feed=pack)[0])
+        except RemoteError as error:
+            if not (sign := _TAR_HAS_NO_ROOM.search(str(error))):
+                raise
+            raise RemoteError(
+                f"{self.shell.name}: the files could not all be sent to {self.path}, since the disk is full or "
+                f"its quota is used up ({sign[0]}). Make room there, then try again."
+            ) from None
 
     def fetch(self, entries: Mapping[str, Entry], places: Mapping[str, Path]) -> dict[str, str]:
         """Returns the digests of the files that the disk had room for.

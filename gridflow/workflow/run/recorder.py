@@ -53,7 +53,7 @@ class Recorder:
         self.notify: Callable[[str], None] = lambda notice: None
         self._writer: CheckpointWriter | None = None
         self._revisions: Revisions
-        self._folder = folder
+        self.folder = folder
         self._directory = freshness.plan.directory
         self._records = self.checkpoint.records
         self._stamps = freshness.stamps
@@ -114,7 +114,7 @@ class Recorder:
         self._revisions = Revisions(self.freshness)
         header = {
             "workflow": plan.name,
-            "directory": os.path.relpath(self._directory, self._folder),
+            "directory": os.path.relpath(self._directory, self.folder),
             "options": _as_json(dataclasses.asdict(kept.for_resuming())),
             "barriers": [[instance.name for instance in barrier.needs] for barrier in barriers],
             **self._revisions.for_header(),
@@ -301,7 +301,7 @@ class Recorder:
         if self._writer:
             self._writer.close()
         self._writer = None
-        self._writer = CheckpointWriter(self._folder, self.checkpoint, self.confirm)
+        self._writer = CheckpointWriter(self.folder, self.checkpoint, self.confirm)
         self._stamps.news.clear()
 
     def _first_states(self, barriers: dict[Barrier, int]) -> Iterator[InstanceRecord]:

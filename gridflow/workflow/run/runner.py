@@ -29,6 +29,7 @@ from gridflow.workflow.run.gate import Gate
 from gridflow.workflow.run.protection import describe_protected
 from gridflow.workflow.run.recorder import Recorder
 from gridflow.workflow.run.remaking import Remaking
+from gridflow.workflow.run.room import why_no_room
 from gridflow.workflow.run.rule_logs import copy_log, mask_log, write_benchmark
 from gridflow.workflow.run.sweeper import Sweeper
 from gridflow.workflow.show.failures import Failures
@@ -286,6 +287,9 @@ class Runner:
         outputs = self._recorder.freshness.outputs
         if not instance.step.request.local:
             outputs.look_again(instance)
+        # Now, since discarding what the job has written makes room again.
+        if result.state in (State.FAILED, State.LOST) and (why := why_no_room(self._recorder.folder)):
+            return replace(result, cause="; ".join(filter(None, (result.cause, why))))
         if result.state is not State.COMPLETED:
             return result
         try:
