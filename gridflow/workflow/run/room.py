@@ -6,8 +6,8 @@ import errno
 import os
 import tempfile
 
-# Several blocks, since a file system may keep a small file in its inode.
-_TRIAL_BYTES = 1 << 16
+# More than the files that have gone since the job ended, such as its script.
+_TRIAL_BYTES = 1 << 18
 
 
 def why_no_room(folder: str) -> str:
