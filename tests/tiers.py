@@ -35,6 +35,8 @@ SLOW = [
     "web/test_runs.py*",
     "web/test_schema.py*",
     "web/test_browser.py*",
+    "web/test_run_pages.py*",
+    "web/test_watch.py*",
     "web/test_clusters_page.py*",
     "web/test_processes.py*",
     "web/test_removal.py*",

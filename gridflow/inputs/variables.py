@@ -26,8 +26,8 @@ _PER_LOGIN = (
     r"WSL_INTEROP|WT_(SESSION|PROFILE_ID)|(GNOME|KONSOLE|KITTY|ITERM|WEZTERM|ALACRITTY|STARSHIP|ATUIN|_?P9K)_\w+|"
     # Editors and notebooks.
     r"VSCODE_\w+|GIT_ASKPASS|BROWSER|NVIM\w*|INSIDE_EMACS|JPY_\w+|"
-    # The driver's own settings, and what OpenMP and cgat-core name after its process id.
-    r"GRIDFLOW_CLUSTER_\w+|__KMP_REGISTERED_LIB_\w+|CGAT_PARAMS_INIT_FILE"
+    # The driver's own settings and mark, and what OpenMP and cgat-core name after its process id.
+    r"GRIDFLOW_(CLUSTER_\w+|RUN_MARK)|__KMP_REGISTERED_LIB_\w+|CGAT_PARAMS_INIT_FILE"
 )
 # Under screen, or where the driver is itself a job. Elsewhere a name such as WINDOW or JOB_NAME is the user's.
 _PER_LOGIN_BESIDE = {

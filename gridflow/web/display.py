@@ -16,7 +16,7 @@ from gridflow.web.schemas import Instance, Run
 
 _BAR_ORDER = ("good", "skipped", "bad", "stopped", "busy", "queued", "idle")
 MEANINGS = {
-    "pending": "submitted, and not yet started by the scheduler",
+    "pending": "in the queue, and not started yet",
     "waiting": "not submitted yet, until what it needs is done and there is room for another job",
     "blocked": "not run, since something that it needs did not complete",
     "skipped": "not run, since its condition is false or an optional input is missing",

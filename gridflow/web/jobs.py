@@ -47,9 +47,11 @@ class Choice:
                 records = [record for record in records if value_of(record) == wanted]
         for word in self.search.casefold().split():
             records = [
-                r
-                for r in records
-                if word in f"{r.label} {r.job_id or r.array_id or ''} {r.key} {r.statement}".casefold()
+                record
+                for record in records
+                if word in record.label.casefold()
+                or word in record.statement.casefold()
+                or word in (record.job_id, record.array_id, record.key)
             ]
         return records
 

@@ -29,7 +29,9 @@ def watched_page(answers):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or missing("Chromium is not on the PATH")
     expect.set_options(timeout=PATIENCE_MS)
     faults = []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
+    # Playwright turns off the cache in which a user's browser keeps pages for Back.
+    options = {"executable_path": chromium, "args": QUIET, "ignore_default_args": ["--disable-back-forward-cache"]}
+    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
         page = browser.new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", faults.append)

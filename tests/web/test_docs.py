@@ -1,4 +1,4 @@
-"""The examples of docs/web.md, and server.toml as people save it."""
+"""The examples of docs/web.md and docs/remote.md, and server.toml as people save it."""
 
 import json
 import os
@@ -12,11 +12,13 @@ import pytest
 from gridflow.errors import ConfigError
 from gridflow.remote.connection import Connection
 from gridflow.remote.server_config import ServerConfig, load_server_config
-from tests.manual import ROOT, examples
+from tests.manual import ROOT, left_to
 from tests.testbed import missing
-from tests.web.servers import EXAMPLE
+from tests.web.servers import EXAMPLE, PASSWORD, Client
 
-PAGE = (ROOT / "docs/web.md").read_text()
+PAGE = (ROOT / "docs/web.md").read_text() + (ROOT / "docs/remote.md").read_text()
+WATCHING, SHARING, SETTINGS, WITH_CURL = left_to(__file__, "docs/web.md")
+CLUSTERS, IN_TERMINAL = left_to(__file__, "docs/remote.md")
 
 
 def load(content):
@@ -25,7 +27,7 @@ def load(content):
 
 
 def test_the_config_examples_load_and_every_key_is_described():
-    clusters, settings = examples("docs/web.md", "toml")
+    clusters, settings = CLUSTERS, SETTINGS
     config = load(settings + clusters)
     assert (config.mode, config.max_upload, config.allow_local_runs) == ("team", 50 * 1024, False)
     assert (config.clusters[0].id, config.clusters[0].ssh_user) == ("hpc", "lab01")
@@ -56,15 +58,26 @@ def test_a_bad_config_file_is_named_with_its_fault(content, message):
         load(content)
 
 
+def test_the_examples_that_start_a_server(command, tmp_path):
+    server = command(*WATCHING.removeprefix("gridflow serve").split())
+    with Client(server.address, server.token) as api:
+        assert [folder["path"] for folder in api.ok("GET", "/api/folders")["items"]] == [str(tmp_path)]
+    server.kill()
+    add, serve = SHARING.splitlines()
+    # In a session of its own it has no terminal, and asks on standard input.
+    subprocess.run(add.split(), input=f"{PASSWORD}\n" * 2, text=True, check=True, start_new_session=True)
+    with Client(command(*serve.removeprefix("gridflow serve").split()).address) as api:
+        assert api.ok("POST", "/api/login", json={"name": "admin", "password": PASSWORD})["admin"]
+
+
 def test_the_terminal_and_api_examples(command, login_node):
     shutil.which("curl") or missing("curl is not installed")
     Path("gc").mkdir()
     Path("gc/main.oxoflow").write_text(EXAMPLE)
     server = command()
     variables = os.environ | {"URL": server.address.rstrip("/"), "TOKEN": server.token}
-    in_terminal, with_curl = examples("docs/web.md", "bash")
-    functions = with_curl.partition("\n\n")[0]
+    functions = WITH_CURL.partition("\n\n")[0]
     register = f"{functions}\napi clusters --json '{json.dumps(login_node | {'id': 'hpc'})}'\n"
-    printed = subprocess.check_output(["bash", "-ec", register + in_terminal + with_curl], env=variables, text=True)
+    printed = subprocess.check_output(["bash", "-ec", register + IN_TERMINAL + WITH_CURL], env=variables, text=True)
     assert Path("gc/gc.tsv").read_text().startswith("sample\tbases\tgc\nliver\t60000\t0.")
     assert printed.endswith(Path("gc/gc.tsv").read_text())

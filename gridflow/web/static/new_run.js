@@ -75,19 +75,19 @@ function showFiles() {
 async function discardDraft() {
   const old = draft;
   draft = null;
-  if (old) await request(`${old.api}/draft`, { method: "DELETE", keepalive: true }).catch(() => {});
+  if (old) await request(`${old.api}/draft`, { method: "DELETE", keepalive: true });
 }
 
 async function updateDraft({ toml_content, cluster_id, name }, options, signal) {
   await checkUnchanged(files);
   const hasExtraFiles = draft && [...draft.sent.keys()].some((path) => !files.has(path));
-  if (hasExtraFiles || draft?.cluster_id !== cluster_id || draft?.name !== name) await discardDraft();
+  if (hasExtraFiles || draft?.cluster_id !== cluster_id || draft?.name !== name) await discardDraft().catch(refresh);
   signal.throwIfAborted();
   if (!draft) {
     // This is not cut short, since only its answer names the draft that is to be discarded.
     const { run_id } = await call("POST", "/api/runs", { ...options, toml_content, cluster_id, name, draft: true });
     draft = { api: `/api/runs/${run_id}`, cluster_id, name, sent: new Map() };
-    if (signal.aborted) await discardDraft().then(refresh);
+    if (signal.aborted) await abandon();
     signal.throwIfAborted();
   }
   const { api, sent } = draft;
@@ -128,12 +128,12 @@ async function submit(action) {
 
 function abandon() {
   work.abort();
-  return discardDraft();
+  return attempt(document.getElementById("runs"), discardDraft).then(refresh);
 }
 
 form.addEventListener("submit", ({ submitter }) => attempt(form, () => submit(submitter.value)));
 form.addEventListener("input", forgetFindings);
-dialog.addEventListener("close", () => abandon().then(refresh));
+dialog.addEventListener("close", abandon);
 addEventListener("pagehide", abandon);
 
 for (const picker of drop.querySelectorAll("input")) {

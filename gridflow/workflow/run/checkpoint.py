@@ -1,4 +1,4 @@
-"""The checkpoint: a header, then one line for each change to an instance. docs/rule-files.md gives the format."""
+"""The checkpoint: a header, then one line for each change to an instance. docs/state.md gives the format."""
 
 from __future__ import annotations
 
