@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from scripts.benchmarks.measures import driver, functions, packs, rules, statements
+from scripts.benchmarks.measures import driver, functions, packs, rules, statements, watching
 from scripts.benchmarks.model import Measure
 
 
@@ -37,6 +37,7 @@ def make_measures(is_quick: bool, slots: int) -> dict[str, Measure]:
         rules.sharing(scale(100), scale(1000)),
         rules.temporary_files(scale(200)),
         rules.pilot(mebibytes=scale(200)),
+        watching.pages(scale(100_000)),
         driver.forked(scale(40)),
         # Last, since its thousand jobs are slow to leave the machine.
         driver.waiting(scale(1000), slots, seconds=scale(15)),
