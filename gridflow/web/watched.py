@@ -54,6 +54,8 @@ class WatchedFolder:
         self.report = Latest(self._render_report)
         self._reader: RecordReader | None = None
         self._jobs = Jobs([], {})
+        self._ended_run: tuple[object, RuleRun] | None = None
+        """With the stamp of the checkpoint that it was read from."""
 
     def state_folder(self) -> StateFolder:
         """It is looked for each time, since the folder's config or its first job may move it."""
@@ -123,11 +125,18 @@ class WatchedFolder:
     def _read_rule_run(self) -> RuleRun | None:
         if "run" not in read_header((folder := self.state_folder()).path):
             return None
+        # Opening the file is what makes NFS fetch its size.
+        with open(f"{folder.path}/{FILE_NAME}", "rb") as file:
+            stamp = operator.attrgetter("st_ino", "st_size", "st_mtime_ns")(os.fstat(file.fileno()))
+        if self._ended_run and self._ended_run[0] == stamp:
+            return self._ended_run[1]
         checkpoint, is_alive = read_progress(folder)
         found = describe(checkpoint, is_alive, with_links=False)
         status = WorkflowStatus(instances=[Instance(**one | {"depends_on": []}) for one in found["instances"]])
         rules = rules_of(status, rule_links(checkpoint))
-        return RuleRun(found["workflow"], found["state"], status, found["counts"], rules)
+        run = RuleRun(found["workflow"], found["state"], status, found["counts"], rules)
+        self._ended_run = None if is_alive or checkpoint.open_attempts() else (stamp, run)
+        return run
 
     def _draw_timeline(self) -> Markup:
         return Markup(timeline_section(self.jobs.now().attempts))
