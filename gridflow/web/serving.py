@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import fcntl
+import gc
 import ipaddress
 import logging
 import os
+import re
 import socket
 import ssl
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from gridflow.web.context import Server
 log = logging.getLogger(__name__)
 
 _NETWORK_DISKS = ("nfs", "nfs4", "lustre", "gpfs", "cifs", "beegfs", "ceph")
+_LOCKED_KEY = re.compile(rb"BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: 4,ENCRYPTED")
 
 
 def serve(config: ServerConfig, announce: Callable[[str], None]) -> None:
@@ -35,6 +38,9 @@ def serve(config: ServerConfig, announce: Callable[[str], None]) -> None:
     if not server.is_personal and not any(user.admin for user in server.accounts.users()):
         raise ConfigError(f"{config.mode} mode needs an admin. Add one with: gridflow users add NAME --admin")
     _warn_of_risks(config)
+    if config.watch:
+        # Each full collection would halt the server for a second to look through the records of a large folder.
+        gc.set_threshold(5000, 10, 10_000)
     with open(config.data_dir / "server.lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -47,10 +53,14 @@ def serve(config: ServerConfig, announce: Callable[[str], None]) -> None:
 
 
 def _uvicorn_settings(server: Server) -> uvicorn.Config:
+    certificate, key = server.config.tls_certificate, server.config.tls_key
+    _check_tls_files(certificate, key)
     settings = uvicorn.Config(
         create_app(server),
-        ssl_certfile=server.config.tls_certificate,
-        ssl_keyfile=server.config.tls_key,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+        # For TLS 1.2. Older versions of uvicorn offer only the ciphers of TLS 1.0, which many clients refuse.
+        ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
         log_config=None,
         # It would hold the token in the address.
         access_log=False,
@@ -60,9 +70,38 @@ def _uvicorn_settings(server: Server) -> uvicorn.Config:
     )
     try:
         settings.load()
-    except (ssl.SSLError, FileNotFoundError, PermissionError) as error:
+    except ssl.SSLError as error:
+        if error.reason == "KEY_VALUES_MISMATCH":
+            raise ConfigError(
+                f"{key or certificate} is not the key of the first certificate in {certificate}:"
+                " put the server's own certificate first, and name its key in tls_key"
+            ) from None
         raise ConfigError(f"tls_certificate and tls_key must name a certificate and its key, as PEM: {error}") from None
     return settings
+
+
+def _check_tls_files(certificate: Path | None, key: Path | None) -> None:
+    """OpenSSL's own errors name no file."""
+    for setting, path in (("tls_certificate", certificate), ("tls_key", key)):
+        try:
+            # A pipe can be read only once.
+            text = path.read_bytes() if path and not path.is_fifo() else b""
+        except OSError as error:
+            raise ConfigError(f"{setting}: cannot read {path}: {error.strerror}") from None
+        if _LOCKED_KEY.search(text) and not _can_ask_for_passphrase():
+            raise ConfigError(
+                f"{path} has a passphrase, and there is no terminal to ask for it:"
+                " start the server from a terminal, or make a key without one with `openssl pkey`"
+            )
+
+
+def _can_ask_for_passphrase() -> bool:
+    """OpenSSL asks on the terminal. Without one it reads standard input, which a service has from /dev/null."""
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return not os.path.samestat(os.fstat(0), os.stat(os.devnull))
+    return True
 
 
 def _listen(config: ServerConfig) -> socket.socket:
