@@ -29,6 +29,15 @@ need_gridflow() {
     [[ -z $why ]] || fail "$why"
 }
 
+# Only a write shows a quota.
+say_if_disk_is_full() {
+    local said
+    said=$(export LC_ALL=C; head -c 262144 /dev/urandom 2>&1 >"$launch/trial.$$")
+    rm -f "$launch/trial.$$"
+    [[ $said != *@("No space left"|"uota exceeded")* ]] ||
+        echo "In $folder, the disk is full or its quota is used up: make room there, then try again."
+}
+
 publish_exit_code() { echo "$1" >"$launch/exit-code" && mv -f "$launch/exit-code" .exit-code; }
 
 # A run's processes inherit its mark in two forms. One is a variable, which a scheduler passes on to its jobs. The other
@@ -134,10 +143,12 @@ verb_mark() {
 }
 
 verb_start() {
-    local attempt=$1 turn run_mark functions
+    local attempt=$1 turn run_mark functions why
     shift
     need_gridflow
     prepare_attempt "$attempt"
+    [[ -d $launch/$attempt ]] || why=$(say_if_disk_is_full)
+    [[ -z $why ]] || fail "$why"
     run_mark=$(mark_of_run) || exit 1
     functions=$(declare -f drive beat marked publish_exit_code {find,end,watch}_processes)
     # Without job control, bash would start the driver deaf to SIGINT.
@@ -169,6 +180,11 @@ verb_poll() {
     answer "$size"
     tail -c +$((size > $2 ? size - $2 + 1 : 1)) "$attempt/log" | head -c $((size > $2 ? $2 : size)) | tr '\0' ' '
     answer ""
+}
+
+verb_room() {
+    cd -- "$folder" 2>/dev/null && answer_with say_if_disk_is_full
+    true
 }
 
 verb_cancel() {

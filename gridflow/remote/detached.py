@@ -190,6 +190,10 @@ class DetachedRun:
             self._call("cancel", str(attempt))
         if cancel and progress.outcome:
             self.end_processes()
+        if progress.outcome in ("failed", "interrupted"):
+            # On a full disk, the run's own log cannot say so.
+            said = b"".join(self._call("room")).decode(errors="replace").strip()
+            self.notes += [said] if said and said not in self.notes else []
         return progress
 
     def _claim(self) -> list[str]:

@@ -24,8 +24,15 @@ MAX_ANSWER_BYTES = 512 << 20
 _MARKER = b"gridflow-answers\n"
 _SSH_FAILED = 255
 _USED_BY_ANOTHER = 75
+_JUMP_HOST = (
+    "If ssh's config names a jump host, log in to that once with ssh:"
+    " it takes its user, key and known hosts from that config, and not from the connection."
+)
 # The first that fits is given: whatever is wrong with a key, ssh ends with "Permission denied".
 _ADVICE = {
+    "stdio forwarding failed": "The jump host let you in, but could not reach this host: check its name and port.",
+    "kex_exchange_identification": _JUMP_HOST,
+    "UNKNOWN port 65535": _JUMP_HOST,
     "Host key verification failed": "Connect once with ssh and check the host's key, or set known_hosts.",
     "bad permissions": "ssh ignores a key file that others can read: name the private key, and chmod 600 it.",
     "Load key": "The key file does not hold a private key in OpenSSH's format.",

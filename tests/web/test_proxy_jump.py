@@ -75,6 +75,19 @@ def test_a_run_outlasts_the_jump_host(connection, jump, inner, serve):
     assert api.get(f"{run}/files?path=second.txt").text == NUMBERS * 2
 
 
+@pytest.mark.parametrize("fault", ["unknown key", "wrong login", "down", "no way on"])
+def test_the_probe_points_to_the_jump_host_when_the_fault_is_there(connection, jump, inner, fault):
+    assert probe(Connection(**connection)).ok
+    if fault == "unknown key":
+        (jump.folder / "known_hosts").write_text("")
+    elif fault == "wrong login":
+        (jump.folder / "authorized_keys").write_text("")
+    else:
+        (jump if fault == "down" else inner).stop()
+    (check,) = probe(Connection(**connection)).checks
+    assert (check.ok, "jump host" in check.detail, "set known_hosts" in check.detail) == (False, True, False), check
+
+
 def test_the_key_of_the_host_behind_it_is_still_checked(connection, inner):
     (inner.folder / "known_hosts").write_text("")
     (check,) = probe(Connection(**connection)).checks

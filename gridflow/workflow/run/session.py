@@ -16,6 +16,7 @@ from gridflow.messages import Messages
 from gridflow.model import State
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import progress
+from gridflow.store.requests import spare_cancel_request
 from gridflow.workflow.plan.isolation import SCRATCH
 from gridflow.workflow.plan.model import Instance, Plan
 from gridflow.workflow.run.attempts import find_jobs, span_of
@@ -43,7 +44,7 @@ def run_plan(plan: Plan, view: PlainProgress, with_instances: bool) -> dict[str,
     folder = StateFolder(plan.directory, plan.site.settings)
     folder.create()
     events: Messages[Event] = Messages()
-    with hold(folder, lambda: events.put(Signal.CANCEL)) as lock:
+    with hold(folder, lambda: events.put(Signal.CANCEL)) as lock, spare_cancel_request(lock.driver.home):
         recorder = Recorder(survey(plan, lock.confirm), folder.path)
         recorder.listener, recorder.notify = view.changed, view.say
 
