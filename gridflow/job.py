@@ -229,7 +229,10 @@ def _headline(result: Result) -> str:
         return result.cause
     # These are Slurm's words for the states, which users of other tools search their logs for.
     status = "NODE_FAIL" if result.state is State.NODE_FAILURE else result.state.upper()
-    notes = [result.cause, "" if result.exit_status is None else f"exit status {result.exit_status}"]
+    cause = "" if result.cause == status else result.cause
+    if cause.startswith(f"{status} (") and cause.endswith(")"):
+        cause = cause[len(status) + 2 : -1]
+    notes = [cause, "" if result.exit_status is None else f"exit status {result.exit_status}"]
     return f"Job {result.job_id} failed with status: {status} ({'; '.join(filter(None, notes)) or result.state})"
 
 

@@ -85,7 +85,7 @@ def main() -> None:
 
     \b
     Example:
-      gridflow run analysis.oxoflow --profile slurm
+      gridflow run analysis.oxoflow --backend slurm
     """
     logging.basicConfig(format="%(levelname)s: %(message)s")
     process.main_file = ""

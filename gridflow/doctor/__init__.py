@@ -145,7 +145,13 @@ def _version(scheduler: Scheduler, ask: Ask) -> Iterator[Finding]:
 
 
 def _controller(scheduler: Scheduler, ask: Ask) -> Iterator[Finding]:
-    yield ok("controller", f"answers, and lists {len(scheduler.statuses(ask, [])):,} of your jobs")
+    try:
+        yield ok("controller", f"answers, and lists {len(scheduler.statuses(ask, [])):,} of your jobs")
+    except Unanswered as error:
+        yield problem(
+            "controller", f"{error}\nTo run jobs on this machine instead, set cluster_queue_manager to local."
+        )
+        return
     try:
         queues = list(dict.fromkeys(map(_describe_queue, scheduler.queues(ask))))
     except Unanswered as error:

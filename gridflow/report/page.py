@@ -115,11 +115,11 @@ def timeline_section(records: Iterable[AttemptSummary]) -> Markup:
         tag("h2", "Timeline"),
         tag("p", f"Each stretch of activity has a chart, the latest first. Many attempts share a row.{cut}"),
         _legend({style: style for style in ("queued", "running", "completed", "failed", "cancelled")}),
-        timeline_figures(found),
+        _timeline_figures(found),
     )
 
 
-def timeline_figures(found: Sequence[Period]) -> Iterator[Markup]:
+def _timeline_figures(found: Sequence[Period]) -> Iterator[Markup]:
     """Of the last few, the latest first."""
     for period in reversed(found[-_MOST_PERIODS:]):
         began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(period.start))

@@ -122,6 +122,7 @@ def test_a_controller_that_hangs_and_accounting_that_is_off(doctor, site, wrap_c
     wrap_command("sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
     found = doctor(status=1)
     assert found["Scheduler", "controller"].startswith("problem: squeue did not answer")
+    assert "set cluster_queue_manager to local" in found["Scheduler", "controller"]
     assert found["Scheduler", "accounting"].startswith("note: ")
     assert "storage is disabled" in found["Scheduler", "accounting"]
 

@@ -170,7 +170,8 @@ def test_an_admin_signs_in_and_what_users_name_stays_text(page, team):
     expect(page.get_by_label("Rule file", exact=True)).to_have_value(markup)
     page.get_by_label("Rule file", exact=True).fill("# edited")
     click(page, "Save")
-    until(lambda: page.title() and Path(team.folder(run), "main.oxoflow").read_text() == "# edited")
+    expect(page.locator("#edit [role=status]")).to_have_text("Saved.")
+    assert Path(team.folder(run), "main.oxoflow").read_text() == "# edited"
 
     page.goto(f"{team.address}/account")
     page.get_by_label("What it is for").fill(markup)
