@@ -22,7 +22,7 @@ router = APIRouter(prefix="/folders", include_in_schema=False)
 T = TypeVar("T")
 
 _Tab = Literal["jobs", "names", "drivers", "rules", "timeline", "report"]
-_PATIENCE = 0.4
+_PATIENCE = 0.25
 _GROUPS_SHOWN = 10
 _REPORT_SECONDS = 120
 
@@ -72,7 +72,7 @@ def folder_page(
     elif tab == "rules" and (run := look.at(folder.rule_run)):
         shown |= {"run": run, "rules": run.rules, "drawing": graph.draw(run.rules), "failures_shown": FAILURES_SHOWN}
         shown |= {"rule": rule, "state": choice.state, "search": choice.search}
-        shown["instances"] = run.status.choose(rule, choice.state, choice.search, offset, PAGE, urgent_first=True)
+        shown["instances"] = run.by_urgency.choose(rule, choice.state, choice.search, offset, PAGE, urgent_first=False)
     elif tab == "timeline":
         shown["timeline"] = look.at(folder.timeline)
     elif tab == "report":

@@ -12,6 +12,8 @@ from gridflow.store.listing import DriverState
 from gridflow.store.records import AttemptSummary
 from gridflow.web.refusals import NotFound
 
+_NAMES = ("ref", "key", "job_id", "label")
+
 
 @dataclass(frozen=True)
 class Group:
@@ -64,6 +66,7 @@ class Jobs:
         self._before: dict[int, AttemptSummary] = {}
         self._after: dict[int, AttemptSummary] = {}
         self._link_attempts()
+        self._latest = {field: dict(zip(map(attrgetter(field), attempts), attempts, strict=True)) for field in _NAMES}
         last = [record for record in reversed(attempts) if id(record) not in self._after]
         self.counts = _counts(last)
         self.by_name = _groups(last, attrgetter("kind"))
@@ -73,9 +76,8 @@ class Jobs:
 
     def attempt(self, wanted: str) -> AttemptSummary:
         """The latest with this ref, else with this key, job id or name."""
-        for field in ("ref", "key", "job_id", "label") if wanted else ():
-            value_of = attrgetter(field)
-            if found := next((record for record in reversed(self.attempts) if value_of(record) == wanted), None):
+        for field in _NAMES if wanted else ():
+            if found := self._latest[field].get(wanted):
                 return found
         raise NotFound(f"The folder has no job {wanted[:200]!r}.")
 
@@ -89,7 +91,7 @@ class Jobs:
         return found
 
     def is_latest_of_its_name(self, record: AttemptSummary) -> bool:
-        return record is next(other for other in reversed(self.attempts) if other.label == record.label)
+        return record is self._latest["label"][record.label]
 
     def _link_attempts(self) -> None:
         latest: dict[str, AttemptSummary] = {}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from gridflow.model.resources import MIB
 from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord
 
 NOT_MASKED = "its sensitive values are not masked yet"
@@ -26,5 +27,6 @@ def lines_with(file: Path, text: str) -> list[bytes]:
     if not file.is_file():
         return []
     wanted = text.encode()
-    with open(file, "rb") as lines:
+    # After each read, this thread waits for its turn behind those that are parsing a large folder.
+    with open(file, "rb", buffering=8 * MIB) as lines:
         return [line for line in lines if wanted in line]

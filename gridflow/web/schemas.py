@@ -106,6 +106,10 @@ class Instance(BaseModel):
     def has_failed(self) -> bool:
         return self.state in FAILED
 
+    def urgency(self) -> tuple[bool, bool]:
+        """Sorts the failed first, and then those that run."""
+        return not self.has_failed, self.state != "running"
+
 
 class Instances(BaseModel):
     items: list[Instance]
@@ -121,11 +125,13 @@ class WorkflowStatus(BaseModel):
         return dict(Counter(instance.state for instance in self.instances))
 
     def choose(self, rule: str, state: str, search: str, offset: int, limit: int, urgent_first: bool) -> Instances:
-        chosen = [item for item in self.instances if rule in ("", item.rule) and state in ("", item.state)]
+        chosen = self.instances
+        if rule or state:
+            chosen = [item for item in chosen if rule in ("", item.rule) and state in ("", item.state)]
         for word in search.casefold().split():
             chosen = [item for item in chosen if word in item.name.casefold() or word == item.job_id]
         if urgent_first:
-            chosen.sort(key=lambda item: (not item.has_failed, item.state != "running"))
+            chosen = sorted(chosen, key=Instance.urgency)
         return Instances(items=chosen[offset : offset + limit], total=len(chosen))
 
     def failures(self) -> list[Instance]:

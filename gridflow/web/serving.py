@@ -10,6 +10,7 @@ import os
 import re
 import socket
 import ssl
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -41,6 +42,8 @@ def serve(config: ServerConfig, announce: Callable[[str], None]) -> None:
     if config.watch:
         # Each full collection would halt the server for a second to look through the records of a large folder.
         gc.set_threshold(5000, 10, 10_000)
+        # A page waits this long for its turn, after each call to the disk, while a large folder is being parsed.
+        sys.setswitchinterval(0.001)
     with open(config.data_dir / "server.lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
