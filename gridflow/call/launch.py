@@ -28,6 +28,7 @@ from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.history import enforced_memory, rounded_size, suggest_memory, suggest_time
 from gridflow.store.journal import AttemptRecord
+from gridflow.store.records import is_copy
 from gridflow.store.submission import Submission
 
 # A burst of calls with one request is checked once.
@@ -187,7 +188,10 @@ def cancel_orphans(
 def cancel_chosen_orphans(
     folder: StateFolder, is_chosen: Callable[[AttemptRecord], bool], cause: str = CANCELLED_FROM_OUTSIDE
 ) -> list[str]:
-    return service_of(folder).cancel_orphans(is_chosen, cause) if fresh_listing(folder.open) else []
+    def is_ours(record: AttemptRecord) -> bool:
+        return is_chosen(record) and not is_copy(folder, record.submission)
+
+    return service_of(folder).cancel_orphans(is_ours, cause) if fresh_listing(folder.open) else []
 
 
 def _by_service(jobs: Sequence[Job]) -> dict[Service, list[Job]]:

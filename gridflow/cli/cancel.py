@@ -75,7 +75,7 @@ def cancel(wanted: tuple[str, ...], folder: StateFolder, everything: bool, as_js
 def _unended(folder: StateFolder) -> list[AttemptSummary]:
     """Without the attempts of detached jobs, which are stopped by their key."""
     records = read_records(folder, only_open=True)
-    return [record for record in records if not record.state.is_final and not record.key]
+    return [record for record in records if not record.is_over and not record.key]
 
 
 def _ask_detached(folder: StateFolder, keys: list[str], only_runs: bool) -> tuple[list[Job], int]:
@@ -107,7 +107,7 @@ def _chosen(folder: StateFolder, wanted: tuple[str, ...]) -> list[AttemptSummary
         *(record for its_records in found.values() for record in its_records),
         *(r for r in records if r.key in keys),
     ]
-    return list({record.ref or record.key: record for record in chosen if not record.state.is_final}.values())
+    return list({record.ref or record.key: record for record in chosen if not record.is_over}.values())
 
 
 def _tell_live_drivers(folder: StateFolder, chosen: list[AttemptSummary], refs: Collection[str] | None) -> None:

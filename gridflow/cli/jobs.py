@@ -60,8 +60,8 @@ def jobs(folder: StateFolder, show_all: bool, as_json: bool) -> None:
     if not records:
         click.echo("No jobs have been submitted from this folder.")
         return
-    ended = [record for record in records if record.state.is_final]
-    shown = (ended if show_all else ended[-_ENDED_SHOWN:]) + [r for r in records if not r.state.is_final]
+    ended = [record for record in records if record.is_over]
+    shown = (ended if show_all else ended[-_ENDED_SHOWN:]) + [r for r in records if not r.is_over]
     rows = [("JOB", "NAME", "STATE", "TIME", "DRIVER", "STATEMENT"), *(_row(r, drivers[r.driver].state) for r in shown)]
     if any(record.key for record in shown):
         rows = [(key, *row) for key, row in zip(["KEY", *(record.key or "-" for record in shown)], rows, strict=True)]
@@ -82,12 +82,13 @@ def _row(record: AttemptSummary, driver: str) -> tuple[str, ...]:
         if record.state == "failed" and usage.exit_status
         else _cut(record.cause, _CAUSE_WIDTH)
     )
+    note = "; ".join(filter(None, (note, "will be retried" * record.awaits_retry)))
     cells = (
         record.job_id or record.array_id or "-",
         record.label,
         f"{record.state} ({note})" if note else record.state,
         "-" if seconds is None else format_walltime(max(0, round(seconds))),
-        "-" if record.state.is_final else driver,
+        "-" if record.is_over else driver,
         _cut(statement, _STATEMENT_WIDTH),
     )
     return tuple(map(printable, cells))

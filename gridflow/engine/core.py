@@ -261,7 +261,7 @@ class Engine:
         record, state = attempt.record, attempt.state
         if not record.state.is_final:
             record.state, record.cause, record.usage = ending.state, ending.cause, ending.usage
-            record.value = ending.value
+            record.value, record.is_retried = ending.value, again is not None
             self.driver.journal.update(record)
             if ending.state is State.COMPLETED:
                 name = history_name(record.submission.kind, record.submission.revision)

@@ -57,7 +57,9 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 def states(tally: Tally) -> str:
     counts = [f"{count:,} {state.replace('_', ' ')}" for state, count in tally.states.items()]
-    return ", ".join(counts + [counted(tally.retries, "retry", "retries")] * bool(tally.retries)) or "none yet"
+    # With retries, these add up to more than the statements.
+    attempts = f"{tally.statements + tally.retries:,} attempts: " * bool(tally.retries)
+    return attempts + ", ".join(counts) or "none yet"
 
 
 def notes(tally: Tally) -> list[str]:

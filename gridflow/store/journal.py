@@ -55,6 +55,8 @@ class AttemptRecord:
     """The key of the detached job that this is an attempt at."""
     value: bytes | None = None
     """What a function returned, if that came with the record of its exit."""
+    is_retried: bool = False
+    """Its driver has decided on another attempt."""
 
     @property
     def ref(self) -> str:
@@ -137,9 +139,11 @@ class Journal:
 
     def update(self, record: AttemptRecord) -> None:
         usage = {name: value for name in Usage.__slots__ if (value := getattr(record.usage, name)) is not None}
-        facts = {"ref": record.ref, "job_id": record.job_id, "state": record.state, "cause": record.cause}
+        facts: dict[str, Any] = {name: getattr(record, name) for name in ("ref", "job_id", "state", "cause")}
         if record.value is not None:
             facts["value"] = binascii.b2a_base64(record.value, newline=False).decode()
+        if record.is_retried:
+            facts["retry"] = True
         self.add("status", **facts, usage=usage)
 
     def detach(self, keys: Mapping[str, str]) -> None:
@@ -240,7 +244,7 @@ class JournalReader:
                 self._changed_submissions.add(submission)
             case "status" if record := records.get(event["ref"]):
                 record.job_id, record.state, record.cause = event["job_id"], State(event["state"]), event["cause"]
-                record.usage = Usage(**event["usage"])
+                record.usage, record.is_retried = Usage(**event["usage"]), "retry" in event
                 record.value = binascii.a2b_base64(event["value"]) if "value" in event else None
                 changed[event["ref"]] = None
             case "closed":

@@ -15,7 +15,7 @@ from gridflow.store.files import fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.journal import AttemptRecord, JournalReader
 from gridflow.store.liveness import identity_of, is_alive
-from gridflow.store.records import AttemptSummary, attempts_of, publication_test, summarise, with_detached
+from gridflow.store.records import AttemptSummary, Circumstances, attempts_of, summarise, with_detached
 from gridflow.store.submission import Submission
 
 _DRIVER_WORDS = {True: "alive", False: "dead", None: "elsewhere"}
@@ -25,6 +25,8 @@ class DriverState(NamedTuple):
     state: str
     pid: int | None
     host: str | None
+    is_open: bool
+    """It has not taken its leave. If it is dead, it was killed or stopped early."""
 
 
 class RecordReader:
@@ -36,11 +38,11 @@ class RecordReader:
 
     def read(self) -> list[AttemptSummary]:
         """The oldest first."""
-        folder, is_published = self.folder, publication_test(self.folder)
+        folder, facts = self.folder, Circumstances(self.folder)
         names = sorted(fresh_listing(folder.drivers)) if folder.check_format() else []
         self._drivers = {name: self._drivers.get(name) or _DriverRecords(folder, name) for name in names}
         for driver in self._drivers.values():
-            driver.read(is_published)
+            driver.read(facts)
         records = list(chain.from_iterable(driver.summaries.values() for driver in self._drivers.values()))
         return sorted(with_detached(folder, records), key=lambda record: record.submitted or math.inf)
 
@@ -54,7 +56,7 @@ class _DriverRecords:
         """Those that may change, or pass to another driver, without a word in the journal."""
         self._outdated: set[str] = set()
 
-    def read(self, is_published: Callable[[str], bool]) -> None:
+    def read(self, facts: Circumstances) -> None:
         changed = self._journal.read()
         self._outdated.update(changed)
         self._open.update((ref, self._journal.records[ref]) for ref in changed)
@@ -66,13 +68,13 @@ class _DriverRecords:
             if id(record) not in own:
                 self.summaries.pop(ref, None)
             elif ref in self._outdated or _may_differ(record, self.summaries.get(ref), touched):
-                self.summaries[ref] = summarise(self._name, record, is_published)
+                self.summaries[ref] = summarise(self._name, record, facts)
         self._open = {ref: record for ref, record in self._open.items() if record.closed is None}
         self._outdated.clear()
 
 
 def _may_differ(record: AttemptRecord, known: AttemptSummary | None, touched: Callable[[Submission], set[int]]) -> bool:
-    if known is None or known.key != record.detached:
+    if known is None or known.key != record.detached or known.awaits_retry:
         return True
     if known.state is State.PENDING:
         return record.position in touched(record.submission)
@@ -92,12 +94,12 @@ def matching(records: list[AttemptSummary], wanted: str) -> list[AttemptSummary]
 
 def describe_drivers(folder: StateFolder, records: Sequence[AttemptSummary]) -> dict[str, DriverState]:
     carrying = {record.driver for record in records if record.key and not record.state.is_final}
-    described = {}
+    described, still_open = {}, set(fresh_listing(folder.open))
     for name in dict.fromkeys(record.driver for record in records):
         state, identity = _DRIVER_WORDS[bool(name) and is_alive(folder, name)], identity_of(folder, name)
         if state == "dead" and name in carrying and has_carrier_coming(folder, name):
             state = "starting"
-        described[name] = DriverState(state, identity.get("pid"), identity.get("host"))
+        described[name] = DriverState(state, identity.get("pid"), identity.get("host"), name in still_open)
     return described
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gridflow.model import NO_USAGE, State, Usage, shown
@@ -14,11 +15,13 @@ from gridflow.model.settings import OTHER_BACKENDS
 from gridflow.schedulers import registry
 from gridflow.store.detached import Detached, all_detached
 from gridflow.store.driver import owned
-from gridflow.store.files import fresh_listing
+from gridflow.store.files import file_status, fresh_listing
 from gridflow.store.folder import StateFolder
 from gridflow.store.history import enforced_memory
 from gridflow.store.journal import AttemptRecord, read_journal
+from gridflow.store.liveness import is_alive
 from gridflow.store.reading import replay
+from gridflow.store.submission import Submission
 
 NOT_SUBMITTED = "not yet submitted"
 # The statements of a pack share one reading of their workers' files.
@@ -55,24 +58,48 @@ class AttemptSummary:
     script: str = ""
     revision: str = ""
     """Of a rule's command."""
+    awaits_retry: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        """Whether there is nothing to wait for, or to cancel."""
+        return self.state.is_final and not self.awaits_retry
 
     @property
     def peak_memory(self) -> int | None:
         return enforced_memory(self.usage.max_rss, self.usage.max_vmem, self.virtual_memory)
 
 
+class Circumstances:
+    """What the journals do not say. Each fact is looked up once."""
+
+    def __init__(self, folder: StateFolder) -> None:
+        self.is_published = functools.cache(lambda key: bool(key) and Detached(folder, key).is_published)
+        self.is_dead = functools.cache(lambda driver: is_alive(folder, driver) is False)
+        self.is_copy = functools.cache(functools.partial(is_copy, folder))
+
+
+def is_copy(folder: StateFolder, submission: Submission) -> bool:
+    """Whether these records were copied from a folder that is still there, and whose jobs they are."""
+    if submission.directory == folder.directory:
+        return False
+    original = os.path.join(submission.directory, os.path.relpath(submission.home, folder.directory))
+    there, here = file_status(original), file_status(submission.home)
+    return bool(there and here and not os.path.samestat(there, here))
+
+
 def read_records(folder: StateFolder, *, only_open: bool = False) -> Iterator[AttemptSummary]:
-    is_published = publication_test(folder)
-    return (summarise(driver, record, is_published) for driver, record in read_owned(folder, only_open=only_open))
+    facts = Circumstances(folder)
+    return (summarise(driver, record, facts) for driver, record in read_owned(folder, only_open=only_open))
 
 
-def publication_test(folder: StateFolder) -> Callable[[str], bool]:
-    return functools.cache(lambda key: bool(key) and Detached(folder, key).is_published)
-
-
-def summarise(driver: str, record: AttemptRecord, is_published: Callable[[str], bool]) -> AttemptSummary:
+def summarise(driver: str, record: AttemptRecord, facts: Circumstances) -> AttemptSummary:
     submission = record.submission
     state, cause, usage = progress(record)
+    # Detached jobs have their own account of both.
+    awaits_retry = record.is_retried and record.closed is None and not record.detached and not facts.is_dead(driver)
+    if not (state.is_final or record.detached) and facts.is_copy(submission):
+        state, cause = State.LOST, f"it is a job of {submission.directory}, which this folder was copied from"
     job_id, array_id = _ids(record)
     return AttemptSummary(
         label=record.label,
@@ -94,10 +121,11 @@ def summarise(driver: str, record: AttemptRecord, is_published: Callable[[str], 
         driver=driver,
         ref=record.ref,
         array_id=array_id,
-        key=record.detached if is_published(record.detached.partition(".")[0]) else "",
+        key=record.detached if facts.is_published(record.detached.partition(".")[0]) else "",
         task=record.key,
         script=submission.script or "",
         revision=submission.revision,
+        awaits_retry=awaits_retry and not facts.is_copy(submission),
     )
 
 

@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 
 from gridflow.web.context import TheRun, TheServer, TheUser
 from gridflow.web.refusals import Conflict
-from gridflow.web.schemas import FileEntry, Leftovers, NewRun, Run, RunOptions, Runs, Validation
+from gridflow.web.schemas import FileEntry, Leftovers, NewRun, Run, RunOptions, Runs, Uploads, Validation
 
 router = APIRouter(prefix="/api", tags=["Runs"])
 
@@ -65,9 +65,21 @@ async def upload_file(
     return server.runs.folder(run).entries([path])[0]
 
 
+@router.delete("/runs/{run_id}/files", status_code=204)
+def remove_file(run: TheRun, server: TheServer, path: FilePath) -> None:
+    """Remove one file of a run that is not going. The cluster's copy goes at the next start."""
+    server.runs.remove_file(run, path)
+
+
+@router.get("/runs/{run_id}/uploads")
+def list_uploads(run: TheRun, server: TheServer) -> Uploads:
+    """Those of the run's files that were uploaded."""
+    return Uploads(paths=server.runs.uploads(run))
+
+
 @router.put("/runs/{run_id}/options")
 def set_options(run: TheRun, server: TheServer, options: RunOptions) -> Run:
-    """Replace the options of a run that is not going. They count from its next start."""
+    """Replace the options of a run that is not going. They count from its next start. `dry_run` stays."""
     return server.runs.set_options(run, options)
 
 

@@ -38,7 +38,8 @@ _STEPS = (
     ALTER TABLE runs ADD COLUMN is_changed INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN is_freed INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN is_named INTEGER NOT NULL DEFAULT 0;
-    UPDATE runs SET is_named = name != 'Untitled'
+    UPDATE runs SET is_named = name != 'Untitled';
+    CREATE TABLE uploads (run_id TEXT NOT NULL, path TEXT NOT NULL, PRIMARY KEY (run_id, path))
     """,
 )
 _AS_JSON = ("options", "counts", "notes", "warnings")
@@ -123,7 +124,21 @@ class RunTable:
         (row,) = self._database.rows("SELECT uploaded_bytes, uploaded_files FROM runs WHERE run_id = ?", run_id)
         return row[0], row[1]
 
+    def uploads(self, run_id: str) -> list[str]:
+        rows = self._database.rows("SELECT path FROM uploads WHERE run_id = ? ORDER BY path", run_id)
+        return [row["path"] for row in rows]
+
+    def add_upload(self, run_id: str, path: str) -> None:
+        self._database.change("REPLACE INTO uploads VALUES (?, ?)", run_id, path)
+
+    def remove_upload(self, run_id: str, path: str, size: int) -> None:
+        if self._database.rows("SELECT 1 FROM uploads WHERE run_id = ? AND path = ?", run_id, path):
+            self._database.change("DELETE FROM uploads WHERE run_id = ? AND path = ?", run_id, path)
+            total, files = self.uploaded(run_id)
+            self.update(run_id, uploaded_bytes=max(0, total - size), uploaded_files=max(0, files - 1))
+
     def delete(self, run_id: str) -> None:
+        self._database.change("DELETE FROM uploads WHERE run_id = ?", run_id)
         self._database.change("DELETE FROM runs WHERE run_id = ?", run_id)
         self._withheld.pop(run_id, None)
 

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from gridflow.model.resources import MIB, format_walltime
 from gridflow.report.wording import size
+from gridflow.store.listing import DriverState
 from gridflow.store.records import AttemptSummary
 from gridflow.web.graph import tone
 from gridflow.web.logs import without_codes
@@ -49,9 +50,11 @@ def moment(seconds: float, detail: str = "") -> Markup:
     )
 
 
-def driver_state(state: str, has_unended: bool) -> str:
+def driver_state(driver: DriverState, has_unended: bool) -> str:
     """A driver on another host that has no job in flight leaves no sign of whether it still lives."""
-    return state if has_unended else {"dead": "ended", "elsewhere": "idle or ended"}.get(state, state)
+    if has_unended or driver.is_open:
+        return driver.state
+    return {"dead": "ended", "elsewhere": "idle or ended"}.get(driver.state, driver.state)
 
 
 def cause(instance: Instance) -> str:

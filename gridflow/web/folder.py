@@ -24,7 +24,17 @@ from gridflow.remote.detached import LOG_BYTES, Progress, tells_of_leftovers
 from gridflow.remote.entries import SECOND
 from gridflow.remote.ledger import REASONS, NotFetched
 from gridflow.remote.memory import memory_file, recall
-from gridflow.remote.paths import BOOKKEEPING, LAUNCH, STATE, OutsideFolder, plain, readable, replacing, writable
+from gridflow.remote.paths import (
+    BOOKKEEPING,
+    LAUNCH,
+    STATE,
+    OutsideFolder,
+    folders_above,
+    plain,
+    readable,
+    replacing,
+    writable,
+)
 from gridflow.web.logs import end_of, whole, without_codes
 from gridflow.web.refusals import Conflict, Invalid, NotFound
 from gridflow.web.rule_log import lines_with
@@ -147,6 +157,16 @@ class RunFolder:
         if target.is_dir():
             raise Conflict(f"{path!r} is a folder.")
         return target
+
+    def remove(self, path: str) -> int:
+        """Returns the file's size. The folders that this leaves empty go too, since a glob would match them."""
+        self.find(path)
+        size = (file := self.upload_path(path)).lstat().st_size
+        file.unlink()
+        with suppress(OSError):
+            for folder in folders_above(plain(path)):
+                (self.path / folder).rmdir()
+        return size
 
     def find(self, path: str) -> Path:
         """A file or folder that the user may read."""

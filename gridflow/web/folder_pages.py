@@ -11,7 +11,7 @@ from gridflow.web import graph
 from gridflow.web.api_folders import TheChoice
 from gridflow.web.api_views import INERT_HEADERS, PAGE, Offset
 from gridflow.web.context import AnAdmin, TheFolder, TheServer
-from gridflow.web.jobs import Jobs
+from gridflow.web.jobs import Jobs, as_job
 from gridflow.web.latest import Latest, Seen
 from gridflow.web.pages import FAILURES_SHOWN, render
 from gridflow.web.refusals import NotFound
@@ -103,4 +103,4 @@ def _job(folder: WatchedFolder, jobs: Jobs, wanted: str, number: int) -> dict[st
     except NotFound:
         return {}
     record = next((one for one in attempts if one.attempt == number), attempts[-1])
-    return {"attempts": attempts, "record": record, "logs": folder.logs(jobs, record)}
+    return {"attempts": attempts, "last": as_job(attempts[-1]), "record": record, "logs": folder.logs(jobs, record)}

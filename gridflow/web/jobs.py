@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from gridflow.model import State
@@ -67,7 +67,7 @@ class Jobs:
         self._after: dict[int, AttemptSummary] = {}
         self._link_attempts()
         self._latest = {field: dict(zip(map(attrgetter(field), attempts), attempts, strict=True)) for field in _NAMES}
-        last = [record for record in reversed(attempts) if id(record) not in self._after]
+        last = [as_job(record) for record in reversed(attempts) if id(record) not in self._after]
         self.counts = _counts(last)
         self.by_name = _groups(last, attrgetter("kind"))
         self.by_driver = _groups(last, attrgetter("driver"))
@@ -90,6 +90,11 @@ class Jobs:
             found.append(self._after[id(found[-1])])
         return found
 
+    def killed_drivers(self) -> list[Group]:
+        """Those that died before their end, unless their script has been started again."""
+        latest = {group.newest.script: group for group in sorted(self.by_driver, key=_last_submission) if group.name}
+        return [one for one in latest.values() if (it := self.drivers[one.name]).state == "dead" and it.is_open]
+
     def is_latest_of_its_name(self, record: AttemptSummary) -> bool:
         return record is self._latest["label"][record.label]
 
@@ -106,9 +111,20 @@ class Jobs:
                 latest[record.key] = record
 
 
+def as_job(last: AttemptSummary) -> AttemptSummary:
+    """A job's state is that of its last attempt, unless another is due."""
+    if not last.awaits_retry:
+        return last
+    return replace(last, state=State.PENDING, cause=f"waiting for a retry, after it ended as {last.state}")
+
+
 def cores_used(record: AttemptSummary) -> float | None:
     usage = record.usage
     return usage.cpu_t / usage.wall_t if usage.cpu_t is not None and usage.wall_t else None
+
+
+def _last_submission(group: Group) -> float:
+    return group.newest.submitted or 0
 
 
 def _counts(records: Iterable[AttemptSummary]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import shutil
 import time
@@ -115,11 +116,29 @@ class RunService:
             make_runnable(target)
             size += target.stat().st_size
             self.table.update(run.run_id, uploaded_bytes=size, uploaded_files=files, is_changed=run.attempt > 0)
+            self.table.add_upload(run.run_id, plain(path))
             if plain(path) == RULE_FILE and not run.is_named and (name := _workflow_name(target)):
                 self.table.update(run.run_id, name=name[:200])
 
+    def uploads(self, run: Run) -> list[str]:
+        folder = self.follower.folder(run)
+        return [path for path in self.table.uploads(run.run_id) if os.path.isfile(folder / path)]
+
+    def remove_file(self, run: Run, path: str) -> None:
+        with self._idle(run) as run:
+            _refuse_if_interrupted(run)
+            if plain(path) == RULE_FILE:
+                raise Invalid("The rule file can be replaced, but not removed.")
+            self.table.remove_upload(run.run_id, plain(path), self.folder(run).remove(path))
+            self.table.update(run.run_id, is_changed=run.attempt > 0)
+
     def set_options(self, run: Run, options: RunOptions) -> Run:
         with self._idle(run) as run:
+            # The pages tell from it whether the last attempt has made anything.
+            if "dry_run" not in options.model_fields_set:
+                options = options.model_copy(update={"dry_run": run.options.dry_run})
+            elif run.attempt and options.dry_run != run.options.dry_run:
+                raise Invalid("The run has been started: give dry_run when you resume it.")
             options = self.table.unmasked(run, options)
             was = None if self.table.forgotten(run) else self.table.unmasked(run)
             self.table.set_options(

@@ -178,6 +178,10 @@ class Listing(BaseModel):
     total: int
 
 
+class Uploads(BaseModel):
+    paths: list[str]
+
+
 class Leftovers(BaseModel):
     paths: list[str] = Field(description="Files that gridflow made, and that no instance makes any more.")
     kept: dict[str, str] = Field(default={}, description="Those that stay, each with the reason.")

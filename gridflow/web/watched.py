@@ -80,12 +80,11 @@ class WatchedFolder:
             "stdout": _unless_link(Path(f"{log}.out")) if is_own else None,
             "stderr": _unless_link(Path(f"{log}.err")) if is_own else None,
         }
-        # The next job of its name writes to the same file.
-        if not jobs.is_latest_of_its_name(record):
-            return files, None
         own = rule_log_of(record, recorded(partial(lines_with, Path(folder.path, FILE_NAME)), record.label))
         if not own:
             return files, None
+        if not jobs.is_latest_of_its_name(record):
+            return files, RuleLog(path=own.path, left_out="it is now the log of a later job")
         if not own.is_safe:
             return files, RuleLog(path=own.path, left_out=NOT_MASKED)
         if not (file := _unless_link(self.path / own.path)):
@@ -98,7 +97,7 @@ class WatchedFolder:
         if wanted is not None:
             jobs = self.jobs.now()
             last = jobs.attempts_with(jobs.attempt(wanted))[-1]
-            if last.state.is_final:
+            if last.is_over:
                 raise Conflict(f"Nothing was cancelled: the job had ended as {last.state.replace('_', ' ')}.")
             arguments = ["--", last.key or last.ref]
         command = [*Shell.here().gridflow, "cancel", "--json", *arguments]

@@ -145,6 +145,68 @@ def test_a_project_that_is_added_again_replaces_the_old(page, answers, serve, wr
     assert ((folder_of(page, server) / "out.txt").read_text(), answers.questions) == ("regnol dna wen\n", [])
 
 
+def test_a_folder_that_is_added_to_a_run_again_takes_deleted_files_away(page, answers, place, write):
+    server, cluster_id = place
+    text = one_rule("cat {input} > {output}") + "\ninput = ['data/*']\n"
+    files = {"data/a": "a\n", "data/b": "deleted\n", "data/c": "c\n", "notes.txt": ""}
+    run = ended_run(page, server, text, cluster_id=cluster_id, files=files)
+    result = folder_of(page, server) / "out.txt"
+    for name in "acd":
+        write(f"mine/data/{name}", f"{name}\n")
+    click(page, "Files", "link")
+    page.locator("main").get_by_label("Add a folder").set_input_files("mine/data")
+    expect(page.locator("#uploaded")).to_have_text("Saved 3 of 3 files.")
+    resume(page, "completed")
+    assert result.read_text() == "a\nc\nd\n"
+
+    write("project/main.oxoflow", text)
+    write("project/data/a", "a\n")
+    write("project/data/d", "d\n")
+    page.locator("main").get_by_label("Add a folder").set_input_files("project")
+    expect(page.locator("#changed")).to_be_visible()
+    assert [question.splitlines()[1:-2] for question in answers.questions] == [["data/b"], ["data/c", "notes.txt"]]
+    expect(page.locator("#uploaded")).to_have_text("Saved 3 of 3 files.")
+    click(page, "data/", "link")
+    page.get_by_role("link", name="a", exact=True).click()
+    click(page, "Remove")
+    expect(page.get_by_role("link", name="out.txt")).to_be_visible()
+    with page.expect_response("**/resume"):
+        click(page, "Resume")
+    server.owner().ended(run)
+    assert result.read_text() == "d\n"
+
+
+def test_only_a_runs_own_files_can_be_removed(serve, write):
+    api, other = serve().owner(), write("far/other.txt", "mine")
+    api.ended(run := api.new_run(one_rule(f"ln -s {other.parent} link; mkdir folder; touch {{output}}")))
+    paths = [other, "link/other.txt", "main.oxoflow", ".gridflow/FORMAT", "folder", "absent"]
+    assert [api.delete(f"{run}/files", params={"path": path}).is_client_error for path in paths] == [True] * 6
+    assert (other.read_text(), api.ok("GET", f"{run}/uploads")) == ("mine", {"paths": ["main.oxoflow"]})
+
+
+def test_saving_options_does_not_make_a_dry_run_look_real(page, serve):
+    run = ended_run(page, server := serve(), THRESHOLD, dry_run=True)
+    click(page, "Options")
+    page.locator("#options").get_by_label("Config values").fill("threshold=3")
+    click(page, "Save")
+    expect(page.locator("#changed")).to_be_visible()
+    expect(page.locator("#facts")).to_contain_text("dry run")
+    assert server.owner().put(f"{run}/options", json={"dry_run": False}).is_client_error
+
+
+def test_the_log_of_an_earlier_attempt_is_not_given_as_this_ones(page, place):
+    server, cluster_id = place
+    ended_run(page, server, one_rule("echo OLD > {log}; exit 7") + "\nlog = 'a.log'\n", cluster_id=cluster_id)
+    edit(page, one_rule("cd nowhere; echo new > {log}") + "\nlog = 'a.log'\n")
+    resume(page, "failed")
+    expect(page.locator(".failure")).to_contain_text("exit status 1")
+    click(page, "See its log", "link")
+    expect(page.locator("#view .log")).to_contain_text(["nowhere"])
+    expect(page.locator("#view")).not_to_contain_text("OLD")
+    told = server.owner().ok("GET", f"/api/runs/{folder_of(page, server).name}/logs")["stdout"]
+    assert "nowhere" in told and "OLD" not in told
+
+
 def test_of_several_workflows_one_is_chosen_and_an_included_folder_stays_one(page, serve, write):
     include = "[[include]]\npath = 'modules/qc.oxoflow'\n"
     write("project/first.oxoflow", one_rule("echo first > {output}"))

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -150,6 +151,56 @@ def test_a_job_with_its_attempts_a_log_that_follows_and_cancel(page, watch, prog
     expect(page.frame_locator("iframe").locator("body")).to_contain_text("align")
 
 
+@pytest.mark.parametrize("button", ["Cancel job", "Cancel all"])
+def test_a_job_that_awaits_its_retry_is_pending_and_can_be_cancelled(page, watch, program, cli, button):
+    pipeline = program("gridflow.run('exit 3', job_name='again', job_retries=2, cluster_retry_delay='1h')")
+    watch.open(page)
+    expect(page.locator("#jobs tr", has_text="pending")).to_contain_text("waiting for a retry")
+    assert "failed (exit 3; will be retried)" in cli("jobs").stdout
+    if button == "Cancel job":
+        page.locator("#jobs").get_by_role("link", name="again").click()
+    with page.expect_response("**/cancel*") as answer:
+        click(page, button)
+    assert len(answer.value.json()["cancelled"]) == 1
+    assert pipeline.process.wait() != 0
+    expect(page.locator("main")).not_to_contain_text("waiting for a retry")
+    assert watch.states() == ["failed"]
+
+
+def test_a_killed_driver_does_not_pass_for_one_that_ended(page, watch, program):
+    program("gridflow.submit('true').detach(); gridflow.run('exit 3')", script="raises.py").process.wait()
+    code = f"gridflow.run({gated('first')!r}); gridflow.run('echo second')"
+    pipeline = program(code)
+    await_starts(1)
+    pipeline.process.kill()
+    go()
+    until(lambda: watch.states() == ["completed", "completed", "failed"])
+    watch.open(page)
+    click(page, "Drivers", "link")
+    expect(page.locator("#killed")).to_be_visible()
+    expect(page.locator("#drivers tr", has_text="pipeline.py")).to_contain_text("dead")
+    program(code).finish()
+    expect(page.locator("#killed")).to_have_count(0)
+    expect(page.locator("#drivers")).not_to_contain_text("dead")
+
+
+@on("local", "slurm")
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_cancelling_in_a_copy_of_the_folder_spares_the_originals_job(site, watch, program, cli, is_killed):
+    pipeline = program(f"gridflow.run({gated('a')!r})")
+    await_starts(1)
+    until(lambda: watch.jobs()[0]["job_id"])
+    if is_killed:
+        pipeline.process.kill()
+        pipeline.process.wait()
+    shutil.copytree(".", "../copy", symlinks=True)
+    (job,) = json.loads(cli("jobs", "--json", "-d", "../copy").stdout)["jobs"]
+    assert job["state"] == "lost" and os.getcwd() in job["cause"]
+    assert cli("cancel", "--all", "-d", "../copy").stdout == "Nothing to cancel.\n"
+    go()
+    until(lambda: watch.states() == ["completed"])
+
+
 @on("slurm")
 def test_a_pending_job_has_the_schedulers_reason(site, page, watch, program, queued):
     program("gridflow.run('true', job_name='held', job_options='--hold')")
@@ -179,6 +230,9 @@ def test_a_rule_files_graph_instances_and_log(page, watch, cli):
     click(page, "See the folder's jobs", "link")
     expect(page.locator("#jobs tr")).to_have_count(9)
     assert users_files() == before
+    cli("run", status=1)
+    logs = watch.api.ok("GET", f"{watch.route}/logs", params={"job": watch.jobs(name="broken")[0]["ref"]})
+    assert logs["rule_log"] == {"path": "x.log", "text": "", "left_out": "it is now the log of a later job"}
 
 
 def test_no_file_but_a_log_is_served(watch, tmp_path):

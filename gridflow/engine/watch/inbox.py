@@ -90,6 +90,8 @@ class Inbox:
             for supervisor in engine.supervisors if refs is None else ():
                 supervisor()
             named = [attempt.job for attempt in map(engine.attempt_named, refs or ()) if attempt]
+            retried = {attempt.supersedes: job for job, attempt in engine.attempts.items()}
+            named += filter(None, map(retried.get, refs or ()))
             named += filter(None, map(engine.detached.by_key.get, refs or ()))
             engine.cancel(engine.attempts if refs is None else named, Cancel(CANCELLED_FROM_OUTSIDE))
         self._set_alarm()

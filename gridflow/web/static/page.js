@@ -139,9 +139,12 @@ async function keepFresh() {
 async function questionOf({ confirm: question, names: route, namesAre }) {
   const found = route ? await call("GET", route) : { paths: [] };
   const paths = found.paths ?? found.items.map((item) => item.path);
-  if (!paths.length) return question;
-  const more = (found.total ?? paths.length) - NAMES_SHOWN;
-  return [namesAre, ...paths.slice(0, NAMES_SHOWN), ...(more > 0 ? [`and ${more} more`] : []), "", question].join("\n");
+  return paths.length ? withNames(namesAre, paths, found.total ?? paths.length, question) : question;
+}
+
+export function withNames(heading, names, total, question) {
+  const more = total - NAMES_SHOWN;
+  return [heading, ...names.slice(0, NAMES_SHOWN), ...(more > 0 ? [`and ${more} more`] : []), "", question].join("\n");
 }
 
 function send(source, body) {

@@ -1,7 +1,7 @@
 // Changing a run that is not going: its rule file, its options and its files.
 
 import { fieldsFrom, isOfConfigValue, offerProfiles, optionsFrom } from "./options.js";
-import { attempt, call, fill, refresh, request, requestClose, showProblems, valuesOf } from "./page.js";
+import { attempt, call, fill, refresh, request, requestClose, showProblems, valuesOf, withNames } from "./page.js";
 import { asProject, picked, upload } from "./uploads.js";
 
 const api = `/api${location.pathname}`;
@@ -70,22 +70,38 @@ const editors = {
   }),
 };
 
-/** Where the picked files go. A project folder that is added at the top replaces the run's own files. */
-async function placed(entries, { into, as }) {
-  if (as) return [[as, entries[0][1]]];
-  if (into) return entries.map(([path, file]) => [`${into}/${path}`, file]);
+/** Where the picked files go, and what begins the paths that they stand for. A project folder stands for all. */
+async function placed(entries, { into, as }, isFolder) {
+  if (as) return { entries: [[as, entries[0][1]]] };
+  const prefix = into ? `${into}/` : "";
+  const top = isFolder && entries.length ? `${prefix}${entries[0][0].split("/")[0]}/` : undefined;
+  if (into) return { entries: entries.map(([path, file]) => [prefix + path, file]), top };
   const project = await asProject(entries, await ruleFileText());
+  return { entries: withRuleFile(project), top: project.isProject ? "" : top };
+}
+
+function withRuleFile(project) {
   const [main] = project.ruleFiles;
   if (!main || main.path === "main.oxoflow") return project.entries;
   const others = project.entries.filter(([path]) => path !== "main.oxoflow");
   return confirm(`Use ${main.path} as the run's rule file?`) ? [...others, ["main.oxoflow", main.text]] : others;
 }
 
+/** Left in the run, a file that the user has deleted would still be read by every glob that matches it. */
+async function offerToRemove(top, entries) {
+  const kept = new Set(["main.oxoflow", ...entries.map(([path]) => path)]);
+  const gone = (await call("GET", `${api}/uploads`)).paths.filter((path) => path.startsWith(top) && !kept.has(path));
+  const question = withNames("These were uploaded before, and are not in the folder:", gone, gone.length, "Remove them from the run?");
+  if (!gone.length || !confirm(question)) return;
+  for (const path of gone) await call("DELETE", `${api}/files?${new URLSearchParams({ path })}`);
+}
+
 async function addFiles(picker) {
   const said = document.getElementById("uploaded");
-  const entries = await placed(picked(picker), picker.dataset);
+  const { entries, top } = await placed(picked(picker), picker.dataset, picker.webkitdirectory);
   let count = 0;
   try {
+    if (top !== undefined) await offerToRemove(top, entries);
     for (const [path, content] of entries) {
       said.textContent = `Uploading ${count + 1} of ${entries.length}: ${path}`;
       await upload(api, path, content);

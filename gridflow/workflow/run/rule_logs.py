@@ -35,7 +35,23 @@ def log_fields(instance: Instance, record: InstanceRecord) -> InstanceRecord:
     path = instance.own_log()
     if not path and "own_log" not in record:
         return {}
-    return {"own_log": path and {"path": path, "has_secrets": bool(instance.step.secrets)}}
+    earlier = {"earlier": stamp} if path and (stamp := _stamp(instance, path)) else {}
+    return {"own_log": path and {"path": path, "has_secrets": bool(instance.step.secrets), **earlier}}
+
+
+def has_earlier_log(instance: Instance, record: InstanceRecord) -> bool:
+    """Whether the job has left the rule's log as it found it, so that the text there says nothing of this job."""
+    log = record.get("own_log") or {}
+    return "earlier" in log and log["earlier"] == _stamp(instance, log["path"])
+
+
+def _stamp(instance: Instance, log: str) -> list[int] | None:
+    if os.path.isfile(path := os.path.join(instance.step.request.directory, log)):
+        # Opening the file is what makes NFS fetch its size.
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            found = os.fstat(file.fileno())
+            return [found.st_size, found.st_mtime_ns]
+    return None
 
 
 def find_rule_logs(folder: StateFolder, jobs: Sequence[AttemptSummary]) -> dict[str, RuleLog]:

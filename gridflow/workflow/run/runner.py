@@ -30,7 +30,7 @@ from gridflow.workflow.run.protection import describe_protected
 from gridflow.workflow.run.recorder import Recorder
 from gridflow.workflow.run.remaking import Remaking
 from gridflow.workflow.run.room import why_no_room
-from gridflow.workflow.run.rule_logs import copy_log, mask_log, write_benchmark
+from gridflow.workflow.run.rule_logs import copy_log, has_earlier_log, mask_log, write_benchmark
 from gridflow.workflow.run.sweeper import Sweeper
 from gridflow.workflow.show.failures import Failures
 from gridflow.workflow.show.progress import PlainProgress
@@ -355,6 +355,10 @@ class Runner:
         instance, result = self._in_flight[job], launch.outcome(job, collect=False)
         # On `gridflow cancel`, the engine may have ended the job before this run came to stop it.
         was_stopped = job.cancelled() or (self._ending == "cancelled" and result.state is State.CANCELLED)
+        own_log, record = instance.own_log(), self._recorder.record(instance)
+        if has_earlier_log(instance, record):
+            own_log = None
+            self._recorder.change(instance, record["state"], own_log=None)
         mask_log(instance)
         if "attempt" in self._recorder.record(instance):
             if not was_stopped:
@@ -370,7 +374,7 @@ class Runner:
         if result.state is State.COMPLETED:
             self._release(instance, awaits_hook=self._run_hook(instance, "on_success"))
         else:
-            self._failures.of_job(instance, result)
+            self._failures.of_job(instance, result, own_log)
             self._run_hook(instance, "on_failure")
             self._fail(instance, was_cancelled=result.state is State.CANCELLED)
 

@@ -26,8 +26,9 @@ class Failures:
         self._by_cause: dict[str, tuple[str, list[str]]] = {}
         """By what its failures have in common: their text, with `*` if they differ in it, and their instances."""
 
-    def of_job(self, instance: Instance, result: Result) -> None:
-        own = _tail(os.path.join(instance.step.request.directory, log)) if (log := instance.own_log()) else []
+    def of_job(self, instance: Instance, result: Result, log: str | None) -> None:
+        """`log` is the rule's, if the job has written it."""
+        own = _tail(os.path.join(instance.step.request.directory, log)) if log else []
         lines = _tail(result.stderr_path) if result.stderr_path else []
         is_exit = result.state is State.FAILED and result.exit_status
         cause = f"exit status {result.exit_status}" if is_exit else result.cause or str(result.state)
