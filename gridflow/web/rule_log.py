@@ -11,6 +11,7 @@ from gridflow.model.resources import MIB
 from gridflow.workflow.run.checkpoint import Checkpoint, InstanceRecord
 
 NOT_MASKED = "its sensitive values are not masked yet"
+_BLOCK = 1 << 16
 
 
 def recorded(checkpoint_lines_with: Callable[[str], list[bytes]], name: str) -> InstanceRecord:
@@ -29,4 +30,5 @@ def lines_with(file: Path, text: str) -> list[bytes]:
     wanted = text.encode()
     # After each read, this thread waits for its turn behind those that are parsing a large folder.
     with open(file, "rb", buffering=8 * MIB) as lines:
-        return [line for line in lines if wanted in line]
+        blocks = iter(lambda: lines.read(_BLOCK) + lines.readline(), b"")
+        return [line for block in blocks if wanted in block for line in block.splitlines(True) if wanted in line]
