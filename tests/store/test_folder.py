@@ -15,10 +15,12 @@ from click.testing import CliRunner
 import gridflow as package
 from gridflow.cli import main
 from gridflow.config import load_settings
+from gridflow.model import history_name
 from gridflow.model.settings import Settings
 from gridflow.store import files
 from gridflow.store.folder import StateFolder
 from gridflow.store.history import History
+from gridflow.store.listing import all_records
 from tests.store.earlier_release import run_earlier, start_earlier
 from tests.testbed import until
 from tests.workflow.support import counted, gridflow, invoke, rule, status, workflow, write
@@ -159,7 +161,8 @@ def test_projects_that_share_a_state_dir_share_no_record(state_dir, place):
     gridflow("resume", "b")
     assert Path("a/o").read_text() == "two\n" and (runs_of("a"), runs_of("b")) == (2, 1)
     assert (len(jobs_of("a")), len(jobs_of("b"))) == (2, 1)
-    assert History(StateFolder("b", load_settings()), "reader").summary("r").count == 1
+    (job,) = all_records(folder := StateFolder("b", load_settings()))
+    assert History(folder, "reader").summary(history_name(job.kind, job.revision)).count == 1
 
 
 @pytest.mark.parametrize("place", [".gridflow", "state", "link", "absolute"])
