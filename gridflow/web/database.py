@@ -38,9 +38,9 @@ _STEPS = (
     ALTER TABLE runs ADD COLUMN is_changed INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN is_freed INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN is_named INTEGER NOT NULL DEFAULT 0;
-    UPDATE runs SET is_named = name != 'Untitled';
-    CREATE TABLE uploads (run_id TEXT NOT NULL, path TEXT NOT NULL, PRIMARY KEY (run_id, path))
+    UPDATE runs SET is_named = name != 'Untitled'
     """,
+    "CREATE TABLE uploads (run_id TEXT NOT NULL, path TEXT NOT NULL, PRIMARY KEY (run_id, path))",
 )
 _AS_JSON = ("options", "counts", "notes", "warnings")
 _UNNAMED = "Untitled"

@@ -2,14 +2,17 @@
 
 import codecs
 import io
+import sqlite3
 import tarfile
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from gridflow.web import runs
+from gridflow.remote.database import Database
+from gridflow.web import database, runs
 from tests.testbed import until
 from tests.web.browser import click, expect_status, open_run
 from tests.web.servers import EXAMPLE, PASSWORD, Client, gated, one_rule, starts
@@ -182,6 +185,16 @@ def test_only_a_runs_own_files_can_be_removed(serve, write):
     paths = [other, "link/other.txt", "main.oxoflow", ".gridflow/FORMAT", "folder", "absent"]
     assert [api.delete(f"{run}/files", params={"path": path}).is_client_error for path in paths] == [True] * 6
     assert (other.read_text(), api.ok("GET", f"{run}/uploads")) == ("mine", {"paths": ["main.oxoflow"]})
+
+
+def test_a_database_of_version_2_learns_of_uploads(serve, tmp_path):
+    Database(file := tmp_path / "data/server.db", database._STEPS[:2])
+    with closing(sqlite3.connect(file)) as connection:
+        assert connection.execute("SELECT name FROM sqlite_master WHERE name = 'uploads'").fetchall() == []
+    server = serve()
+    run = (api := server.owner()).new_run(THRESHOLD, draft=True)
+    assert api.ok("GET", f"{run}/uploads") == {"paths": ["main.oxoflow"]}
+    assert Database(file, database._STEPS).rows("SELECT count(*) FROM uploads")[0][0] == 1
 
 
 def test_saving_options_does_not_make_a_dry_run_look_real(page, serve):
