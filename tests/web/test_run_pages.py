@@ -165,10 +165,12 @@ def test_a_folder_that_is_added_to_a_run_again_takes_deleted_files_away(page, an
     write("project/main.oxoflow", text)
     write("project/data/a", "a\n")
     write("project/data/d", "d\n")
+    # With another count, what the page said of the first upload cannot pass for this one's end.
+    write("project/README", "")
     page.locator("main").get_by_label("Add a folder").set_input_files("project")
     expect(page.locator("#changed")).to_be_visible()
     assert [question.splitlines()[1:-2] for question in answers.questions] == [["data/b"], ["data/c", "notes.txt"]]
-    expect(page.locator("#uploaded")).to_have_text("Saved 3 of 3 files.")
+    expect(page.locator("#uploaded")).to_have_text("Saved 4 of 4 files.")
     click(page, "data/", "link")
     page.get_by_role("link", name="a", exact=True).click()
     click(page, "Remove")
