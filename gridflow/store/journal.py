@@ -139,7 +139,12 @@ class Journal:
 
     def update(self, record: AttemptRecord) -> None:
         usage = {name: value for name in Usage.__slots__ if (value := getattr(record.usage, name)) is not None}
-        facts: dict[str, Any] = {name: getattr(record, name) for name in ("ref", "job_id", "state", "cause")}
+        facts: dict[str, Any] = {
+            "ref": record.ref,
+            "job_id": record.job_id,
+            "state": record.state,
+            "cause": record.cause,
+        }
         if record.value is not None:
             facts["value"] = binascii.b2a_base64(record.value, newline=False).decode()
         if record.is_retried:

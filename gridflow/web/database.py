@@ -132,8 +132,7 @@ class RunTable:
         self._database.change("REPLACE INTO uploads VALUES (?, ?)", run_id, path)
 
     def remove_upload(self, run_id: str, path: str, size: int) -> None:
-        if self._database.rows("SELECT 1 FROM uploads WHERE run_id = ? AND path = ?", run_id, path):
-            self._database.change("DELETE FROM uploads WHERE run_id = ? AND path = ?", run_id, path)
+        if self._database.change("DELETE FROM uploads WHERE run_id = ? AND path = ?", run_id, path):
             total, files = self.uploaded(run_id)
             self.update(run_id, uploaded_bytes=max(0, total - size), uploaded_files=max(0, files - 1))
 

@@ -72,7 +72,7 @@ def folder_page(
     elif tab == "rules" and (run := look.at(folder.rule_run)):
         shown |= {"run": run, "rules": run.rules, "drawing": graph.draw(run.rules), "failures_shown": FAILURES_SHOWN}
         shown |= {"rule": rule, "state": choice.state, "search": choice.search}
-        shown["instances"] = run.by_urgency.choose(rule, choice.state, choice.search, offset, PAGE, urgent_first=False)
+        shown["instances"] = run.status.choose(rule, choice.state, choice.search, offset, PAGE, urgent_first=False)
     elif tab == "timeline":
         shown["timeline"] = look.at(folder.timeline)
     elif tab == "report":

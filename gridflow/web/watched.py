@@ -38,9 +38,9 @@ class RuleRun(NamedTuple):
     workflow: str
     state: str
     status: WorkflowStatus
+    """With the urgent instances first."""
     counts: dict[str, int]
     rules: list[RuleStatus]
-    by_urgency: WorkflowStatus
     failures: list[Instance]
 
 
@@ -135,8 +135,8 @@ class WatchedFolder:
         found = describe(checkpoint, is_alive, with_links=False)
         status = WorkflowStatus(instances=[Instance(**one | {"depends_on": []}) for one in found["instances"]])
         rules = rules_of(status, rule_links(checkpoint))
-        by_urgency = WorkflowStatus(instances=sorted(status.instances, key=Instance.urgency))
-        run = RuleRun(found["workflow"], found["state"], status, found["counts"], rules, by_urgency, status.failures())
+        status.instances.sort(key=Instance.urgency)
+        run = RuleRun(found["workflow"], found["state"], status, found["counts"], rules, status.failures())
         self._ended_run = None if is_alive or checkpoint.open_attempts() else (stamp, run)
         return run
 

@@ -13,8 +13,10 @@ from typing import NamedTuple
 from gridflow.errors import ConfigError
 from gridflow.model import Result, State
 from gridflow.model.resources import MIB
+from gridflow.store.disks import refresh
 from gridflow.store.folder import StateFolder
 from gridflow.store.records import AttemptSummary
+from gridflow.store.unfinished import stamp_of
 from gridflow.workflow.plan.model import Instance
 from gridflow.workflow.read.secrets import MASK, masked_parts
 from gridflow.workflow.run.checkpoint import InstanceRecord, read_checkpoint
@@ -45,13 +47,11 @@ def has_earlier_log(instance: Instance, record: InstanceRecord) -> bool:
     return "earlier" in log and log["earlier"] == _stamp(instance, log["path"])
 
 
-def _stamp(instance: Instance, log: str) -> list[int] | None:
-    if os.path.isfile(path := os.path.join(instance.step.request.directory, log)):
-        # Opening the file is what makes NFS fetch its size.
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-            found = os.fstat(file.fileno())
-            return [found.st_size, found.st_mtime_ns]
-    return None
+def _stamp(instance: Instance, log: str) -> list[int]:
+    refresh(path := os.path.join(instance.step.request.directory, log))
+    with contextlib.suppress(OSError):
+        return stamp_of(path)
+    return []
 
 
 def find_rule_logs(folder: StateFolder, jobs: Sequence[AttemptSummary]) -> dict[str, RuleLog]:
