@@ -212,8 +212,7 @@ def test_grid_engines_soft_limit_reaches_the_program_once(site, saver):
 @on("slurm")
 def test_time_spent_suspended_does_not_count(site):
     twins = Twins(site, "touch ready; until [ -e ../go ]; do sleep 0.1; done; sleep 1.5; echo done >end", job_time="9s")
-    listed = say("squeue", "-h", "-t", "R", "-o", "%i", "-j", ",".join(twins.await_file("ready")))
-    jobs = ",".join(job for job in listed.split() if not job.endswith("_0"))
+    jobs = ",".join(twins.await_file("ready"))
     say("scontrol", "suspend", jobs)
     time.sleep(12)
     Path("go").touch()

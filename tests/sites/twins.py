@@ -27,7 +27,9 @@ class Twins:
     def __init__(self, site, statement, variables=None, by_hand=None, **options):
         """`by_hand` is the whole request of the hand-written job. By default it is `job_options`."""
         self.site, environment = site, os.environ | (variables or {})
-        job = {"slurm": "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}", "sge": "$JOB_ID"}[site.scheduler]
+        # Slurm refuses a signal to a whole array while another of its elements starts or ends.
+        element = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+        job = {"slurm": element, "sge": "$JOB_ID"}[site.scheduler]
         statements = {form: f'builtin cd {form}; builtin printf %s "{job}" >|id; {statement}' for form in FORMS}
         for form in FORMS:
             os.mkdir(form)
