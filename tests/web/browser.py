@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -41,7 +43,30 @@ def watched_page(answers):
             "dialog", lambda dialog: answers.give(dialog) if dialog.type == "confirm" else faults.append(dialog.message)
         )
         yield page
-    assert faults == []
+    assert faults == [], faults
+
+
+class _HalfAnswer(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Length", "100")
+        self.end_headers()
+        self.wfile.write(b"half")
+
+    do_POST = do_GET
+
+
+@contextmanager
+def answers_broken_off(page, pattern):
+    """As if the server died while it answered the requests that match."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _HalfAnswer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page.route(pattern, lambda route: route.continue_(url=f"http://127.0.0.1:{server.server_port}/"))
+        try:
+            yield
+        finally:
+            page.unroute(pattern)
+            server.shutdown()
 
 
 def click(page, name, role="button"):

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 from gridflow.remote.database import Database
 from gridflow.web import database, runs
 from tests.testbed import until
-from tests.web.browser import click, expect_status, open_run
+from tests.web.browser import answers_broken_off, click, expect_status, open_run
 from tests.web.servers import EXAMPLE, PASSWORD, Client, gated, one_rule, starts
 
 THRESHOLD = one_rule("echo {config.threshold} > {output}") + "[config]\nthreshold = 10\n"
@@ -429,6 +429,24 @@ def test_the_runs_own_long_log_outlives_the_clusters_copy(page, place):
         server.owner().ok("POST", f"{run}/validate")
         page.reload()
         expect(page.get_by_role("button", name="Free cluster space")).to_have_count(1)
+
+
+def test_a_page_whose_refresh_breaks_off_says_so_and_catches_up(page, command):
+    page.goto(command().link)
+    click(page, "New run")
+    with answers_broken_off(page, page.url):
+        click(page, "Close")
+        expect(page.locator("#offline")).to_be_visible()
+    expect(page.locator("#offline")).to_be_hidden()
+
+
+def test_an_answer_that_breaks_off_does_not_pass_for_done_or_undone(page, command):
+    page.goto(command().link)
+    click(page, "New run")
+    page.get_by_label("Rule file").fill(THRESHOLD)
+    with answers_broken_off(page, "**/start"):
+        click(page, "Start run")
+        expect(page.locator("#new-run [data-error]")).to_contain_text("broke off. Reload the page")
 
 
 def test_cancel_while_the_server_is_down(page, command, gate):

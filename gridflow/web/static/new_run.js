@@ -154,6 +154,6 @@ which.addEventListener("change", () => {
 });
 document.getElementById("example").addEventListener("click", () =>
   attempt(form, async () => {
-    offerRuleFiles([{ path: "the example", text: await (await request("/static/example.oxoflow")).text() }]);
+    offerRuleFiles([{ path: "the example", text: await request("/static/example.oxoflow") }]);
   }),
 );

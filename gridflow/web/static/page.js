@@ -8,12 +8,13 @@ const [offline, trouble, pageProblems] = ["offline", "trouble", "page-problems"]
 
 class NoAnswer extends Error {}
 
+const failAs = (failure) => (error) => Promise.reject(error.name === "AbortError" ? error : failure);
+
+/** The text of the answer. */
 export async function request(path, options) {
-  const response = await fetch(path, options).catch((error) => {
-    throw error.name === "AbortError" ? error : new NoAnswer();
-  });
+  const response = await fetch(path, options).catch(failAs(new NoAnswer()));
   if (PROXY_FAILURES.includes(response.status)) throw new NoAnswer();
-  if (response.ok) return response;
+  if (response.ok) return response.text().catch(failAs(new Error("The server's answer broke off. Reload the page to see what was done.")));
   const answer = await response.json().catch(() => ({}));
   throw Object.assign(new Error(answer.detail ?? response.statusText), { problems: answer.problems });
 }
@@ -21,8 +22,8 @@ export async function request(path, options) {
 export async function call(method, path, body, signal) {
   const isRaw = body === undefined || typeof body === "string" || body instanceof Blob;
   const headers = { "Content-Type": isRaw ? "application/octet-stream" : "application/json" };
-  const response = await request(path, { method, headers, body: isRaw ? body : JSON.stringify(body), signal });
-  return response.status === 204 ? {} : response.json();
+  const text = await request(path, { method, headers, body: isRaw ? body : JSON.stringify(body), signal });
+  return text ? JSON.parse(text) : {};
 }
 
 export function element(tag, properties, ...children) {
@@ -106,13 +107,14 @@ let refreshes = 0;
 export async function refresh() {
   const turn = ++refreshes;
   const response = await fetch(location.href).catch(() => null);
-  offline.hidden = Boolean(response) && response.status < 500;
+  const text = await response?.text().catch(() => undefined);
+  offline.hidden = text !== undefined && response.status < 500;
   if (offline.hidden) {
     for (const notice of document.querySelectorAll("[data-until-answer]")) notice.hidden = true;
   }
   if ([401, 403, 404].includes(response?.status) && document.querySelector("[data-live]")) location.reload();
-  if (!response?.ok) return;
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!offline.hidden || !response.ok) return;
+  const page = new DOMParser().parseFromString(text, "text/html");
   // A slow answer must not put back what a later one has replaced.
   if (turn !== refreshes) return;
   if (page.body.dataset.user !== document.body.dataset.user) return location.reload();

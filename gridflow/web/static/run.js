@@ -5,7 +5,7 @@ import { attempt, call, fill, refresh, request, requestClose, showProblems, valu
 import { asProject, picked, upload } from "./uploads.js";
 
 const api = `/api${location.pathname}`;
-const ruleFileText = async () => (await request(`${api}/files?path=main.oxoflow`)).text();
+const ruleFileText = () => request(`${api}/files?path=main.oxoflow`);
 
 /** A dialog that saves, then checks the run, and stays open while something is wrong. Returns what opens it. */
 function editor(id, { load, save, holdsUp }) {
